@@ -1,0 +1,1 @@
+"""The search that needs no space: starting configurations, budget sharing and blending."""

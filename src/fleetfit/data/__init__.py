@@ -1,0 +1,1 @@
+"""Files, column types, splits and encoding."""

@@ -1,0 +1,1 @@
+"""Plain arrays to and from files."""

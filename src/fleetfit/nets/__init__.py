@@ -1,0 +1,1 @@
+"""Feed-forward nets: estimators, formulas and engines."""

@@ -1,0 +1,1 @@
+"""The CPU engine. It knows only arrays."""

@@ -1,0 +1,1 @@
+"""From a run record to a summary, figures and an HTML page."""

@@ -1,0 +1,1 @@
+"""Spaces, proposers, racing and the one search loop."""
