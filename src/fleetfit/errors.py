@@ -41,5 +41,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f"This needs the package {module!r}. In fleetfit's source folder, run: pip install \".[{extra}]\""
+            f'This needs the package {module!r}. In fleetfit\'s source folder, run: pip install ".[{extra}]"'
         ) from error
