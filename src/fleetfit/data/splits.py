@@ -1,0 +1,192 @@
+"""Holdouts and folds. Test rows, cross-validation and early stopping all split through here."""
+
+import warnings
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fleetfit.errors import InputError
+
+
+class Fold(NamedTuple):
+    """Row numbers to fit on, and row numbers held out from that fit."""
+
+    train: np.ndarray
+    held: np.ndarray
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to split, with what every split must respect. Build it with `Rows.of`.
+
+    Classes keep their shares, a group never lies on both sides, and held rows are later than training rows.
+    With groups and times together, rows that would break either rule are left out of that split.
+    """
+
+    numbers: np.ndarray
+    labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, n_rows: int, *, labels: Any = None, groups: Any = None, times: Any = None) -> Self:
+        """Describe rows 0 to `n_rows` - 1. Give `labels` for classification only; any dtype will do."""
+        given = {"labels": labels, "groups": groups, "times": times}
+        codes = {name: _codes(name, values, n_rows) for name, values in given.items() if values is not None}
+        return cls(np.arange(n_rows), **codes)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def only(self, positions: np.ndarray) -> Self:
+        """Some of these rows, such as a fold's training part. Its splits keep the original row numbers."""
+        parts = (self.numbers, self.labels, self.groups, self.times)
+        return type(self)(*(None if part is None else part[positions] for part in parts))  # type: ignore[arg-type]
+
+
+def holdout(rows: Rows, fraction: float, seed: int | None = 0) -> Fold:
+    """Hold out about `fraction` of the rows. Unless time decides, every class keeps a training row."""
+    if not 0 < fraction < 1:
+        raise InputError(f"The share of rows to hold out must lie between 0 and 1, not {fraction}.")
+    if rows.times is not None:
+        return _split_in_time(rows, [len(rows) - max(1, round(fraction * len(rows)))])[0]
+    held = _shuffled_blocks(rows, np.array([fraction]), seed, keep_each_class_last=True) == 0
+    return Fold(rows.numbers[~held], rows.numbers[held])
+
+
+def folds(rows: Rows, cv: Any = 5, seed: int | None = None, X: Any = None, y: Any = None) -> list[Fold]:
+    """Cross-validation folds.
+
+    Parameters
+    ----------
+    cv : int, float, splitter or iterable
+        A number of folds, a share of rows for one holdout, a scikit-learn splitter, or (train, held) pairs.
+        With times, each fold trains on the rows before its held rows, so the earliest are never held.
+    seed : int or None
+        Shuffles the rows. With None, and neither groups nor times, an int gives scikit-learn's own folds.
+    X, y : optional
+        Passed to a splitter.
+    """
+    if isinstance(cv, Integral):
+        return _k_folds(rows, int(cv), seed)
+    if isinstance(cv, Real):
+        return [holdout(rows, float(cv), seed)]
+    if isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
+        raise InputError(
+            f"cv must be a number of folds, a share of rows, a splitter or index pairs, not {cv!r}."
+        )
+    if hasattr(cv, "split"):
+        grouping = {} if rows.groups is None else {"groups": rows.groups}
+        cv = cv.split(rows.numbers if X is None else X, rows.labels if y is None else y, **grouping)
+    result = [Fold(rows.numbers[train], rows.numbers[held]) for train, held in cv]
+    if not result or not all(len(fold.train) and len(fold.held) for fold in result):
+        raise InputError("cv gave no folds, or a fold with no rows on one side.")
+    return result
+
+
+def _codes(name: str, values: Any, n_rows: int) -> np.ndarray:
+    """Integer codes of the values. Those of times keep the values' order."""
+    if np.ndim(values) != 1 or len(values) != n_rows:
+        raise InputError(
+            f"{name} must have one value for each of the {n_rows} rows, not shape {np.shape(values)}."
+        )
+    codes, _ = pd.factorize(pd.Series(values), sort=name != "groups")
+    if (codes < 0).any():
+        raise InputError(
+            f"{name} has {np.sum(codes < 0)} missing values, the first at row {np.argmin(codes)}."
+        )
+    return codes
+
+
+def _k_folds(rows: Rows, n_folds: int, seed: int | None) -> list[Fold]:
+    if n_folds < 2:
+        raise InputError(f"Cross-validation needs at least 2 folds, not {n_folds}.")
+    if len(rows) < n_folds:
+        raise InputError(f"Too few rows: {len(rows)} cannot be split into {n_folds} folds.")
+    if rows.times is not None:
+        size = len(rows) // (n_folds + 1)
+        return _split_in_time(rows, [len(rows) - size * later for later in range(n_folds, 0, -1)])
+    if seed is None and rows.groups is None:
+        return folds(rows, _scikit_learn_folds(rows, n_folds))
+    blocks = _shuffled_blocks(rows, np.arange(1, n_folds) / n_folds, seed)
+    return [Fold(rows.numbers[blocks != block], rows.numbers[blocks == block]) for block in range(n_folds)]
+
+
+def _scikit_learn_folds(rows: Rows, n_folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    from sklearn.model_selection import KFold, StratifiedKFold
+
+    if rows.labels is None or np.bincount(rows.labels).max() < n_folds:
+        return list(KFold(n_folds).split(rows.numbers))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
+        return list(StratifiedKFold(n_folds).split(rows.numbers, rows.labels))
+
+
+def _shuffled_blocks(
+    rows: Rows, shares: np.ndarray, seed: int | None, keep_each_class_last: bool = False
+) -> np.ndarray:
+    """Each row's block, when its group (or the row alone) is queued at random and cut at the given shares."""
+    unit_of_row = np.arange(len(rows)) if rows.groups is None else pd.factorize(rows.groups)[0]
+    sizes = np.bincount(unit_of_row)
+    if len(sizes) <= len(shares):
+        what = "rows" if rows.groups is None else "groups"
+        raise InputError(f"Too few {what}: {len(sizes)} cannot be split into {len(shares) + 1} parts.")
+    strata = _rarest_class(rows.labels, unit_of_row, len(sizes))
+    queue = _interleave(strata, np.random.default_rng(seed or 0), keep_each_class_last)
+    middles = np.cumsum(sizes[queue]) - sizes[queue] / 2
+    cuts = _distinct_cuts(np.searchsorted(middles, shares * len(rows)), len(sizes))
+    block_of_unit = np.empty(len(sizes), dtype=np.intp)
+    block_of_unit[queue] = np.searchsorted(cuts, np.arange(len(sizes)), side="right")
+    return block_of_unit[unit_of_row]
+
+
+def _rarest_class(labels: np.ndarray | None, unit_of_row: np.ndarray, n_units: int) -> np.ndarray:
+    """For each unit, the rank by size of its rarest class, which is the one most in need of spreading."""
+    if labels is None:
+        return np.zeros(n_units, dtype=np.intp)
+    rank = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
+    rarest = np.full(n_units, len(rank))
+    np.minimum.at(rarest, unit_of_row, rank[labels])
+    return rarest
+
+
+def _interleave(strata: np.ndarray, random: np.random.Generator, keep_each_last: bool) -> np.ndarray:
+    """A random order in which each stratum is evenly spaced, so that any stretch of it is stratified."""
+    shuffled = random.permutation(len(strata))
+    units = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    counts, stratum = np.bincount(strata), strata[units]
+    ends = np.cumsum(counts)
+    rank = np.arange(len(units)) - (ends - counts)[stratum]
+    places = (rank + random.random(len(counts))[stratum]) / counts[stratum]
+    if keep_each_last:
+        places[ends[counts > 0] - 1] += 1
+    return units[np.argsort(places, kind="stable")]
+
+
+def _distinct_cuts(cuts: np.ndarray, n_units: int) -> np.ndarray:
+    """Move cuts as little as needed to leave a unit before, between and after them."""
+    steps = np.arange(1, len(cuts) + 1)
+    return np.maximum.accumulate(np.clip(cuts - steps, 0, n_units - 1 - len(cuts))) + steps
+
+
+def _split_in_time(rows: Rows, earlier_counts: list[int]) -> list[Fold]:
+    """One fold for each count: train on about that many earliest rows, hold those up to the next count."""
+    times = rows.times
+    assert times is not None
+    # A group is held out whole or not at all, by the time of its first row.
+    starts = (
+        times if rows.groups is None else pd.Series(times).groupby(rows.groups).transform("min").to_numpy()
+    )
+    moments, counts = np.unique(starts, return_counts=True)
+    if len(moments) <= len(earlier_counts):
+        what = "distinct times" if rows.groups is None else "times at which a new group starts"
+        raise InputError(f"Too few {what}: {len(moments)}, where {len(earlier_counts) + 1} are needed.")
+    cuts = _distinct_cuts(np.searchsorted(np.cumsum(counts) - counts / 2, earlier_counts), len(moments))
+    return [
+        Fold(rows.numbers[times < start], rows.numbers[(starts >= start) & (starts < end)])
+        for start, end in pairwise([*moments[cuts], np.inf])
+    ]
