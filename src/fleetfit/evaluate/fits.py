@@ -1,0 +1,176 @@
+"""The evaluator for CPUs: it trains, races, times and scores one fit at a time, for any model family."""
+
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from fleetfit.errors import FleetfitError
+from fleetfit.evaluate.metrics import Metric
+from fleetfit.evaluate.pacing import is_hopeless, pauses
+from fleetfit.evaluate.predictions import Predictions
+from fleetfit.evaluate.problem import Problem, take_rows
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.evaluate.scoring import Scoring, takes_weights
+from fleetfit.records import FINAL, Checkpoints, FoldScore, FoldState, Result, Task
+
+
+class Fit(ABC):
+    """One candidate in training on one fold. A step is an epoch or a boosting round."""
+
+    total_steps: int = 0  # the most it may take; 0 for a model that is fitted in one go
+    first_pause: int = 1  # the first step at which a score is worth its cost
+    step: int = 0
+    best_step: int = 0
+    finished: bool = False
+
+    @abstractmethod
+    def advance(self, until: int | None, stop: Stop) -> None:
+        """Train up to step `until` (None: to the end), or less if it finishes or is stopped. May raise."""
+
+    @abstractmethod
+    def predictions(self) -> Predictions | np.ndarray:
+        """On the task's held rows. An array is probabilities for all the problem's classes, or values."""
+
+    @abstractmethod
+    def model(self) -> Any:
+        """A fitted model that takes rows like the problem's. Asked for only when needed."""
+
+    def curves(self) -> Mapping[str, np.ndarray]:
+        return {}
+
+
+class Family(Protocol):
+    """A kind of model. It prepares each fold once and starts fits on it, from several threads."""
+
+    @property
+    def interruptible(self) -> bool:
+        """Whether its fits release the GIL and heed `stop` promptly."""
+
+    def start(self, task: Task) -> Fit: ...
+
+
+class FitEvaluator:
+    """Evaluates candidates of one or more families, found by the name in `Candidate.family`."""
+
+    batch_size = 1
+
+    def __init__(self, problem: Problem, families: Mapping[str, Family]) -> None:
+        self._problem = problem
+        self._families = families
+        self.interruptible = all(family.interruptible for family in families.values())
+
+    def evaluate(self, tasks: Sequence[Task], stop: Stop) -> Iterator[Result]:
+        for task in tasks:
+            started = time.perf_counter()
+            try:
+                yield self._run(task, stop, started)
+            except (Exception, SystemExit) as error:
+                yield failure(task, error, time.perf_counter() - started)
+
+    def _run(self, task: Task, stop: Stop, started: float) -> Result:
+        if stop.is_set():
+            return Result(task.trial, FoldScore(task.fold, "stopped"))
+        fit = self._families[task.candidate.family].start(task)
+        with _after_seconds(task.candidate.fold_seconds, stop) as stop_or_time_up:
+            state, checkpoints = self._train(fit, task, stop_or_time_up)
+        seconds = time.perf_counter() - started
+        if stop.is_set() and not fit.finished:
+            outcome = FoldScore(task.fold, "stopped", fit_seconds=seconds, step=fit.step)
+            return Result(task.trial, outcome, done=fit.step / max(fit.total_steps, 1))
+        return conclude(self._problem, task, fit, state, checkpoints, seconds)
+
+    def _train(self, fit: Fit, task: Task, stop: Stop) -> tuple[FoldState, Checkpoints]:
+        checkpoints: Checkpoints = ()
+        if task.pace is not None:
+            for step in pauses(fit.first_pause, fit.total_steps):
+                fit.advance(step, stop)
+                if fit.finished or stop.is_set():
+                    return "complete", checkpoints
+                checkpoints += ((step, main_score(self._problem, task, fit)),)
+                if is_hopeless(task.pace, checkpoints, fit.total_steps):
+                    return "pruned", checkpoints
+        fit.advance(None, stop)
+        return "complete", checkpoints
+
+
+def main_score(problem: Problem, task: Task, fit: Fit) -> float:
+    """A paused fit's score by the metric that selects."""
+    scoring = problem.scoring.only_main()
+    return _scores(problem, scoring, task, fit, _predictions(problem, fit))[scoring.selecting]
+
+
+def conclude(
+    problem: Problem, task: Task, fit: Fit, state: FoldState, checkpoints: Checkpoints, fit_seconds: float
+) -> Result:
+    """The result of a fit that has finished or been given up."""
+    steps: dict[str, Any] = {"step": fit.step, "best_step": fit.best_step or fit.step, "curves": fit.curves()}
+    if task.fold == FINAL:
+        return Result(
+            task.trial, FoldScore(FINAL, state, fit_seconds=fit_seconds, **steps), model=fit.model()
+        )
+    started = time.perf_counter()
+    predictions = _predictions(problem, fit)
+    scores = _scores(problem, problem.scoring, task, fit, predictions)
+    score = scores[problem.scoring.selecting]
+    if not math.isfinite(score):
+        return failure(task, FleetfitError(f"The score is {score}."), fit_seconds)
+    named = {} if list(scores) == ["score"] else scores
+    score_seconds = time.perf_counter() - started
+    outcome = FoldScore(
+        task.fold, state, score, named, fit_seconds, score_seconds, checkpoints=checkpoints, **steps
+    )
+    if state != "complete" or score <= task.keep_above:
+        return Result(task.trial, outcome)
+    return Result(task.trial, outcome, model=fit.model(), predictions=predictions.array)
+
+
+def failure(task: Task, error: BaseException, seconds: float = 0.0) -> Result:
+    cause = str(error) if isinstance(error, FleetfitError) else f"{type(error).__name__}: {error}"
+    return Result(task.trial, FoldScore(task.fold, "failed", fit_seconds=seconds), error=cause)
+
+
+def _predictions(problem: Problem, fit: Fit) -> Predictions:
+    predictions = fit.predictions()
+    return predictions if isinstance(predictions, Predictions) else Predictions(predictions, problem.classes)
+
+
+def _scores(
+    problem: Problem, scoring: Scoring, task: Task, fit: Fit, predictions: Predictions
+) -> dict[str, float]:
+    held = problem.folds[task.fold].held
+    weights = problem.weights_of(held)
+    scores = {}
+    for name, scorer in scoring.scorers.items():
+        if isinstance(scorer, Metric):
+            scores[name] = scorer.score(take_rows(problem.truth, held), predictions, weights)
+            continue
+        weighting = {"sample_weight": weights} if weights is not None and takes_weights(scorer) else {}
+        answer = scorer(fit.model(), take_rows(problem.X, held), take_rows(problem.y, held), **weighting)
+        several = answer if isinstance(answer, Mapping) else {name: answer}
+        scores.update({key: float(value) for key, value in several.items()})
+    if scoring.selecting not in scores:
+        raise FleetfitError(f"The scorer gives {', '.join(scores)}. Name the one that selects with `refit`.")
+    return scores
+
+
+@contextmanager
+def _after_seconds(seconds: float | None, stop: Stop) -> Iterator[Stop]:
+    """A request that is made with `stop`, or when the seconds have passed."""
+    if seconds is None:
+        yield stop
+        return
+    either = Stop()
+    stop.on_set(either.set)
+    timer = threading.Timer(seconds, either.set)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield either
+    finally:
+        timer.cancel()

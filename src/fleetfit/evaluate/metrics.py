@@ -1,0 +1,191 @@
+"""Metrics by name. The common ones are computed here, without the checks that slow down scikit-learn."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from fleetfit.errors import unknown_name
+from fleetfit.evaluate.predictions import Predictions
+
+Weights = np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A measure of predictions against the truth, which is class positions or regression values.
+
+    Predictions are a `Predictions`, or an array: probabilities with a column for every class, or values.
+    """
+
+    name: str
+    sign: int  # -1 for a loss: its score is its value negated
+    needs: Literal["labels", "probabilities", "values", "any"]
+    formula: Callable[[np.ndarray, Predictions, Weights], float]
+
+    def value(
+        self, truth: np.ndarray, predictions: Predictions | np.ndarray, weights: Weights = None
+    ) -> float:
+        """In the metric's natural sign."""
+        if not isinstance(predictions, Predictions):
+            predictions = Predictions(predictions)
+        return float(self.formula(truth, predictions, weights))
+
+    def score(
+        self, truth: np.ndarray, predictions: Predictions | np.ndarray, weights: Weights = None
+    ) -> float:
+        """In scikit-learn's sign: higher is better."""
+        return self.sign * self.value(truth, predictions, weights)
+
+
+def find_metric(name: str) -> Metric:
+    """A metric by its short name or by any of scikit-learn's scorer names, with or without `neg_`."""
+    bare = name.removeprefix("neg_")
+    if (short := _ALIASES.get(bare, bare)) in METRICS:
+        return METRICS[short]
+    scorer_names = get_scorer_names()
+    for scorer_name, sign in ((bare, 1), (f"neg_{bare}", -1)):
+        if scorer_name in scorer_names:
+            return Metric(bare, sign, "any", partial(_by_scorer, get_scorer(scorer_name), sign))
+    raise unknown_name("metric", name, [*METRICS, *(each for each in scorer_names if each not in METRICS)])
+
+
+def _by_scorer(
+    scorer: Any, sign: int, truth: np.ndarray, predictions: Predictions, weights: Weights
+) -> float:
+    weighting = {} if weights is None else {"sample_weight": weights}
+    return sign * predictions.apply(scorer, truth, **weighting)
+
+
+def _mean(values: np.ndarray, weights: Weights) -> Any:
+    if weights is None:
+        return values.sum(axis=0, dtype=np.float64) / len(values)
+    return np.average(values, axis=0, weights=weights)
+
+
+def _accuracy(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return _mean(truth == predictions.labels, weights)
+
+
+def _class_counts(truth: np.ndarray, predictions: Predictions, weights: Weights) -> list[np.ndarray]:
+    """For each class, the weight of its rows, of the rows predicted as it, and of those that are both."""
+    labels = predictions.labels
+    n_classes = max(truth.max(), labels.max(), 1) + 1
+    weights = np.ones(len(truth)) if weights is None else weights
+    counted = ((truth, weights), (labels, weights), (truth, weights * (truth == labels)))
+    return [np.bincount(rows, each, n_classes) for rows, each in counted]
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
+
+
+def _balanced_accuracy(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    actual, _, hits = _class_counts(truth, predictions, weights)
+    return _ratio(hits, actual)[actual > 0].mean()
+
+
+def _f_measure(
+    recall_share: float, macro: bool, truth: np.ndarray, predictions: Predictions, weights: Weights
+) -> float:
+    """Precision (share 0), F1 (0.5) or recall (1): of the positive class if there are two, else the mean."""
+    actual, predicted, hits = _class_counts(truth, predictions, weights)
+    by_class = _ratio(hits, recall_share * actual + (1 - recall_share) * predicted)
+    classes = range(len(hits)) if predictions.classes is None else predictions.classes
+    if macro or len(classes) > 2:
+        return by_class[actual + predicted > 0].mean()
+    return by_class[0 if classes[0] == 1 else 1]  # as in scikit-learn, the label 1 is the positive one
+
+
+def _log_loss(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    probabilities = predictions.probabilities
+    tiny = np.finfo(probabilities.dtype).eps
+    of_truth = probabilities[np.arange(len(truth)), truth].astype(np.float64)
+    return -_mean(np.log(of_truth.clip(tiny, 1 - tiny)), weights)
+
+
+def _brier(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    errors = predictions.probabilities.astype(np.float64)
+    errors[np.arange(len(truth)), truth] -= 1
+    return _mean(np.square(errors).sum(axis=1), weights) / (2 if errors.shape[1] == 2 else 1)
+
+
+def _auc(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    """With more than two classes, the mean of each class that is present against the rest."""
+    n_classes = (
+        predictions.probabilities.shape[1] if predictions.classes is None else len(predictions.classes)
+    )
+    if n_classes == 2:
+        return _binary_auc(truth == 1, predictions.ranking, weights)
+    columns = predictions.probabilities.T
+    return float(np.mean([_binary_auc(truth == each, columns[each], weights) for each in np.unique(truth)]))
+
+
+def _binary_auc(is_positive: np.ndarray, ranking: np.ndarray, weights: Weights) -> float:
+    weights = np.ones(len(ranking)) if weights is None else weights
+    _, level = np.unique(ranking, return_inverse=True)
+    positives, negatives = (
+        np.bincount(level, weights * is_positive),
+        np.bincount(level, weights * ~is_positive),
+    )
+    pairs = positives.sum() * negatives.sum()
+    if not pairs or np.isnan(ranking).any():
+        return math.nan
+    return (positives * (negatives.cumsum() - negatives / 2)).sum() / pairs
+
+
+def _errors(truth: np.ndarray, predictions: Predictions) -> np.ndarray:
+    """Rows × outputs."""
+    return np.subtract(predictions.values.reshape(len(truth), -1), truth.reshape(len(truth), -1), dtype=float)
+
+
+def _mse(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return _mean(np.square(_errors(truth, predictions)), weights).mean()
+
+
+def _rmse(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return np.sqrt(_mean(np.square(_errors(truth, predictions)), weights)).mean()
+
+
+def _mae(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return _mean(np.abs(_errors(truth, predictions)), weights).mean()
+
+
+def _r2(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    columns = truth.reshape(len(truth), -1)
+    unexplained = _mean(np.square(_errors(truth, predictions)), weights)
+    variance = _mean(np.square(columns - _mean(columns, weights)), weights)
+    return np.where(variance > 0, 1 - _ratio(unexplained, variance), 1.0 - np.sign(unexplained)).mean()
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("accuracy", 1, "labels", _accuracy),
+        Metric("balanced_accuracy", 1, "labels", _balanced_accuracy),
+        Metric("f1", 1, "labels", partial(_f_measure, 0.5, False)),
+        Metric("f1_macro", 1, "labels", partial(_f_measure, 0.5, True)),
+        Metric("precision", 1, "labels", partial(_f_measure, 0.0, False)),
+        Metric("recall", 1, "labels", partial(_f_measure, 1.0, False)),
+        Metric("log_loss", -1, "probabilities", _log_loss),
+        Metric("brier", -1, "probabilities", _brier),
+        Metric("auc", 1, "probabilities", _auc),
+        Metric("rmse", -1, "values", _rmse),
+        Metric("mse", -1, "values", _mse),
+        Metric("mae", -1, "values", _mae),
+        Metric("r2", 1, "values", _r2),
+    )
+}
+_ALIASES = {
+    "logloss": "log_loss",
+    "brier_score": "brier",
+    "roc_auc": "auc",
+    "roc_auc_ovr": "auc",
+    "root_mean_squared_error": "rmse",
+    "mean_squared_error": "mse",
+    "mean_absolute_error": "mae",
+}

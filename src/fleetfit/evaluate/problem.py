@@ -1,0 +1,126 @@
+"""The data, folds and metrics that all candidates of a search share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fleetfit.data.splits import Fold, Rows, folds, holdout
+from fleetfit.errors import InputError
+from fleetfit.evaluate.scoring import Scoring
+from fleetfit.records import FINAL, Task
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Build it with `Problem.of`."""
+
+    X: Any
+    y: Any  # as given
+    truth: np.ndarray | None  # positions in `classes`, or floats; None for any other kind of target
+    classes: np.ndarray | None  # sorted, from all rows
+    rows: Rows
+    folds: list[Fold]
+    scoring: Scoring
+    weights: np.ndarray | None
+    fit_params: Mapping[str, Any]
+    honest: bool  # whether a fit must stop early on rows split from its training part, not on the held rows
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        is_classification: bool,
+        scoring: Scoring,
+        cv: Any = 5,
+        shuffle: bool = False,
+        seed: int = 0,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+        fit_params: Mapping[str, Any] | None = None,
+        honest: bool = False,
+    ) -> Self:
+        """Check the data and split it. Without `shuffle`, an int `cv` gives scikit-learn's own folds."""
+        X = X.tocsr() if sparse.issparse(X) else X
+        n_rows = count_rows(X)
+        if y is not None and count_rows(y) != n_rows:
+            raise InputError(f"X has {n_rows} rows, but y has {count_rows(y)}.")
+        truth, classes = _truth(y, is_classification)
+        scoring.check_task(is_classification)
+        rows = Rows.of(n_rows, labels=None if classes is None else truth, groups=groups, times=times)
+        split = folds(rows, cv, seed if shuffle or isinstance(cv, float) else None, X, y)
+        weights = _weights(sample_weight, n_rows)
+        return cls(X, y, truth, classes, rows, split, scoring, weights, fit_params or {}, honest, seed)
+
+    def split(self, task: Task) -> Fold:
+        """The task's training rows (its candidate's share) and held rows. The FINAL fit holds none."""
+        if task.fold == FINAL:
+            train, held = self.rows.numbers, self.rows.numbers[:0]
+        else:
+            train, held = self.folds[task.fold]
+        if task.candidate.share < 1:
+            train = holdout(self.rows.only(train), task.candidate.share, self.seed).held
+        return Fold(train, held)
+
+    def stopping_split(self, task: Task, fraction: float = 0.1) -> Fold:
+        """For a model that stops early: the rows to train on, and the rows that tell it when to stop."""
+        fold = self.split(task)
+        if self.honest or task.fold == FINAL:
+            return holdout(self.rows.only(fold.train), fraction, self.seed)
+        return fold
+
+    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[rows]
+
+
+def count_rows(data: Any) -> int:
+    shape = getattr(data, "shape", None)
+    if shape is None and hasattr(data, "__len__"):
+        return len(data)
+    if not shape:
+        raise InputError(f"Expected an array, a data frame or a sequence of rows, not {type(data).__name__}.")
+    return shape[0]
+
+
+def take_rows(data: Any, rows: np.ndarray) -> Any:
+    """Some rows of a frame, an array, a sparse matrix or a list."""
+    if data is None:
+        return None
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data.take(rows)
+    return data[rows] if hasattr(data, "shape") else [data[row] for row in rows]
+
+
+def _truth(y: Any, is_classification: bool) -> tuple[np.ndarray | None, np.ndarray | None]:
+    if y is None or sparse.issparse(y):
+        return None, None
+    values = np.asarray(y)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if (missing := pd.isna(values)).any():
+        raise InputError(f"The target has a missing value at row {np.argwhere(missing)[0, 0]}.")
+    if not is_classification:
+        return (values.astype(np.float64) if values.dtype.kind in "biuf" else None), None
+    if values.ndim != 1:
+        return None, None
+    codes, classes = pd.factorize(values, sort=True)
+    return codes, np.asarray(classes)
+
+
+def _weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.shape != (n_rows,):
+        raise InputError(
+            f"sample_weight must have one value for each of the {n_rows} rows, not {weights.shape}."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+        raise InputError("sample_weight must be finite, not negative, and not all zero.")
+    return weights

@@ -1,0 +1,115 @@
+"""The small frozen records that pass between the stages of a search.
+
+Every score here follows scikit-learn's sign: higher is better, so losses are negated.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+TrialState = Literal["complete", "pruned", "failed"]
+FoldState = Literal["complete", "pruned", "failed", "stopped"]
+Checkpoints = tuple[tuple[int, float], ...]
+
+# The fold number of a fit on all rows.
+FINAL = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """What a proposer asks to have evaluated."""
+
+    params: Mapping[str, Any]  # as the model takes them
+    recorded: Mapping[str, Any]  # the same, as JSON values
+    family: str = ""  # which of the evaluator's model families fits it
+    race: str | None = ""  # it is raced against candidates with the same label; None: never pruned
+    share: float = 1.0  # of each fold's training rows
+    fold_seconds: float | None = None  # a stepwise fit ends after this long, and counts as finished
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """What a stepwise fit must keep up with on its fold. See `evaluate.pacing`."""
+
+    leaders: tuple[Checkpoints, ...] = ()  # (step, score) of the best trials so far
+    goal: float = -math.inf  # a final score below this loses the race
+    margin: float = 0.0  # the noise in a comparison of two fits
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One candidate on one fold. It holds all that is needed, so any worker can run it, or run it again."""
+
+    trial: int
+    fold: int
+    candidate: Candidate
+    seed: int
+    pace: Pace | None = None  # None: train straight through
+    keep_above: float = math.inf  # send back model and predictions if the score exceeds this
+    steps: int | None = None  # for the FINAL fit: the mean best epoch or round over the folds
+
+
+@dataclass(frozen=True, slots=True)
+class FoldScore:
+    """How one candidate did on one fold."""
+
+    fold: int
+    state: FoldState
+    score: float = math.nan  # by the metric that selects
+    scores: Mapping[str, float] = field(default_factory=dict)  # by name: all metrics, if there are several
+    fit_seconds: float = 0.0
+    score_seconds: float = 0.0
+    step: int = 0  # epochs or rounds trained; 0 for a model that has none
+    best_step: int = 0
+    checkpoints: Checkpoints = ()
+    curves: Mapping[str, Any] = field(default_factory=dict)  # arrays of one length, a value for each step
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What became of a task."""
+
+    trial: int
+    outcome: FoldScore
+    error: str | None = None
+    done: float = 0.0  # for a stopped task, the share of its work that was done
+    model: Any = None
+    predictions: Any = None  # on the held rows: class probabilities, or values
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A candidate whose evaluation is over. Only a complete one can win."""
+
+    number: int
+    params: Mapping[str, Any]  # as JSON values
+    state: TrialState
+    score: float = math.nan  # the mean over `folds`; NaN if it failed
+    estimate: float = math.nan  # for samplers: the score, or where a pruned trial was heading
+    folds: tuple[FoldScore, ...] = ()
+    error: str | None = None
+    started: float = 0.0  # seconds on the run's clock, which goes on across resumes
+    ended: float = 0.0
+    family: str = ""
+    race: str | None = ""
+    share: float = 1.0
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on it, summed over its folds."""
+        return sum(fold.fit_seconds + fold.score_seconds for fold in self.folds)
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    """Everything in a run's record. The notes are listed in docs/run-record.md."""
+
+    notes: Mapping[str, Any]
+    trials: tuple[Trial, ...]
+
+    @property
+    def best(self) -> Trial | None:
+        """The complete trial with the highest score; the earliest of equals."""
+        complete = (trial for trial in self.trials if trial.state == "complete")
+        return max(complete, key=lambda trial: (trial.score, -trial.number), default=None)
