@@ -1,0 +1,174 @@
+"""Turn a plain table into a net's inputs, with statistics from the training rows only."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from fleetfit.data.scaling import ColumnScale, SharedScale, learn_scale, without_missing
+from fleetfit.data.table import Matrix, Table, row_blocks
+from fleetfit.errors import InputError, unknown_name
+
+SCALINGS = ("standard", "robust")
+MOST_EMBEDDING_BINS = 1024
+
+_MOST_LEVELS_ALL_KEPT = 32
+_SPARSE_BELOW_DENSITY = 0.25
+_MOST_VALUES_ALWAYS_DENSE = 1 << 14
+
+
+@dataclass(frozen=True)
+class EncodingOptions:
+    """How numbers are prepared; the fields mean what the nets' parameters of the same names do."""
+
+    preprocess: str | None = "auto"
+    scaling: str = "standard"
+    clip: float | None = None
+    embedding_bins: int = 0
+
+    def __post_init__(self) -> None:
+        if self.preprocess not in ("auto", None):
+            raise unknown_name("preprocess", self.preprocess, ("auto", None))
+        if self.scaling not in SCALINGS:
+            raise unknown_name("scaling", self.scaling, SCALINGS)
+        if self.clip is not None and not (isinstance(self.clip, Real) and 0 < self.clip < np.inf):
+            raise InputError(f"clip must be a positive number or None, not {self.clip!r}.")
+        bins = self.embedding_bins
+        if not (isinstance(bins, Integral) and 0 <= bins <= MOST_EMBEDDING_BINS):
+            raise InputError(
+                f"embedding_bins must be an integer from 0 to {MOST_EMBEDDING_BINS}, not {bins!r}."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class OneHot:
+    """The input that each level of each category column turns on."""
+
+    plain_kind: ClassVar[str] = "one_hot"
+
+    slots: np.ndarray  # for each column in turn: missing, each level, unknown. -1 turns nothing on
+    starts: np.ndarray  # where each column's first level lies in `slots`
+    width: int
+
+    @classmethod
+    def learn(cls, table: Table, rows: np.ndarray) -> "OneHot":
+        slots, starts, width = [np.empty(0, np.int32)], [], 0
+        start = 1
+        for codes, level_count in zip(table.codes.T, table.level_counts, strict=True):
+            own = _slots_of_levels(np.bincount(codes[rows] + 1, minlength=level_count + 2))
+            slots.append(np.where(own < 0, -1, own + width).astype(np.int32))
+            starts.append(start)
+            start += len(own)
+            width += int(own.max()) + 1
+        return cls(np.concatenate(slots), np.array(starts, np.int32), width)
+
+    def apply(self, codes: np.ndarray) -> np.ndarray:
+        return self.slots[codes + self.starts]
+
+
+def _slots_of_levels(counts: np.ndarray) -> np.ndarray:
+    """Among many levels, those seen once share an input with unknown ones: it learns what rare means."""
+    has_many = np.count_nonzero(counts) > _MOST_LEVELS_ALL_KEPT
+    is_kept = counts > int(has_many)
+    shared = is_kept.sum() if has_many and (counts == 1).any() else -1
+    return np.where(is_kept, np.cumsum(is_kept) - 1, shared)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Scaled numbers, then one-hot categories.
+
+    The net's inputs are `transform(table) * scale`. The factor is left to the caller so that
+    images are never copied: the engine reads their bytes as they are.
+    """
+
+    plain_kind: ClassVar[str] = "encoder"
+
+    numbers: SharedScale | ColumnScale
+    categories: OneHot
+    fills_missing: bool = True
+
+    @classmethod
+    def learn(cls, table: Table, rows: np.ndarray | None, options: EncodingOptions) -> "Encoder":
+        """Fit on `rows` of the table, or on all of them."""
+        rows = np.arange(len(table)) if rows is None else rows
+        if options.preprocess is None:
+            if table.level_counts:
+                raise InputError('X has text or date columns, which need preprocess="auto".')
+            return cls(SharedScale(table.numbers.shape[1], 1.0), OneHot.learn(table, rows), False)
+        numbers = learn_scale(table, rows, options.scaling, options.clip, options.embedding_bins)
+        return cls(numbers, OneHot.learn(table, rows))
+
+    @cached_property
+    def width(self) -> int:
+        return self.numbers.width + self.categories.width
+
+    @cached_property
+    def passes_through(self) -> bool:
+        """Whether `transform` gives the table's own numbers."""
+        return isinstance(self.numbers, SharedScale) and not len(self.categories.starts)
+
+    @property
+    def scale(self) -> float:
+        return self.numbers.factor if isinstance(self.numbers, SharedScale) and self.passes_through else 1.0
+
+    def transform(self, table: Table) -> Matrix:
+        """A finite matrix, which is sparse if the table is, or if one-hot columns make it mostly zero."""
+        if table.has_missing and not self.fills_missing:
+            raise InputError('X has missing values (NaN), which need preprocess="auto".')
+        if self.passes_through:
+            return without_missing(table.numbers) if table.has_missing else table.numbers
+        if not isinstance(table.numbers, np.ndarray):
+            return self._from_sparse(table)
+        if len(table) * self.width <= _MOST_VALUES_ALWAYS_DENSE:
+            return self._dense_block(table)
+        if self.numbers.width + table.codes.shape[1] < _SPARSE_BELOW_DENSITY * self.width:
+            return self._to_sparse(table)
+        return self._to_dense(table)
+
+    def _dense_block(self, table: Table) -> np.ndarray:
+        numbers = self.numbers.apply(table.numbers, table.has_missing)
+        if not self.categories.width:
+            return numbers.astype(np.float32, order="C", copy=False)
+        inputs = np.zeros((len(table), self.width), np.float32)
+        inputs[:, : self.numbers.width] = numbers
+        slots = self.categories.apply(table.codes)
+        row_starts = np.arange(self.numbers.width, inputs.size, self.width)
+        inputs.ravel()[(slots + row_starts[:, None])[slots >= 0]] = 1
+        return inputs
+
+    def _to_dense(self, table: Table) -> np.ndarray:
+        inputs = np.empty((len(table), self.width), np.float32)
+        for block in row_blocks(len(table), self.width):
+            rows = table.take(block)
+            if sparse.issparse(rows.numbers):
+                rows = Table(rows.numbers.toarray(), rows.codes, has_missing=rows.has_missing)
+            inputs[block] = self._dense_block(rows)
+        return inputs
+
+    def _to_sparse(self, table: Table) -> Matrix:
+        dense_width = self.numbers.width
+        per_row = dense_width + table.codes.shape[1]
+        index_dtype = np.int32 if len(table) * per_row < 2**31 else np.int64
+        values = np.empty((len(table), per_row), np.float32)
+        columns = np.empty(values.shape, index_dtype)
+        columns[:, :dense_width] = np.arange(dense_width)
+        for block in row_blocks(len(table), per_row):
+            slots = self.categories.apply(table.codes[block])
+            values[block, :dense_width] = self.numbers.apply(table.numbers[block], table.has_missing)
+            values[block, dense_width:] = slots >= 0
+            columns[block, dense_width:] = np.maximum(slots, 0) + dense_width
+        row_starts = np.arange(0, values.size + 1, per_row, dtype=index_dtype)
+        inputs = sparse.csr_array((values.ravel(), columns.ravel(), row_starts), (len(table), self.width))
+        inputs.eliminate_zeros()
+        return inputs
+
+    def _from_sparse(self, table: Table) -> Matrix:
+        if not (isinstance(self.numbers, ColumnScale) and self.numbers.keeps_zeros):
+            return self._to_dense(table)
+        given = without_missing(table.numbers) if table.has_missing else table.numbers
+        values = (given.data * self.numbers.factors[given.indices]).astype(np.float32)
+        return sparse.csr_array((values, given.indices, given.indptr), given.shape)

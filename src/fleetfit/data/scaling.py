@@ -1,0 +1,212 @@
+"""Ways to bring a table's numbers to the range that a net trains well on."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from fleetfit.data.table import Matrix, Table, row_blocks
+
+_FEWEST_PIXELS = 64
+_MOST_SAMPLED_ROWS = 50_000
+_MOST_SAMPLED_VALUES = 4_000_000
+_QUARTILES_PER_DEVIATION = 1.349  # in a normal distribution
+
+
+@dataclass(frozen=True, eq=False)
+class SharedScale:
+    """One factor for all columns, as for pixels. Zeros stay zero, and missing values become zero."""
+
+    plain_kind: ClassVar[str] = "shared_scale"
+
+    width: int
+    factor: float
+
+    def apply(self, numbers: np.ndarray, has_missing: bool) -> np.ndarray:
+        return (without_missing(numbers) if has_missing else numbers) * np.float32(self.factor)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnScale:
+    """Each column is filled, shifted, scaled and optionally clipped, and extra columns follow.
+
+    The extra columns are a flag for each column that had missing values, then the ramps of a
+    piecewise-linear embedding (Gorishniy, Rubachev and Babenko, 2022). Each rises from 0 to 1 over one bin.
+    """
+
+    plain_kind: ClassVar[str] = "column_scale"
+
+    fills: np.ndarray
+    shifts: np.ndarray
+    factors: np.ndarray
+    clip: float | None
+    flagged_columns: np.ndarray
+    ramp_columns: np.ndarray
+    ramp_starts: np.ndarray  # in scaled units
+    ramp_slopes: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return len(self.factors) + len(self.flagged_columns) + len(self.ramp_columns)
+
+    @property
+    def keeps_zeros(self) -> bool:
+        """Whether scaling the stored values of a sparse matrix is all there is to do."""
+        is_plain = self.clip is None and self.width == len(self.factors)
+        return is_plain and not (self.shifts.any() or self.fills.any())
+
+    def apply(self, numbers: np.ndarray, has_missing: bool) -> np.ndarray:
+        filled = np.where(np.isnan(numbers), self.fills, numbers) if has_missing else numbers
+        scaled = filled - self.shifts
+        scaled *= self.factors
+        parts = [scaled if self.clip is None else scaled / np.sqrt(1 + np.square(scaled / self.clip))]
+        if len(self.flagged_columns):
+            parts.append(np.isnan(numbers[:, self.flagged_columns]))
+        if len(self.ramp_columns):
+            ramps = scaled.astype(np.float32).take(self.ramp_columns, axis=1)
+            ramps -= self.ramp_starts
+            ramps *= self.ramp_slopes
+            parts.append(ramps.clip(0, 1, out=ramps))
+        return np.concatenate(parts, axis=1, dtype=np.float32) if len(parts) > 1 else parts[0]
+
+
+def without_missing(numbers: Matrix) -> Matrix:
+    if not sparse.issparse(numbers):
+        return np.nan_to_num(numbers)
+    return sparse.csr_array((np.nan_to_num(numbers.data), numbers.indices, numbers.indptr), numbers.shape)
+
+
+def learn_scale(
+    table: Table, rows: np.ndarray, scaling: str, clip: float | None, bins: int
+) -> SharedScale | ColumnScale:
+    """Images and sparse matrices keep their zeros, whatever the options say."""
+    if (peak := _pixel_peak(table, rows)) is not None:
+        return SharedScale(table.numbers.shape[1], 1 / peak)
+    if sparse.issparse(table.numbers):
+        return _learn_sparse_scale(table.numbers[rows])
+    return _learn_column_scale(table, rows, scaling, clip, bins)
+
+
+def _pixel_peak(table: Table, rows: np.ndarray) -> float | None:
+    """The value of a full pixel, or None if the numbers are not pixels."""
+    numbers = table.numbers
+    if table.is_image and numbers.dtype == np.uint8:
+        return 255.0 if numbers.max() > 1 else 1.0
+    if not table.is_image and numbers.shape[1] < _FEWEST_PIXELS:
+        return None
+    if not (table.is_image or _look_like_pixels(_sample(numbers, rows, most_rows=500))):
+        return None
+    blocks = (numbers[rows[block]] for block in row_blocks(len(rows), numbers.shape[1] // 8))
+    values = (block.data if sparse.issparse(block) else block for block in blocks)
+    peak = max(float(np.fmax.reduce(np.abs(each), axis=None, initial=0)) for each in values)
+    return 255.0 if 127 < peak <= 255 else peak or 1.0
+
+
+def _look_like_pixels(sample: np.ndarray) -> bool:
+    """Shades on one scale from zero up, which are either bytes or often zero."""
+    if not sample.min() >= 0:
+        return False
+    peaks = sample.max(axis=0)
+    peak = peaks.max()
+    is_shaded = ((sample > 0) & (sample < peaks)).any(axis=0)
+    if np.mean(is_shaded & (peaks >= peak / 2)) < 0.5:
+        return False
+    are_bytes = 224 < peak <= 255 and (sample == sample.round()).all()
+    return bool(are_bytes or np.mean(sample == 0) >= 0.25)
+
+
+def _sample(numbers: Matrix, rows: np.ndarray, most_rows: int = _MOST_SAMPLED_ROWS) -> np.ndarray:
+    count = min(most_rows, max(16, _MOST_SAMPLED_VALUES // max(numbers.shape[1], 1)))
+    if len(rows) > count:
+        rows = rows[np.sort(np.random.default_rng(0).integers(len(rows), size=count))]
+    return numbers[rows].toarray() if sparse.issparse(numbers) else numbers[rows]
+
+
+def _learn_sparse_scale(numbers: Matrix) -> ColumnScale:
+    peaks = np.zeros(numbers.shape[1], numbers.dtype)
+    np.fmax.at(peaks, numbers.indices, np.abs(numbers.data))
+    zeros, none = np.zeros(len(peaks)), np.empty(0, np.int64)
+    return ColumnScale(zeros, zeros, _reciprocals(peaks), None, none, *_ramps({}))
+
+
+def _learn_column_scale(
+    table: Table, rows: np.ndarray, scaling: str, clip: float | None, bins: int
+) -> ColumnScale:
+    means, deviations, gaps, is_binary = _moments(table, rows)
+    fills, shifts, spreads = means, means, deviations
+    edges = {}
+    if scaling == "robust" or bins or gaps.any():
+        ordered = np.sort(_sample(table.numbers, rows).T.astype(np.float64, order="C"))  # NaN sorts last
+        counts = np.count_nonzero(~np.isnan(ordered), axis=1)
+        lower, fills, upper = (_quantiles(ordered, counts, share, means) for share in (0.25, 0.5, 0.75))
+        if scaling == "robust":
+            shifts = fills
+            spreads = np.where(upper > lower, (upper - lower) / _QUARTILES_PER_DEVIATION, deviations)
+        if bins:
+            edges = {at: _bin_edges(ordered[at, : counts[at]], bins) for at in np.flatnonzero(~is_binary)}
+    shifts, factors = np.where(is_binary, 0, shifts), np.where(is_binary, 1, _reciprocals(spreads))
+    scaled_edges = {at: (values - shifts[at]) * factors[at] for at, values in edges.items()}
+    return ColumnScale(fills, shifts, factors, clip, np.flatnonzero(gaps), *_ramps(scaled_edges))
+
+
+def _moments(table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's mean, deviation, count of missing values, and whether it holds only 0 and 1."""
+    width = table.numbers.shape[1]
+    sums, squares, gaps = np.zeros((3, width))
+    is_binary = np.ones(width, bool)
+    origins = np.full(width, np.nan)  # a value of each column: sums around it keep their precision
+    for block in row_blocks(len(rows), width):
+        values = table.numbers[rows[block]].astype(np.float64, copy=False)
+        if np.isnan(origins).any():
+            origins = np.where(np.isnan(origins), np.fmax.reduce(values), origins)
+        if is_binary.any():
+            candidates = values[:, is_binary]
+            is_binary[is_binary] = ~(np.abs(candidates * (candidates - 1)) > 0).any(axis=0)
+        values -= origins
+        if table.has_missing:
+            missing = np.isnan(values)
+            gaps += missing.sum(axis=0)
+            values[missing] = 0
+        sums += np.einsum("ij->j", values)
+        squares += np.einsum("ij,ij->j", values, values)
+    counts = np.maximum(len(rows) - gaps, 1)
+    offsets = sums / counts
+    means = np.where(np.isnan(origins), 0, origins) + offsets
+    deviations = np.sqrt(np.maximum(squares / counts - offsets**2, 0))
+    is_rounding = deviations <= 1e-14 * np.abs(means)
+    return means, np.where(is_rounding, 0, deviations), gaps, is_binary
+
+
+def _quantiles(ordered: np.ndarray, counts: np.ndarray, share: float, if_empty: np.ndarray) -> np.ndarray:
+    columns, position = np.arange(len(ordered)), np.maximum(counts - 1, 0) * share
+    below, above = ordered[columns, position.astype(int)], ordered[columns, np.ceil(position).astype(int)]
+    return np.where(counts > 0, below + (above - below) * (position % 1), if_empty)
+
+
+def _reciprocals(spreads: np.ndarray) -> np.ndarray:
+    return 1 / np.where(spreads > 0, spreads, 1).astype(np.float64)
+
+
+def _bin_edges(ordered: np.ndarray, bins: int) -> np.ndarray:
+    """Quantiles, except that a very common value takes one bin and leaves the others to the rest."""
+    values, counts = np.unique(ordered, return_counts=True)
+    if len(values) <= bins + 1:
+        return values
+    descending = np.sort(counts)[::-1][:bins]
+    rows_left = len(ordered) - np.cumsum(descending) + descending
+    rows_per_bin = (rows_left / np.arange(bins, 0, -1)).min()
+    ends = np.cumsum(np.minimum(counts, rows_per_bin))
+    return np.unique(values[np.searchsorted(ends, np.linspace(0, ends[-1], bins + 1))])
+
+
+def _ramps(edges_by_column: dict[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The column, start and slope of each ramp. A column of one bin needs none."""
+    columns, starts, widths = [np.empty(0, np.int64)], [np.empty(0, np.float32)], [np.empty(0, np.float32)]
+    for column, exact_edges in edges_by_column.items():
+        edges = np.unique(exact_edges.astype(np.float32))
+        if len(edges) > 2:
+            columns.append(np.full(len(edges) - 1, column))
+            starts.append(edges[:-1])
+            widths.append(np.diff(edges))
+    return np.concatenate(columns), np.concatenate(starts), 1 / np.maximum(np.concatenate(widths), 1e-6)

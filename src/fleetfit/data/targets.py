@@ -1,0 +1,150 @@
+"""Class labels and quantities: checking them, and coding them for training."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from fleetfit.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The sorted classes of a target. A class's code is its position."""
+
+    plain_kind: ClassVar[str] = "labels"
+
+    classes: np.ndarray
+
+    @classmethod
+    def learn(cls, y: Any) -> tuple["Labels", np.ndarray]:
+        """The classes of `y`, and its codes."""
+        positions, values = pd.factorize(label_vector(y))
+        if values.dtype.kind == "f" and (values != np.round(values)).any():
+            raise InputError("Unknown label type: the target is continuous. Use a regressor for quantities.")
+        try:
+            classes, ranks = np.unique(values, return_inverse=True)
+        except TypeError as error:
+            raise InputError("Unknown label type: the target mixes text with other values.") from error
+        if len(classes) < 2:
+            raise InputError(f"The target has only one class ({classes[0]}); at least two are needed.")
+        return cls(classes), ranks.astype(np.int32)[positions]
+
+    def encode(self, y: Any) -> np.ndarray:
+        labels = label_vector(y)
+        codes = pd.Index(self.classes).get_indexer(labels)
+        if (codes < 0).any():
+            raise InputError(f"The label {labels[codes < 0].tolist()[0]!r} is not among the model's classes.")
+        return codes.astype(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class TargetScale:
+    """Takes quantities to mean 0 and deviation 1, and back."""
+
+    plain_kind: ClassVar[str] = "target_scale"
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    is_vector: bool  # whether the target has one dimension
+
+    @classmethod
+    def learn(cls, quantities: np.ndarray, standardise: bool = True) -> "TargetScale":
+        columns = quantities.reshape(len(quantities), -1)
+        if not standardise:
+            return cls(np.zeros(columns.shape[1]), np.ones(columns.shape[1]), quantities.ndim == 1)
+        return cls(columns.mean(axis=0), columns.std(axis=0), quantities.ndim == 1)
+
+    def encode(self, quantities: np.ndarray) -> np.ndarray:
+        """Float32 of shape (rows, outputs). A constant target becomes 0, and decodes to the constant."""
+        columns = quantities.reshape(len(quantities), -1)
+        if columns.shape[1] != len(self.mean):
+            raise InputError(f"The target has {columns.shape[1]} column(s); the model has {len(self.mean)}.")
+        return ((columns - self.mean) / np.where(self.deviation > 0, self.deviation, 1)).astype(np.float32)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        quantities = outputs * self.deviation + self.mean
+        return quantities[:, 0] if self.is_vector else quantities
+
+
+def label_vector(y: Any) -> np.ndarray:
+    """One label a row. A one-hot `y` gives the column's name in a frame, and its position otherwise."""
+    labels = _complete(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        labels = labels[:, 0]
+    if labels.ndim == 2:
+        if not is_one_hot(labels):
+            raise InputError("A target of several columns must be one-hot: a single 1 in each row.")
+        positions = labels.argmax(axis=1)
+        return y.columns.to_numpy()[positions] if isinstance(y, pd.DataFrame) else positions
+    if labels.dtype == object and pd.api.types.infer_dtype(labels) in ("integer", "floating", "boolean"):
+        labels = np.array(labels.tolist())
+    return _finite(labels) if labels.dtype.kind == "f" else labels
+
+
+def is_one_hot(y: np.ndarray) -> bool:
+    if y.ndim != 2 or y.shape[1] < 2:
+        return False
+    ones = y == 1
+    return bool((ones.sum(axis=1) == 1).all() and (ones | (y == 0)).all())
+
+
+def quantity_array(y: Any) -> np.ndarray:
+    """A regression target as finite float64, of one or two dimensions."""
+    values = _complete(y)
+    try:
+        quantities = values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A regression target must be numbers: {error}.") from error
+    return _finite(quantities)
+
+
+def weight_vector(sample_weight: Any, row_count: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    try:
+        weights = np.asarray(sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must be numbers: {error}.") from error
+    if weights.ndim == 0:
+        weights = np.full(row_count, weights)
+    if weights.shape != (row_count,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {row_count} rows.")
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise InputError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise InputError("Sample weights are all zero; at least one weight must be non-zero.")
+    return weights
+
+
+def check_same_length(row_count: int, y: np.ndarray, names: tuple[str, str] = ("X", "y")) -> None:
+    if row_count != len(y):
+        raise InputError(f"Lengths differ: {names[0]} has {row_count} rows and {names[1]} has {len(y)}.")
+
+
+def _complete(y: Any) -> np.ndarray:
+    if y is None:
+        raise InputError("Fitting requires y to be passed, but the target y is None.")
+    values = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if values.dtype.kind == "c":
+        raise InputError("Complex data not supported: the target is complex.")
+    if values.ndim not in (1, 2) or not values.size:
+        raise InputError(f"The target must be a column of values, but its shape is {values.shape}.")
+    # NumPy turns a NaN in a list of text into the word "nan".
+    missing = pd.isna(np.array(y, object) if values.dtype.kind == "U" and isinstance(y, list) else values)
+    if missing.any():
+        rows = np.unique(missing.nonzero()[0])
+        raise InputError(f"The target is missing (NaN) in {len(rows)} row(s), first in row {rows[0]}.")
+    return values
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    if np.isinf(values).any():
+        raise InputError(f"The target is infinite in row {np.isinf(values).nonzero()[0][0]}.")
+    return values

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from fleetfit.data.features import Features
+from fleetfit.errors import InputError
+
+
+@pytest.fixture
+def frame():
+    return pd.DataFrame(
+        {
+            "city": ["Oslo", "Bern", None, "Oslo"],
+            "size": pd.array([1, None, 3, 4], "Int64"),
+            "when": pd.to_datetime(["2024-02-29 13:00", None, "1969-12-31 00:00", "2024-01-01 06:00"]),
+            "flag": [True, False, True, True],
+            "grade": pd.Categorical([10, 2, 2, 10], categories=[2, 5, 10]),
+        }
+    )
+
+
+def test_a_frame_becomes_numbers_and_codes(frame):
+    features, table = Features.learn(frame)
+    assert features.kinds == ["category", "number", "date", "number", "category"]
+    assert features.levels == [["Bern", "Oslo"], ["10", "2"]]
+    expected = [[1, 1, 19782 + 13 / 24, 29], [np.nan, 0, np.nan, np.nan], [3, 1, -1, 31], [4, 1, 19723.25, 1]]
+    np.testing.assert_allclose(table.numbers, expected)
+    assert_array_equal(
+        table.codes, [[1, 0, 1, 3, 13], [0, 1, -1, -1, -1], [-1, 1, 11, 2, 0], [1, 0, 0, 0, 6]]
+    )
+    assert table.has_missing
+
+
+def test_columns_are_matched_by_name_whatever_their_later_dtype(frame):
+    features, table = Features.learn(frame)
+    later = frame.iloc[:, ::-1].assign(
+        extra="x", grade=[10.0, 2.0, 2.0, 10.0], when=frame["when"].astype(str)
+    )
+    assert_array_equal(features.transform(later).matrix(), table.matrix())
+
+
+def test_unknown_levels_differ_from_missing_ones_except_for_trees(frame):
+    features, _ = Features.learn(frame[["city"]])
+    table = features.transform(pd.DataFrame({"city": ["Rome", None, "Bern"]}))
+    assert_array_equal(table.codes[:, 0], [2, -1, 0])
+    assert_array_equal(table.matrix()[:, 0], [np.nan, np.nan, 0])
+
+
+def test_arrays_are_not_copied_and_images_are_flattened():
+    images = np.zeros((5, 4, 3), np.uint8)
+    _, table = Features.learn(images)
+    assert table.is_image and table.numbers.shape == (5, 12) and np.shares_memory(table.numbers, images)
+
+
+def test_integers_take_the_narrowest_exact_dtype():
+    dtypes = [Features.learn(pd.DataFrame({"a": [0, top]}))[1].numbers.dtype for top in (255, 256, 2**24 + 1)]
+    assert dtypes == [np.uint8, np.float32, np.float64]
+
+
+def test_rows_of_mixed_values_keep_each_column_s_kind():
+    rows = [[1.5, "a"], [2.5, "b"]]
+    assert Features.learn(rows)[0].kinds == Features.learn(np.array(rows, object))[0].kinds
+    assert Features.learn(rows)[0].kinds == ["number", "category"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda frame: frame.drop(columns="size"), "lacks 1 column.*'size'"),
+        (lambda frame: frame.assign(size=[1, 2, -np.inf, 4]), "infinite.*'size', row 2"),
+        (lambda frame: frame.assign(size=["1", "2", "many", "4"]), "numbers in column 'size'.*many"),
+        (lambda frame: frame.assign(when="03/04/2024"), "dates in column 'when'"),
+        (lambda frame: pd.concat([frame, frame["city"]], axis=1), "'city' occurs twice"),
+        (lambda frame: frame.iloc[:0], "empty"),
+        (lambda frame: np.zeros((3, 2)), "X has 2 features"),
+    ],
+)
+def test_bad_input_is_named(frame, change, cause):
+    with pytest.raises(InputError, match=cause):
+        Features.learn(frame)[0].transform(change(frame))
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csc_matrix])
+def test_an_infinite_value_is_found_beside_missing_ones(container):
+    with pytest.raises(InputError, match="column 1, row 1"):
+        Features.learn(container([[np.nan, 0], [0, np.inf]]))

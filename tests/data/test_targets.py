@@ -1,0 +1,53 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fleetfit.data.targets import Labels, TargetScale, quantity_array, weight_vector
+from fleetfit.errors import InputError
+
+
+@pytest.mark.parametrize(
+    "y", [["b", "a", "b"], [7, -1, 7], [True, False, True], pd.Series(["b", "a", "b"], dtype="category")]
+)
+def test_labels_come_back_as_given(y):
+    labels, codes = Labels.learn(y)
+    assert_array_equal(codes, [1, 0, 1])
+    assert_array_equal(labels.encode(y), codes)
+    assert labels.classes[codes].tolist() == list(y)
+
+
+def test_a_one_hot_target_is_labels():
+    dummies = pd.get_dummies(["b", "a", "c"])
+    assert Labels.learn(dummies)[0].classes.tolist() == ["a", "b", "c"]
+    assert_array_equal(Labels.learn(dummies.to_numpy(float))[1], [1, 0, 2])
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [
+        (["a", np.nan, "b"], "missing.*row 1"),
+        ([0.5, 1.5], "continuous"),
+        (["a", "a"], "one class"),
+        ([[1, 1], [0, 1]], "one-hot"),
+        (np.array(["a", 1], object), "mixes"),
+    ],
+)
+def test_bad_labels_are_named(y, cause):
+    with pytest.raises(InputError, match=cause):
+        Labels.learn(y)
+
+
+def test_target_scale_round_trips_and_keeps_a_constant_exact():
+    y = quantity_array([[1e9 + 1, 5], [1e9 + 3, 5]])
+    scale = TargetScale.learn(y)
+    assert_allclose(scale.encode(y), [[-1, 0], [1, 0]])
+    assert_array_equal(scale.decode(scale.encode(y) + np.array([0, 0.3])), y)
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"), [([1, 2], "3 rows"), ([1, -1, 1], "negative"), (0, "all zero")]
+)
+def test_bad_weights_are_named(weights, cause):
+    with pytest.raises(InputError, match=cause):
+        weight_vector(weights, 3)
