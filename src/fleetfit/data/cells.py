@@ -1,0 +1,148 @@
+"""A table file as named columns of untyped cells, and how to find the header in a grid of text."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise
+
+import pyarrow as pa
+
+from fleetfit.data.limits import check_limit
+from fleetfit.errors import InputError
+
+HEAD_ROWS = 100
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+
+
+class Cells(ABC):
+    """A table that can be read in batches, any number of times. Text formats give columns of strings."""
+
+    names: list[str]
+    decimal: str | None = "."
+    """The decimal mark that the format implies, if it implies one."""
+    target: str | None = None
+    """The column that the source itself says to predict."""
+    estimated_rows = 0
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def batches(self) -> Iterator[pa.Table]: ...
+
+    def place(self, row: int) -> str:
+        """Where a user finds the data row with this index."""
+        return f"{self.label}, row {row + 1}"
+
+    def ends_abruptly(self) -> bool:
+        """Whether the file stops without closing its last row."""
+        return False
+
+    def _set_names(self, names: Sequence[str], where: str) -> None:
+        check_limit("columns", len(names))
+        cleaned = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
+        self.names = [name or f"Unnamed: {index}" for index, name in enumerate(cleaned)]
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                raise InputError(f"{where}: {count} columns are called {name!r}. Give each its own name.")
+
+
+class Grid(Cells):
+    """Rows of text, as in a CSV file or a sheet, where a title may stand above the header."""
+
+    unit = "row"
+    _rows_before_data = 0
+
+    @abstractmethod
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        """The rows that are not blank, each with its number in the file."""
+
+    def batches(self) -> Iterator[pa.Table]:
+        return self._batches_from(0)
+
+    def place(self, row: int) -> str:
+        return self._at(next(islice(self.records(), self._rows_before_data + row, None))[0])
+
+    def _at(self, number: int) -> str:
+        return f"{self.label}, {self.unit} {number}"
+
+    def _read_header(self, has_header: bool) -> None:
+        head = list(islice(self.records(), HEAD_ROWS))
+        if not head:
+            raise InputError(f"{self.label} is empty.")
+        rows = [[cell.strip() for cell in cells] for _, cells in head]
+        first = _header_index(rows)
+        where = self._at(head[first][0])
+        if first:
+            self.notes.append(
+                f"The table starts at {self.unit} {head[first][0]}; what stands above is skipped."
+            )
+        if has_header and _is_data(rows[first], rows[first + 1 :]):
+            raise InputError(f"{where} holds values, not column names. Add a header, or pass --no-header.")
+        self._rows_before_data = first + has_header
+        self._set_names(
+            rows[first] if has_header else [f"column{i + 1}" for i in range(len(rows[first]))], where
+        )
+        self._least_width = max(i for i, cell in enumerate(rows[first]) if cell) + 1
+
+    def _batches_from(self, row: int) -> Iterator[pa.Table]:
+        records = islice(self.records(), self._rows_before_data + row, None)
+        rows = (
+            cells if len(cells) == len(self.names) else self._fitted(number, cells)
+            for number, cells in records
+        )
+        return text_batches(rows, self.names)
+
+    def _fitted(self, number: int, cells: list[str]) -> list[str]:
+        """A row at the header's width. Only trailing separators may make the difference."""
+        width = len(self.names)
+        if len(cells) < self._least_width or not is_blank(cells[width:]):
+            cause = (
+                "Is it cut off?" if len(cells) < width else "Does a value hold the separator, without quotes?"
+            )
+            raise InputError(
+                f"{self._at(number)} has {len(cells)} values, but the header has {width}. {cause}"
+            )
+        return (cells + [""] * width)[:width]
+
+
+def text_batches(rows: Iterator[Sequence[str]], names: list[str]) -> Iterator[pa.Table]:
+    while batch := list(islice(rows, max(500, 200_000 // len(names)))):
+        yield pa.table([pa.array(column, pa.string()) for column in zip(*batch, strict=True)], names)
+
+
+def is_blank(cells: Iterable[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _header_index(rows: list[list[str]]) -> int:
+    """The first row that spans most of the table, unless a fuller row of names follows it."""
+    # An index column often has no name, so a first cell always counts.
+    filled = [1 + sum(map(bool, row[1:])) for row in rows]
+    typical = sorted(filled)[len(filled) * 3 // 4]
+    best = next(index for index, count in enumerate(filled) if count > typical / 2)
+    for index in range(best + 1, min(best + 10, len(rows) - 1)):
+        if filled[index] > filled[best] and _are_names(rows[index], rows[index + 1 :]):
+            best = index
+    return best
+
+
+def _are_names(row: list[str], below: list[list[str]]) -> bool:
+    recurs = any(cell and cell == other for later in below for cell, other in zip(row, later, strict=False))
+    return not recurs and not any(map(_NUMBER.fullmatch, row))
+
+
+def _is_data(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a would-be header has numbers wherever the next row does, and not as years or counters do."""
+    numeric = [bool(_NUMBER.fullmatch(cell)) for cell in row]
+    beneath = zip(row, numeric, below[0] if below else [], strict=False)
+    if not any(numeric) or any(
+        cell and not number and _NUMBER.fullmatch(under) for cell, number, under in beneath
+    ):
+        return False
+    numbers = [float(cell.replace(",", ".")) for cell, number in zip(row, numeric, strict=True) if number]
+    ordered = numbers in (sorted(numbers), sorted(numbers, reverse=True))
+    return not (ordered and all(a != b for a, b in pairwise(numbers)))

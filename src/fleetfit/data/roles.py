@@ -1,0 +1,79 @@
+"""Which columns are worth learning from, and whether a target holds classes or quantities."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from fleetfit.data.columns import Column
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|row ?n(o|um|umber))$|^id[\W_]|^index$|^unnamed: 0$)|[a-z]I[dD]$"
+)
+_CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category)(_?id)?$", re.IGNORECASE)
+_FEW_VALUES = 10
+
+
+def reason_to_drop(column: Column, values: pd.Series) -> str | None:
+    """Why a column cannot help a model, if it cannot."""
+    if column.kind == "text":
+        return f"an id or free text: {column.why}"
+    head = values.iloc[:1000]
+    if head.nunique(dropna=False) == 1 and values.nunique(dropna=False) == 1:
+        return "empty" if head.isna().all() else "constant"
+    is_whole = column.kind == "number" and (head.dropna() % 1 == 0).all()
+    if is_named_like_an_id(column.name) and (is_whole or column.kind == "category"):
+        return "an id: named so, and nearly all different" if values.nunique() >= 0.9 * len(values) else None
+    return "an id: it numbers the rows" if is_whole and _numbers_the_rows(values) else None
+
+
+def is_named_like_an_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
+def infer_task(name: str, values: pd.Series) -> tuple[str, str]:
+    """The task for a target with no missing values, and the reason."""
+    counts = values.value_counts()
+    counts = counts[counts > 0]
+    if values.dtype.kind not in "iuf":
+        return CLASSIFICATION, f"{len(counts):,} labels"
+    numbers = counts.index.to_numpy()
+    if len(counts) <= 2:
+        return CLASSIFICATION, f"only {len(counts)} values"
+    if (numbers % 1 != 0).any():
+        return REGRESSION, "numbers with fractions"
+    described = f"{len(counts):,} whole numbers"
+    starts_like_codes = numbers.min() in (-1, 0, 1)
+    if len(counts) <= _FEW_VALUES and counts.mean() >= (2 if starts_like_codes else 20):
+        return CLASSIFICATION, f"only {described}"
+    if _CLASS_NAME.search(name) and counts.mean() >= 2:
+        return CLASSIFICATION, f"{described}, in a column named like labels"
+    is_unbroken = numbers.max() - numbers.min() + 1 == len(counts)
+    if starts_like_codes and is_unbroken and counts.min() >= max(5, counts.mean() / 3):
+        return CLASSIFICATION, f"{described} that run like codes and are about equally common"
+    return REGRESSION, f"{described} from {numbers.min():,.0f} to {numbers.max():,.0f}"
+
+
+def _numbers_the_rows(values: pd.Series) -> bool:
+    """Each number of a range once. A short range far from 1 is more likely a run of years."""
+    if len(values) < 20 or values.max() - values.min() + 1 != len(values):
+        return False
+    return values.is_unique and (values.min() in (0, 1) or len(values) > 300)
+
+
+def gives_target_away(values: pd.Series, truth: np.ndarray, is_classification: bool) -> bool:
+    """Whether rows that are neighbours in this column nearly always agree on the target.
+
+    The rows must come in random order, since that order breaks ties.
+    """
+    keys = (
+        values.to_numpy(float, na_value=np.inf)
+        if values.dtype.kind in "iuf"
+        else pd.factorize(values, sort=True)[0]
+    )
+    ordered = truth[np.argsort(keys, kind="stable")]
+    if is_classification:
+        return np.mean(ordered[1:] != ordered[:-1]) < 0.12 * np.mean(truth[1:] != truth[:-1])
+    return np.mean(np.diff(ordered, axis=0) ** 2) < 0.03 * np.mean(np.diff(truth, axis=0) ** 2)

@@ -1,0 +1,175 @@
+"""Open any table source as cells: sheets, Parquet, JSON, data frames and named data sets."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from fleetfit.data.cells import Cells, Grid, is_blank, text_batches
+from fleetfit.data.delimited import Delimited, detect_encoding, open_bytes, open_text
+from fleetfit.data.options import ReadOptions
+from fleetfit.errors import InputError, unknown_name
+
+_SCIKIT_LEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+
+
+def open_cells(source: str | Path, options: ReadOptions) -> Cells:
+    if str(source).startswith(("sklearn:", "openml:")):
+        return _named_set(str(source))
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no file {str(path)!r}.")
+    extension = Path(path.name.lower().removesuffix(".gz")).suffix
+    with naming_damage(path.name):
+        if extension in (".xlsx", ".xlsm", ".xls", ".ods"):
+            return Sheet(path, options)
+        if extension in (".parquet", ".pq"):
+            return Parquet(path)
+        if extension in (".jsonl", ".ndjson", ".json"):
+            return JsonLines(path, options)
+        return Delimited(path, options)
+
+
+@contextmanager
+def naming_damage(label: str) -> Iterator[None]:
+    """Turn the errors of decoders and decompressors into one that names the file."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{label} cannot be decoded ({error}). Name its encoding with --encoding."
+        ) from error
+    except (EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowException) as error:
+        raise InputError(f"{label} is damaged or cut off: {error}") from error
+
+
+class Sheet(Grid):
+    """One sheet of a workbook: the named one, or the first that holds a table."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        from python_calamine import CalamineError, CalamineWorkbook
+
+        try:
+            with CalamineWorkbook.from_path(path) as book:
+                names = book.sheet_names
+                if options.sheet is not None and options.sheet not in names:
+                    raise unknown_name("sheet", options.sheet, names)
+                sheets = map(book.get_sheet_by_name, names)
+                tables = (sheet.name for sheet in sheets if sheet.width > 1 and sheet.height > 2)
+                name = options.sheet or next(tables, names[0])
+                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        except CalamineError as error:
+            raise InputError(f"{path.name} cannot be opened as a workbook: {error}") from error
+        super().__init__(f"{path.name}, sheet {name!r}")
+        if len(names) > 1 and options.sheet is None:
+            self.notes.append(f"Of {len(names)} sheets, {name!r} is read; --sheet picks another.")
+        self._rows = [list(map(_as_text, row)) for row in rows]
+        self._read_header(options.header)
+
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        return ((number, row) for number, row in enumerate(self._rows, 1) if not is_blank(row))
+
+
+class Parquet(Cells):
+    def __init__(self, path: Path) -> None:
+        from pyarrow.parquet import ParquetFile
+
+        super().__init__(path.name)
+        self._open = lambda: ParquetFile(path)
+        with self._open() as file:
+            self._stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            self.estimated_rows = file.metadata.num_rows
+        self._set_names(self._stored, self.label)
+
+    def batches(self) -> Iterator[pa.Table]:
+        with self._open() as file:
+            for batch in file.iter_batches(columns=self._stored):
+                yield pa.table(batch.columns, self.names)
+
+
+class JsonLines(Cells):
+    """One object a line, or one array of objects. Arrow reads it if every key keeps one type throughout."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path.name)
+        self._path, self._encoding = path, options.encoding or detect_encoding(path)
+        try:
+            self._keys = list({key: None for batch in self._typed_batches() for key in batch.schema.names})
+            self._is_regular = True
+        except pa.ArrowInvalid:
+            self._keys = list({key: None for record in self._records() for key in record})
+            self._is_regular = False
+        if not self._keys:
+            raise InputError(f"{self.label} is empty.")
+        self._set_names(self._keys, self.label)
+
+    def batches(self) -> Iterator[pa.Table]:
+        if self._is_regular:
+            return (pa.table(batch.columns, self.names) for batch in self._typed_batches())
+        rows = ([_as_text(record.get(key)) for key in self._keys] for record in self._records())
+        return text_batches(rows, self.names)
+
+    def _typed_batches(self) -> Iterator[pa.RecordBatch]:
+        from pyarrow.json import open_json
+
+        if self._encoding != "utf_8":
+            raise pa.ArrowInvalid("Arrow reads only UTF-8")
+        with open_bytes(self._path) as file:
+            yield from open_json(file)
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        with open_text(self._path, self._encoding) as file:
+            is_array = file.read(256).lstrip().startswith("[")
+            file.seek(0)
+            for number, text in enumerate([file.read()] if is_array else file, 1):
+                try:
+                    records = json.loads(text) if is_array else [json.loads(text)] if text.strip() else []
+                except json.JSONDecodeError as error:
+                    line = error.lineno if is_array else number
+                    raise InputError(f"{self.label}, line {line} is not valid JSON: {error.msg}.") from None
+                if not all(isinstance(record, dict) for record in records):
+                    raise InputError(f"{self.label}, line {number}: each row must be a JSON object.")
+                yield from records
+
+
+class Frame(Cells):
+    """A data frame in memory."""
+
+    def __init__(self, frame: pd.DataFrame, label: str, target: str | None = None) -> None:
+        super().__init__(label)
+        self._frame, self.target = frame, target
+        self._set_names([str(name) for name in frame.columns], label)
+
+    def batches(self) -> Iterator[pa.Table]:
+        columns = (
+            values.astype("str") if values.dtype == object else values for _, values in self._frame.items()
+        )
+        yield pa.table([pa.array(values, from_pandas=True) for values in columns], self.names)
+
+
+def _named_set(source: str) -> Frame:
+    from sklearn import datasets
+
+    library, name = source.split(":", 1)
+    if library == "sklearn":
+        if name not in _SCIKIT_LEARN_SETS:
+            raise unknown_name("scikit-learn data set", name, _SCIKIT_LEARN_SETS)
+        return Frame(getattr(datasets, f"load_{name}")(as_frame=True).frame, source, "target")
+    which = {"data_id": int(name)} if name.isdecimal() else {"name": name}
+    try:
+        found = datasets.fetch_openml(**which, as_frame=True)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{source} could not be fetched: {error}") from error
+    return Frame(found.frame, source, found.target_names[0] if len(found.target_names) == 1 else None)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)

@@ -1,0 +1,90 @@
+"""Write tables batch by batch. The file appears only once it is whole."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fleetfit.errors import InputError
+
+_FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def write_table(frames: Iterable[pd.DataFrame], path: Path | None, raw: bool = False) -> None:
+    """The extension picks Parquet, JSON Lines, TSV or CSV. With no path, CSV goes to standard output.
+
+    Unless `raw`, CSV and TSV put an apostrophe before text that a spreadsheet would run as a formula.
+    """
+    extension = "" if path is None else Path(path.name.lower().removesuffix(".gz")).suffix
+    if extension in (".xlsx", ".xls", ".ods", ".npz", ".json"):
+        raise InputError(f"Cannot write {extension} files. Use .csv, .tsv, .jsonl or .parquet.")
+    with _opened(path) as file:
+        if extension in (".parquet", ".pq"):
+            _write_parquet(iter(frames), file)
+            return
+        for index, frame in enumerate(frames):
+            if extension in (".jsonl", ".ndjson"):
+                file.write(frame.to_json(orient="records", lines=True, double_precision=15).encode())
+            else:
+                file.write(
+                    _delimited(frame, "\t" if extension == ".tsv" else ",", raw, with_header=not index)
+                )
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[Any]:
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_device = path.exists() and not path.is_file()
+    unfinished = path if is_device else path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with (
+            unfinished.open("wb") as file,
+            pa.output_stream(file, "gzip" if path.suffix == ".gz" else None) as stream,
+        ):
+            yield stream
+        if not is_device:
+            unfinished.replace(path)
+    finally:
+        if not is_device:
+            unfinished.unlink(missing_ok=True)
+
+
+def _write_parquet(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(tables)
+    with ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _delimited(frame: pd.DataFrame, separator: str, raw: bool, with_header: bool) -> bytes:
+    rows = [_cells(values, raw) for _, values in frame.items()]
+    lines = pc.binary_join_element_wise(*rows, separator).to_pylist()
+    header = [separator.join(_cells(frame.columns.to_series(), raw).to_pylist())] if with_header else []
+    return "".join(f"{line}\n" for line in header + lines).encode()
+
+
+def _cells(values: pd.Series, raw: bool) -> pa.Array:
+    if values.dtype.kind in "iuf":
+        return pc.cast(pa.array(values), pa.string()).fill_null("")
+    texts = pa.array(values.astype("str"), pa.string()).fill_null("")
+    if not raw:
+        risky = pc.and_not(
+            *(pc.match_substring_regex(texts, pattern) for pattern in (_FORMULA_START, _NUMBER))
+        )
+        texts = pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(texts, '[",;\t\r\n]'), quoted, texts)

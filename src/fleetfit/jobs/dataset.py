@@ -1,0 +1,282 @@
+"""From a source and a user's options to inputs, a target and a task, with the reason for each decision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fleetfit.data import roles
+from fleetfit.data.arrays import Arrays, holds_arrays, read_arrays
+from fleetfit.data.cells import Cells
+from fleetfit.data.columns import Column
+from fleetfit.data.limits import check_limit
+from fleetfit.data.options import ReadOptions, find_column, find_columns
+from fleetfit.data.reading import TypedFrame, read_cells
+from fleetfit.data.roles import CLASSIFICATION, REGRESSION
+from fleetfit.data.sources import open_cells
+from fleetfit.errors import InputError, unknown_name
+
+FEATURE, DROPPED = "feature", "dropped"
+
+# No class is called this. NA, None and a dash can be, so they stay.
+_NO_LABEL = ("?", "n/a", "#n/a", "nan", "null", "<na>")
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """Where the data is, and what its columns are for."""
+
+    source: str
+    target: str | None = None
+    task: str | None = None
+    keep: Sequence[str] = ()
+    group: str | None = None
+    time_column: str | None = None
+    weight: str | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows with their targets. `X` is a data frame or an array."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray) -> Self:
+        parts = (self.X, self.y, self.weights, self.groups, self.times)
+        return type(self)(*(None if part is None else part.take(rows, axis=0) for part in parts))  # type: ignore[arg-type]
+
+    def fit_arguments(self) -> dict[str, np.ndarray]:
+        given = {"sample_weight": self.weights, "groups": self.groups, "times": self.times}
+        return {name: values for name, values in given.items() if values is not None}
+
+
+@dataclass(frozen=True)
+class ColumnUse:
+    name: str
+    type: str
+    missing: float
+    role: str
+    why: str
+
+
+@dataclass
+class Dataset:
+    """Without a target, only `n_rows`, `uses` and `notes` are filled."""
+
+    n_rows: int
+    uses: list[ColumnUse]
+    notes: list[str]
+    target: str | None = None
+    task: str | None = None
+    task_reason: str | None = None
+    sample: Sample = None  # type: ignore[assignment]
+    test: Sample | None = None
+    columns: dict[str, Column] = field(default_factory=dict)  # empty for arrays
+    special: dict[str, str] = field(default_factory=dict)  # names of the target, group, time and weight
+
+    @property
+    def is_classification(self) -> bool:
+        return self.task == CLASSIFICATION
+
+    def feature_columns(self) -> list[Column]:
+        return [self.columns[use.name] for use in self.uses if use.role == FEATURE and self.columns]
+
+
+def load_dataset(options: DataOptions) -> Dataset:
+    if options.task not in (None, CLASSIFICATION, REGRESSION):
+        raise unknown_name("task", options.task, (CLASSIFICATION, REGRESSION))
+    dataset = _from_arrays(options) if holds_arrays(options.source) else _from_table(options)
+    if dataset.is_classification:
+        _check_classes(dataset)
+    return dataset
+
+
+def table_sample(frame: pd.DataFrame, dataset: Dataset, label: str) -> Sample:
+    """The rows that have a target. Those that have none are counted in the data set's notes."""
+    has_target = _has_target(frame[dataset.special["target"]])
+    if not has_target.all():
+        dataset.notes.append(
+            f"{np.sum(~has_target):,} of the rows in {label} have no target and are left out."
+        )
+        frame = frame[has_target].reset_index(drop=True)
+    parts = {role: _complete(frame[name], role, label) for role, name in dataset.special.items()}
+    X = frame[[column.name for column in dataset.feature_columns()]]
+    y = _target_values(parts["target"], dataset.is_classification)
+    return Sample(X, y, parts.get("weight"), parts.get("group"), parts.get("time"))
+
+
+def array_sample(arrays: Arrays, dataset: Dataset, label: str) -> Sample:
+    if arrays.y is None:
+        raise InputError(f"{label} has no targets: it needs an array called y.")
+    y = arrays.y.argmax(axis=1) if dataset.is_classification and arrays.y.ndim == 2 else arrays.y
+    has_target = ~pd.isna(y).reshape(len(y), -1).any(axis=1)
+    sample = Sample(arrays.X, y)
+    if not has_target.all():
+        dataset.notes.append(
+            f"{np.sum(~has_target):,} of the rows in {label} have no target and are left out."
+        )
+        sample = sample.take(np.flatnonzero(has_target))
+    return replace(sample, y=_target_values(sample.y, dataset.is_classification))
+
+
+def _from_table(options: DataOptions) -> Dataset:
+    cells = open_cells(options.source, options.reading)
+    special = _special_columns(cells, options)
+    reading = options.reading
+    dropped = find_columns(reading.drop, cells.names)
+    table = read_cells(
+        cells, replace(reading, drop=[name for name in dropped if name not in special.values()])
+    )
+    dataset = Dataset(len(table.frame), [], cells.notes, special.get("target"), special=special)
+    if dataset.target is not None:
+        _decide_task(dataset, table, cells, options)
+    dataset.columns = table.columns
+    kept = find_columns([*options.keep, *reading.categorical], cells.names)
+    for name in cells.names:
+        if name in table.columns:
+            dataset.uses.append(
+                _use_of(table.columns[name], table.frame[name], special, name in kept, name in dropped)
+            )
+        elif name in dropped:
+            dataset.uses.append(ColumnUse(name, "unread", 0.0, DROPPED, "named in --drop"))
+    if dataset.target is not None:
+        dataset.sample = table_sample(table.frame, dataset, cells.label)
+    return dataset
+
+
+def _special_columns(cells: Cells, options: DataOptions) -> dict[str, str]:
+    given = {
+        "target": options.target or cells.target,
+        "group": options.group,
+        "time": options.time_column,
+        "weight": options.weight,
+    }
+    special = {role: find_column(name, cells.names) for role, name in given.items() if name is not None}
+    if len(set(special.values())) < len(special):
+        raise InputError("--target, --group, --time-column and --weight must name different columns.")
+    return special
+
+
+def _decide_task(dataset: Dataset, table: TypedFrame, cells: Cells, options: DataOptions) -> None:
+    name = dataset.special["target"]
+    column, values = table.columns.get(name), table.frame.get(name)
+    if column is None or not _has_target(values).any():
+        raise InputError(f"The target {name!r} has no values.")
+    if column.kind in ("date", "text") or (options.task == REGRESSION and column.kind == "category"):
+        raise InputError(
+            f"The target {name!r} holds {column.why}, so it is no {options.task or 'usable'} target."
+        )
+    values = values[_has_target(values)]
+    dataset.task, dataset.task_reason = _task(name, values, options.task)
+    is_plain = column.kind == "category" or (
+        column.kind == "number" and not column.unit and (values % 1 == 0).all()
+    )
+    if dataset.is_classification and not is_plain:
+        # Labels such as TRUE or 2.5 must come back as they were written.
+        others = [each for each in cells.names if each != name]
+        spelled = read_cells(cells, replace(options.reading, drop=others, categorical=[name]))
+        table.frame[name] = (
+            spelled.frame[name].where(table.frame[name].notna()).cat.remove_unused_categories()
+        )
+        table.columns[name] = spelled.columns[name]
+
+
+def _task(name: str, values: pd.Series, given: str | None) -> tuple[str, str]:
+    return (given, "as asked") if given else roles.infer_task(name, values)
+
+
+def _use_of(
+    column: Column, values: pd.Series, special: dict[str, str], is_kept: bool, is_dropped: bool
+) -> ColumnUse:
+    role = next((role for role, name in special.items() if name == column.name), FEATURE)
+    why = column.why
+    if role == "time" and column.kind not in ("number", "date"):
+        raise InputError(f"The time column {column.name!r} must hold dates or numbers, not {column.why}.")
+    if role == "weight" and (column.kind != "number" or (values < 0).any()):
+        raise InputError(f"The weight column {column.name!r} must hold numbers that are not negative.")
+    if role == FEATURE and not is_kept and (reason := roles.reason_to_drop(column, values)):
+        role, why = DROPPED, reason
+    return ColumnUse(column.name, column.kind, float(values.isna().mean()), role, why)
+
+
+def _from_arrays(options: DataOptions) -> Dataset:
+    reading = options.reading
+    if options.group or options.time_column or options.weight or reading.drop or reading.categorical:
+        raise InputError(f"{options.source} holds arrays, which have no columns for options to name.")
+    arrays = read_arrays(options.source, options.target)
+    shape = " × ".join(map(str, arrays.X.shape[1:]))
+    missing = float(np.isnan(arrays.X).mean()) if arrays.X.dtype.kind == "f" else 0.0
+    dataset = Dataset(
+        len(arrays.X), [ColumnUse("X", "number", missing, FEATURE, f"{shape} {arrays.X.dtype}")], []
+    )
+    if arrays.y is None:
+        return dataset
+    dataset.target = options.target or "y"
+    dataset.task, dataset.task_reason = _array_task(arrays.y, options.task)
+    kind = "number" if arrays.y.dtype.kind in "iuf" else "category"
+    dataset.uses.append(
+        ColumnUse(dataset.target, kind, float(pd.isna(arrays.y).mean()), "target", str(arrays.y.dtype))
+    )
+    dataset.sample = array_sample(arrays, dataset, options.source)
+    if arrays.test is not None and arrays.test.y is not None:
+        dataset.test = array_sample(arrays.test, dataset, options.source)
+    return dataset
+
+
+def _array_task(y: np.ndarray, given: str | None) -> tuple[str, str]:
+    from fleetfit.data.targets import is_one_hot
+
+    if y.ndim == 1:
+        return _task("y", pd.Series(y).dropna(), given)
+    if is_one_hot(y) and given != REGRESSION:
+        return CLASSIFICATION, "one-hot labels"
+    if given == CLASSIFICATION:
+        raise InputError("A target of several columns must be one-hot for classification.")
+    return REGRESSION, f"{y.shape[1]} outputs"
+
+
+def _has_target(values: pd.Series) -> np.ndarray:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        blanks = [level for level in values.cat.categories if level.lower() in _NO_LABEL]
+        return np.asarray(values.notna() & ~values.isin(blanks))
+    return np.asarray(values.notna())
+
+
+def _complete(values: pd.Series, role: str, label: str) -> np.ndarray:
+    if values.hasnans:
+        rows = np.flatnonzero(values.isna())
+        raise InputError(
+            f"The {role} column {values.name!r} is empty in {len(rows):,} of the rows in {label}."
+        )
+    return values.to_numpy()
+
+
+def _target_values(y: np.ndarray, is_classification: bool) -> np.ndarray:
+    if not is_classification:
+        if y.dtype.kind not in "biuf" and pd.api.types.infer_dtype(y) != "boolean":
+            raise InputError("A regression target must hold numbers.")
+        return y.astype(float)
+    if y.dtype.kind == "f":
+        return y.astype(np.int64) if (y % 1 == 0).all() else y.astype(str)
+    return y
+
+
+def _check_classes(dataset: Dataset) -> None:
+    classes = pd.unique(dataset.sample.y)
+    check_limit("classes", len(classes), "For a quantity, pass --task regression.")
+    if len(classes) < 2:
+        raise InputError(
+            f"The target {dataset.target!r} has only one class ({classes[0]}): there is nothing to learn."
+        )
+    if "NA" in classes.tolist():
+        dataset.notes.append("'NA' in the target counts as a class. If it means no value, pass --missing NA.")
