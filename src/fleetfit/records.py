@@ -46,7 +46,8 @@ class Task:
     candidate: Candidate
     seed: int
     pace: Pace | None = None  # None: train straight through
-    keep_above: float = math.inf  # send back model and predictions if the score exceeds this
+    keep_above: float = math.inf  # send back the model if the score exceeds this
+    keep_predictions: bool = False
     steps: int | None = None  # for the FINAL fit: the mean best epoch or round over the folds
 
 
@@ -74,6 +75,7 @@ class Result:
     outcome: FoldScore
     error: str | None = None
     done: float = 0.0  # for a stopped task, the share of its work that was done
+    seconds_to_start: float = 0.0  # the part of its time that went into preparing the fold
     model: Any = None
     predictions: Any = None  # on the held rows: class probabilities, or values
 

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +17,7 @@ from fleetfit.evaluate.pacing import is_hopeless, pauses
 from fleetfit.evaluate.predictions import Predictions
 from fleetfit.evaluate.problem import Problem, take_rows
 from fleetfit.evaluate.protocol import Stop
-from fleetfit.evaluate.scoring import Scoring, takes_weights
+from fleetfit.evaluate.scoring import Scoring, call_scorer
 from fleetfit.records import FINAL, Checkpoints, FoldScore, FoldState, Result, Task
 
 
@@ -77,13 +78,15 @@ class FitEvaluator:
         if stop.is_set():
             return Result(task.trial, FoldScore(task.fold, "stopped"))
         fit = self._families[task.candidate.family].start(task)
+        seconds_to_start = time.perf_counter() - started
         with _after_seconds(task.candidate.fold_seconds, stop) as stop_or_time_up:
             state, checkpoints = self._train(fit, task, stop_or_time_up)
         seconds = time.perf_counter() - started
         if stop.is_set() and not fit.finished:
             outcome = FoldScore(task.fold, "stopped", fit_seconds=seconds, step=fit.step)
             return Result(task.trial, outcome, done=fit.step / max(fit.total_steps, 1))
-        return conclude(self._problem, task, fit, state, checkpoints, seconds)
+        result = conclude(self._problem, task, fit, state, checkpoints, seconds)
+        return replace(result, seconds_to_start=seconds_to_start)
 
     def _train(self, fit: Fit, task: Task, stop: Stop) -> tuple[FoldState, Checkpoints]:
         checkpoints: Checkpoints = ()
@@ -127,7 +130,8 @@ def conclude(
     )
     if state != "complete" or score <= task.keep_above:
         return Result(task.trial, outcome)
-    return Result(task.trial, outcome, model=fit.model(), predictions=predictions.array)
+    kept = predictions.array if task.keep_predictions else None
+    return Result(task.trial, outcome, model=fit.model(), predictions=kept)
 
 
 def failure(task: Task, error: BaseException, seconds: float = 0.0) -> Result:
@@ -150,10 +154,8 @@ def _scores(
         if isinstance(scorer, Metric):
             scores[name] = scorer.score(take_rows(problem.truth, held), predictions, weights)
             continue
-        weighting = {"sample_weight": weights} if weights is not None and takes_weights(scorer) else {}
-        answer = scorer(fit.model(), take_rows(problem.X, held), take_rows(problem.y, held), **weighting)
-        several = answer if isinstance(answer, Mapping) else {name: answer}
-        scores.update({key: float(value) for key, value in several.items()})
+        rows = take_rows(problem.X, held), take_rows(problem.y, held)
+        scores |= call_scorer(name, scorer, fit.model(), *rows, weights)
     if scoring.selecting not in scores:
         raise FleetfitError(f"The scorer gives {', '.join(scores)}. Name the one that selects with `refit`.")
     return scores

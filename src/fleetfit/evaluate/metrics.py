@@ -27,6 +27,11 @@ class Metric:
     needs: Literal["labels", "probabilities", "values", "any"]
     formula: Callable[[np.ndarray, Predictions, Weights], float]
 
+    def scorer(self) -> Callable[..., float]:
+        """Scikit-learn's scorer of the same thing, for targets that the formula does not cover."""
+        name = next((long for long, short in _ALIASES.items() if short == self.name), self.name)
+        return get_scorer(name if self.sign > 0 else f"neg_{name}")
+
     def value(
         self, truth: np.ndarray, predictions: Predictions | np.ndarray, weights: Weights = None
     ) -> float:
@@ -181,7 +186,6 @@ METRICS = {
     )
 }
 _ALIASES = {
-    "logloss": "log_loss",
     "brier_score": "brier",
     "roc_auc": "auc",
     "roc_auc_ovr": "auc",

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from fleetfit.data.splits import Fold, Rows, folds, holdout
+from fleetfit.data.targets import weight_vector
 from fleetfit.errors import InputError
-from fleetfit.evaluate.scoring import Scoring
+from fleetfit.evaluate.scoring import Scoring, encode_target
 from fleetfit.records import FINAL, Task
 
 
@@ -36,7 +37,7 @@ class Problem:
         X: Any,
         y: Any,
         *,
-        is_classification: bool,
+        is_classification: bool | None,
         scoring: Scoring,
         cv: Any = 5,
         shuffle: bool = False,
@@ -52,11 +53,11 @@ class Problem:
         n_rows = count_rows(X)
         if y is not None and count_rows(y) != n_rows:
             raise InputError(f"X has {n_rows} rows, but y has {count_rows(y)}.")
-        truth, classes = _truth(y, is_classification)
-        scoring.check_task(is_classification)
+        truth, classes = encode_target(y, is_classification)
+        scoring = scoring.for_target(truth, classes)
         rows = Rows.of(n_rows, labels=None if classes is None else truth, groups=groups, times=times)
         split = folds(rows, cv, seed if shuffle or isinstance(cv, float) else None, X, y)
-        weights = _weights(sample_weight, n_rows)
+        weights = weight_vector(sample_weight, n_rows)
         return cls(X, y, truth, classes, rows, split, scoring, weights, fit_params or {}, honest, seed)
 
     def split(self, task: Task) -> Fold:
@@ -96,31 +97,3 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     if isinstance(data, pd.DataFrame | pd.Series):
         return data.take(rows)
     return data[rows] if hasattr(data, "shape") else [data[row] for row in rows]
-
-
-def _truth(y: Any, is_classification: bool) -> tuple[np.ndarray | None, np.ndarray | None]:
-    if y is None or sparse.issparse(y):
-        return None, None
-    values = np.asarray(y)
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    if (missing := pd.isna(values)).any():
-        raise InputError(f"The target has a missing value at row {np.argwhere(missing)[0, 0]}.")
-    if not is_classification:
-        return (values.astype(np.float64) if values.dtype.kind in "biuf" else None), None
-    if values.ndim != 1:
-        return None, None
-    codes, classes = pd.factorize(values, sort=True)
-    return codes, np.asarray(classes)
-
-
-def _weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = np.asarray(sample_weight, dtype=np.float64)
-    if weights.shape != (n_rows,):
-        raise InputError(
-            f"sample_weight must have one value for each of the {n_rows} rows, not {weights.shape}."
-        )
-    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
-        raise InputError("sample_weight must be finite, not negative, and not all zero.")
-    return weights

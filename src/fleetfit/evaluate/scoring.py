@@ -5,8 +5,14 @@ from dataclasses import dataclass, replace
 from inspect import Parameter, signature
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import get_tags
+
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.evaluate.metrics import Metric, find_metric
+from fleetfit.evaluate.predictions import ModelPredictions
 
 Scorer = Metric | Callable[..., Any]
 
@@ -17,6 +23,7 @@ class Scoring:
 
     scorers: Mapping[str, Scorer]
     selecting: str = "score"
+    stand_in_for: Metric | None = None  # the selecting metric, if scikit-learn's scorer has replaced it
 
     @classmethod
     def of(cls, scoring: Any, selecting: str | None = None) -> Self:
@@ -44,20 +51,68 @@ class Scoring:
 
     def describe(self) -> dict[str, Any]:
         """The selecting metric's name, and the sign that turns its scores into natural values."""
-        if isinstance(self.main, Metric):
-            return {"name": self.main.name, "sign": self.main.sign}
+        if isinstance(metric := self.stand_in_for or self.main, Metric):
+            return {"name": metric.name, "sign": metric.sign}
         name = getattr(self.main, "__name__", None) or repr(self.main).partition(" at 0x")[0]
         return {"name": name if self.selecting == "score" else self.selecting, "sign": 1}
 
-    def check_task(self, is_classification: bool) -> None:
-        """Refuse a metric of classes for a quantity."""
-        for metric in self.scorers.values():
-            if (
-                isinstance(metric, Metric)
-                and metric.needs in ("labels", "probabilities")
-                and not is_classification
-            ):
+    def for_target(self, truth: np.ndarray | None, classes: np.ndarray | None) -> Self:
+        """Refuse a metric of classes for a quantity, and leave unusual targets to scikit-learn's scorers."""
+        scorers = dict(self.scorers)
+        for name, metric in self.scorers.items():
+            if not isinstance(metric, Metric):
+                continue
+            if truth is None or (classes is not None and metric.needs == "values"):
+                scorers[name] = metric.scorer()
+            elif classes is None and metric.needs in ("labels", "probabilities"):
                 raise InputError(f"The metric {metric.name!r} is for classification, but this is regression.")
+        return replace(
+            self, scorers=scorers, stand_in_for=self.main if isinstance(self.main, Metric) else None
+        )
+
+
+def encode_target(y: Any, is_classification: bool | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The truth as metrics take it, and the sorted classes. None for an unusual target or estimator."""
+    if y is None or sparse.issparse(y) or is_classification is None:
+        return None, None
+    values = np.asarray(y)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if (missing := pd.isna(values)).any():
+        raise InputError(f"The target has a missing value (NaN) at row {np.argwhere(missing)[0, 0]}.")
+    if not is_classification:
+        return (values.astype(np.float64) if values.dtype.kind in "biuf" else None), None
+    if values.ndim != 1:
+        return None, None
+    codes, classes = pd.factorize(values, sort=True)
+    return codes, np.asarray(classes)
+
+
+def score_model(model: Any, X: Any, y: Any, weights: Any, scoring: Scoring) -> float:
+    """A fitted model's score on any rows, by the metric that selects."""
+    truth, classes = encode_target(y, classifies(model))
+    if truth is not None and classes is not None:
+        present, classes = classes, np.union1d(classes, getattr(model, "classes_", classes))
+        truth = pd.Index(classes).get_indexer(present)[truth]
+    weights = None if weights is None else np.asarray(weights, dtype=np.float64)
+    scorer = scoring.only_main().for_target(truth, classes).main
+    if isinstance(scorer, Metric) and truth is not None:
+        return scorer.score(truth, ModelPredictions(model, X, y, classes), weights)
+    return call_scorer(scoring.selecting, scorer, model, X, y, weights)[scoring.selecting]
+
+
+def call_scorer(name: str, scorer: Any, model: Any, X: Any, y: Any, weights: Any) -> dict[str, float]:
+    """A callable's scores by name. It may give one, or a dict of them."""
+    weighting = {"sample_weight": weights} if weights is not None and takes_weights(scorer) else {}
+    answer = scorer(model, X, y, **weighting)
+    return {
+        key: float(each) for key, each in (answer if isinstance(answer, Mapping) else {name: answer}).items()
+    }
+
+
+def classifies(estimator: Any) -> bool | None:
+    """Whether it classifies; None if it is neither a classifier nor a regressor."""
+    kind = get_tags(estimator).estimator_type if hasattr(estimator, "__sklearn_tags__") else None
+    return {"classifier": True, "regressor": False}.get(kind or "")
 
 
 def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -78,6 +78,19 @@ class RunStore:
             schema.insert_trial(self._database, trial)
         self.trials_added += 1
 
+    def notes(self) -> dict[str, Any]:
+        with _explained(self.folder, "read"):
+            return schema.select_notes(self._database)
+
+    def has_trials(self) -> bool:
+        with _explained(self.folder, "read"):
+            return self._database.execute("SELECT 1 FROM trials LIMIT 1").fetchone() is not None
+
+    def last_moment(self) -> float:
+        """When the last recorded trial ended, on the run's clock."""
+        with _explained(self.folder, "read"):
+            return self._database.execute("SELECT max(ended) FROM trials").fetchone()[0] or 0.0
+
     def trials(self) -> Iterator[Trial]:
         with _explained(self.folder, "read"):
             yield from schema.select_trials(self._database)

@@ -1,0 +1,209 @@
+"""LightGBM, a round at a time, on folds that are binned once."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import lightgbm as lgb
+import numpy as np
+
+from fleetfit.data.splits import Fold
+from fleetfit.evaluate.cache import FoldCache, cache_limit
+from fleetfit.evaluate.fits import Fit
+from fleetfit.evaluate.problem import Problem, take_rows
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.records import FINAL, Task
+
+PATIENCE_NAMES = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
+
+RowSource = Callable[[np.ndarray], Any]
+
+
+@dataclass(frozen=True)
+class BoosterModel:
+    """A booster, cut at its best round, that predicts from what it was trained on."""
+
+    booster: lgb.Booster
+    classes_: np.ndarray | None
+
+    def outputs(self, X: Any, threads: int = 0) -> np.ndarray:
+        """Probabilities of every class, or values. With 0 `threads`, OpenMP decides."""
+        return _every_class(np.asarray(self.booster.predict(X, num_threads=threads)), self.classes_)
+
+
+class Binned(NamedTuple):
+    train: lgb.Dataset
+    stopping: lgb.Dataset | None
+
+    def count_bytes(self) -> int:
+        """About a byte a cell, and a few words a row."""
+        return sum(part.num_data() * (part.num_feature() + 12) for part in self if part is not None)
+
+
+class BoostingFit(Fit):
+    """`params` are LightGBM's own, with `n_estimators` and, to stop early, `early_stopping_round`."""
+
+    def __init__(
+        self, problem: Problem, task: Task, params: Mapping[str, Any], binned: Binned, source: RowSource
+    ) -> None:
+        self._problem, self._task, self._source = problem, task, source
+        self._params = dict(params)
+        self.total_steps = task.steps or self._params["n_estimators"]
+        self.first_pause = max(8, min(self.total_steps // 16, 32))
+        self._patience = patience_in(self._params) if binned.stopping is not None else None
+        for name in ("n_estimators", *PATIENCE_NAMES):
+            self._params.pop(name, None)
+        self._booster = lgb.Booster(self._params, binned.train)
+        self._is_watched = binned.stopping is not None
+        if binned.stopping is not None:
+            self._booster.add_valid(binned.stopping, "stopping")
+        self._losses: list[float] = []
+        self._best_loss = math.inf
+        self._outputs = self._best_outputs = np.empty(0)
+
+    def advance(self, until: int | None, stop: Stop) -> None:
+        # The first round is always made, so that a fit that runs out of time is still a model.
+        while not self.finished and self.step != until and not (self.step and stop.is_set()):
+            is_barren = self._booster.update()
+            self.step += 1
+            if self._is_watched:
+                self._watch()
+            else:
+                self.best_step = self.step
+            is_stale = self._patience is not None and self.step - self.best_step >= self._patience
+            self.finished = is_stale or self.step >= self.total_steps or (is_barren and not self._is_random())
+
+    def predictions(self) -> np.ndarray:
+        if self._is_watched and not self._problem.honest:  # the stopping rows are the held rows
+            return _every_class(self._best_outputs, self._problem.classes)
+        held = self._source(self._problem.folds[self._task.fold].held)
+        threads = self._params.get("num_threads", 0)
+        outputs = self._booster.predict(held, num_iteration=self.best_step, num_threads=threads)
+        return _every_class(np.asarray(outputs), self._problem.classes)
+
+    def model(self) -> Any:
+        text = self._booster.model_to_string(num_iteration=self.best_step)
+        return BoosterModel(lgb.Booster(model_str=text), self._problem.classes)
+
+    def curves(self) -> Mapping[str, np.ndarray]:
+        return {"val_loss": np.array(self._losses)} if self._losses else {}
+
+    def _watch(self) -> None:
+        """Note the loss on the stopping rows, and keep the outputs there if they are the best so far."""
+        _, _, value, is_gain = self._booster.eval_valid(self._capture)[0]
+        self._losses.append(value)
+        loss = -value if is_gain else value
+        if self.step == 1 or loss < self._best_loss - self._params.get("early_stopping_min_delta", 0.0):
+            self._best_loss, self.best_step, self._best_outputs = loss, self.step, self._outputs.copy()
+
+    def _capture(self, outputs: np.ndarray, rows: lgb.Dataset) -> list[Any]:
+        self._outputs = outputs
+        return []
+
+    def _is_random(self) -> bool:
+        """Whether a round might find a split where the one before found none."""
+        shares = (
+            "subsample",
+            "bagging_fraction",
+            "colsample_bytree",
+            "feature_fraction",
+            "feature_fraction_bynode",
+        )
+        return bool(self._params.get("extra_trees")) or any(self._params.get(name, 1) < 1 for name in shares)
+
+
+class BinnedFolds:
+    """Bins each fold once for each distinct binning, and starts fits on it."""
+
+    def __init__(self, problem: Problem, limit: int) -> None:
+        self._problem = problem
+        self._cache = FoldCache(limit, Binned.count_bytes)
+
+    def prepare(
+        self,
+        task: Task,
+        params: Mapping[str, Any],
+        source: RowSource,
+        *,
+        source_key: Any = (),
+        categorical: Any = "auto",
+        weigh: Callable[[np.ndarray], np.ndarray | None] | None = None,
+    ) -> tuple[dict[str, Any], Binned]:
+        """The complete parameters and the binned rows.
+
+        `source` gives the features of some rows, and `weigh` their training weights. `source_key` stands for
+        both in the cache; with None nothing is cached.
+        """
+        problem = self._problem
+        params = {
+            **_objective(problem),
+            "n_estimators": 100,
+            "verbosity": -1,
+            **params,
+            "feature_pre_filter": False,
+        }
+        stops_early = patience_in(params) is not None and not (task.fold == FINAL and task.steps)
+        binning = lgb.Dataset(None, params=params).get_params()
+
+        def build() -> Binned:
+            rows = problem.stopping_split(task) if stops_early else problem.split(task)
+            shared = {name: params[name] for name in ("verbosity", "num_threads") if name in params}
+            options = {"params": binning | shared, "categorical_feature": categorical}
+            return _bin(problem, rows, stops_early, source, weigh or problem.weights_of, options)
+
+        key = (task.fold, task.candidate.share, stops_early, source_key, repr(sorted(binning.items())))
+        return params, build() if source_key is None else self._cache.get(key, build)
+
+
+class BoostingFamily:
+    """LightGBM on a numeric matrix, one thread a fit. `categorical` lists its columns of codes."""
+
+    interruptible = True
+
+    def __init__(self, problem: Problem, matrix: Any, categorical: Sequence[int] = ()) -> None:
+        self._problem, self._matrix, self._categorical = problem, matrix, [int(each) for each in categorical]
+        self._folds = BinnedFolds(problem, cache_limit(matrix))
+
+    def start(self, task: Task) -> BoostingFit:
+        given = {"seed": task.seed, "num_threads": 1, "force_col_wise": True, **task.candidate.params}
+        if given.get("force_row_wise"):
+            del given["force_col_wise"]
+        params, binned = self._folds.prepare(task, given, self._rows, categorical=self._categorical)
+        return BoostingFit(self._problem, task, params, binned, self._rows)
+
+    def _rows(self, rows: np.ndarray) -> Any:
+        return take_rows(self._matrix, rows)
+
+
+def patience_in(params: Mapping[str, Any]) -> int | None:
+    return next((params[name] for name in PATIENCE_NAMES if (params.get(name) or 0) > 0), None)
+
+
+def _bin(
+    problem: Problem,
+    rows: Fold,
+    stops_early: bool,
+    source: RowSource,
+    weigh: Callable[[np.ndarray], np.ndarray | None],
+    options: Mapping[str, Any],
+) -> Binned:
+    def binned(some: np.ndarray, weights: np.ndarray | None, reference: lgb.Dataset | None) -> lgb.Dataset:
+        labels = take_rows(problem.truth, some)
+        return lgb.Dataset(source(some), labels, reference, weights, **options).construct()
+
+    train = binned(rows.train, weigh(rows.train), None)
+    return Binned(train, binned(rows.held, problem.weights_of(rows.held), train) if stops_early else None)
+
+
+def _objective(problem: Problem) -> dict[str, Any]:
+    if problem.classes is None:
+        return {"objective": "regression"}
+    if len(problem.classes) <= 2:
+        return {"objective": "binary"}
+    return {"objective": "multiclass", "num_class": len(problem.classes)}
+
+
+def _every_class(outputs: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """For two classes, LightGBM gives the probability of the second alone."""
+    return np.column_stack([1 - outputs, outputs]) if classes is not None and outputs.ndim == 1 else outputs

@@ -1,0 +1,114 @@
+"""Fits of scikit-learn estimators: in one go, or in stages where a warm start gives the very same model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from fleetfit.evaluate.fits import Fit
+from fleetfit.evaluate.predictions import ModelPredictions, Predictions
+from fleetfit.evaluate.problem import Problem, take_rows
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.records import Task
+
+_FEWEST_STEPS_TO_STAGE = 40
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the last step of a pipeline is given, and the fitted steps that made it."""
+
+    train: Any
+    held: Any
+    y: Any
+    fit_params: Mapping[str, Any]
+    steps: list[tuple[str, Any]] = field(default_factory=list)
+    final_name: str | None = None  # None: the estimator is not a pipeline that was taken apart
+
+    def assemble(self, final: Any) -> Any:
+        return final if self.final_name is None else Pipeline([*self.steps, (self.final_name, final)])
+
+
+class PlainFit(Fit):
+    def __init__(self, problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> None:
+        self._problem, self._task, self._estimator, self._inputs = problem, task, estimator, inputs
+
+    def advance(self, until: int | None, stop: Stop) -> None:
+        self._fit()
+        self.finished = True
+
+    def predictions(self) -> Predictions:
+        y = take_rows(self._problem.y, self._problem.folds[self._task.fold].held)
+        return ModelPredictions(self._estimator, self._inputs.held, y, self._problem.classes)
+
+    def model(self) -> Any:
+        return self._inputs.assemble(self._estimator)
+
+    def _fit(self) -> None:
+        data = (self._inputs.train,) if self._inputs.y is None else (self._inputs.train, self._inputs.y)
+        self._estimator.fit(*data, **self._inputs.fit_params)
+
+
+class StagedFit(PlainFit):
+    """An ensemble that grows by warm starts, so that it can be raced by rounds or trees."""
+
+    size_name = "n_estimators"
+
+    def __init__(self, problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> None:
+        super().__init__(problem, task, estimator, inputs)
+        self.total_steps = getattr(estimator, self.size_name)
+        self.first_pause = self.total_steps // 8
+
+    def advance(self, until: int | None, stop: Stop) -> None:
+        self.step = until or self.total_steps
+        self._estimator.set_params(warm_start=True, **{self.size_name: self.step})
+        self._fit()
+        self._estimator.set_params(warm_start=False, **{self.size_name: self.total_steps})
+        self.finished = self.step == self.total_steps
+
+
+class HistogramBoostingFit(StagedFit):
+    size_name = "max_iter"
+
+    def advance(self, until: int | None, stop: Stop) -> None:
+        super().advance(until, stop)
+        self.step = self._estimator.n_iter_
+        self.finished = self.finished or self._has_stopped_early()
+
+    def curves(self) -> Mapping[str, np.ndarray]:
+        if self._estimator.scoring != "loss":
+            return {}
+        scores = {"loss": self._estimator.train_score_, "val_loss": self._estimator.validation_score_}
+        return {name: -values[1:] for name, values in scores.items() if len(values)}
+
+    def _has_stopped_early(self) -> bool:
+        """By the estimator's documented rule. `n_iter_` cannot tell, if it stopped just at the pause."""
+        estimator = self._estimator
+        scores = estimator.validation_score_ if len(estimator.validation_score_) else estimator.train_score_
+        recent = scores[-estimator.n_iter_no_change - 1 :]
+        return len(recent) > estimator.n_iter_no_change and not (recent[1:] > recent[0] + estimator.tol).any()
+
+
+def plain_or_staged_fit(problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> Fit:
+    staged = None if task.pace is None else _staged_kind(estimator)
+    size = None if staged is None else getattr(estimator, staged.size_name)
+    if staged is not None and isinstance(size, int) and size >= _FEWEST_STEPS_TO_STAGE:
+        return staged(problem, task, estimator, inputs)
+    return PlainFit(problem, task, estimator, inputs)
+
+
+def _staged_kind(estimator: Any) -> type[StagedFit] | None:
+    if not type(estimator).__module__.startswith("sklearn.ensemble.") or getattr(
+        estimator, "warm_start", True
+    ):
+        return None
+    kind = type(estimator).__name__.removesuffix("Classifier").removesuffix("Regressor")
+    if kind == "HistGradientBoosting":
+        return HistogramBoostingFit
+    if kind == "GradientBoosting" and estimator.n_iter_no_change is None:
+        return StagedFit
+    if kind in ("RandomForest", "ExtraTrees") and not estimator.oob_score:
+        return None if isinstance(estimator.class_weight, str) else StagedFit
+    return None

@@ -1,0 +1,91 @@
+"""What a search needs to know of the estimator that it is given, and the evaluator that suits it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from fleetfit.data.targets import label_vector
+from fleetfit.errors import InputError, unknown_name
+from fleetfit.evaluate.fits import Family, FitEvaluator
+from fleetfit.evaluate.pipelines import EstimatorFamily, final_step
+from fleetfit.evaluate.problem import Problem
+from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.evaluate.scoring import classifies, own_score
+from fleetfit.store.fingerprint import describe
+
+_SETTINGS_THAT_LEAVE_SCORES_ALONE = {"n_jobs", "verbose", "verbosity", "device", "log_dir", "memory"}
+
+
+def make_evaluator(estimator: Any, problem: Problem, cache_bytes: int | None, prune: bool) -> Evaluator:
+    return FitEvaluator(problem, {"": family_of(estimator, problem, cache_bytes, prune)})
+
+
+def family_of(
+    estimator: Any, problem: Problem, cache_bytes: int | None = None, prune: bool = False
+) -> Family:
+    if is_net(estimator) and not problem.fit_params:
+        from fleetfit.evaluate.nets import NetFamily
+
+        return NetFamily(estimator, problem)
+    return EstimatorFamily(estimator, problem, cache_bytes, stop_boosting=prune)
+
+
+def is_net(estimator: Any) -> bool:
+    """Told by its module, so that a search over other models never imports the compiler."""
+    return type(estimator).__module__ == "fleetfit.nets.estimators"
+
+
+def compile_if_needed(estimator: Any) -> float:
+    """Compile the engine if the estimator holds a net. Gives the seconds that this took."""
+    if not any(map(is_net, (estimator, *estimator.get_params().values()))):
+        return 0.0
+    from fleetfit.nets.cpu.compilation import ensure_compiled
+
+    return ensure_compiled()
+
+
+def check_estimator_and_names(estimator: Any, names: Iterable[str]) -> None:
+    """Refuse a misspelt parameter. Those of a step that is itself searched can be known only in the trial."""
+    if not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")) or isinstance(estimator, type):
+        raise InputError(f"estimator must be an instance of a scikit-learn estimator, not {estimator!r}.")
+    known, searched = estimator.get_params(), set(names)
+    for name in sorted(searched - known.keys()):
+        owner = known.get(name.rpartition("__")[0], estimator)
+        takes_any = type(owner).__module__.startswith(("lightgbm", "xgboost", "catboost"))
+        if not takes_any and not any(name.startswith(f"{other}__") for other in searched):
+            raise unknown_name(f"parameter of {type(estimator).__name__}", name, known)
+
+
+def target_for(estimator: Any, y: Any) -> Any:
+    """Nets take a one-hot target as labels."""
+    is_net_classifier = is_net(final_step(estimator)[1]) and classifies(estimator)
+    return label_vector(y) if is_net_classifier and (y is None or np.ndim(y) != 1) else y
+
+
+def usual_scoring(estimator: Any) -> Any:
+    """What the estimator's `score` method computes."""
+    final = final_step(estimator)[1]
+    if is_net(final) and classifies(final):
+        return "accuracy"
+    method = getattr(type(final), "score", None)
+    if method is None and not hasattr(estimator, "steps"):
+        raise InputError(f"{type(estimator).__name__} has no score method, so the search needs `scoring`.")
+    usual: dict[Any, str] = {ClassifierMixin.score: "accuracy", RegressorMixin.score: "r2"}
+    return usual.get(method, own_score)
+
+
+def fixed_settings(estimator: Any, searched: Iterable[str]) -> Mapping[str, str]:
+    """The parameters that all candidates share, as text."""
+    prefixes = tuple(f"{name}__" for name in searched)
+    return {
+        name: describe([step[0] for step in value] if name.endswith("steps") and _is_steps(value) else value)
+        for name, value in estimator.get_params().items()
+        if not f"{name}__".startswith(prefixes)
+        and name.rpartition("__")[2] not in _SETTINGS_THAT_LEAVE_SCORES_ALONE
+    }
+
+
+def _is_steps(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(step, tuple) for step in value)

@@ -1,0 +1,283 @@
+"""The one search loop: propose, evaluate, race, record."""
+
+import hashlib
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from itertools import count, islice
+from typing import Literal, Protocol
+
+from fleetfit.errors import FleetfitError
+from fleetfit.records import Candidate, FoldScore, Result, Task, Trial, TrialState
+from fleetfit.search.budget import Budget
+from fleetfit.search.live import LiveTrial
+from fleetfit.search.progress import open_progress
+from fleetfit.search.racing import Race
+from fleetfit.store.run import RunStore
+from fleetfit.workers.protocol import Workers
+
+_POLL_SECONDS = 0.05
+_FAILURES_TO_GIVE_UP = 100
+
+
+class Proposing(Protocol):
+    def propose(self, number: int) -> Candidate | None:
+        """None: nothing for now. The search is exhausted if no running trial is left to change that."""
+
+    def observe(self, trial: Trial) -> None: ...
+
+
+class NoResultError(FleetfitError, ValueError):
+    """No candidate finished."""
+
+
+class Loop:
+    """Runs a search until a limit is reached, the proposer is exhausted or the user presses Ctrl-C.
+
+    Only ended trials are recorded. One that is cut off leaves a gap in the numbers, for a resume to fill.
+
+    Parameters
+    ----------
+    race : Race or None
+        None evaluates every candidate in full.
+    keep : {"none", "best", "all"}
+        Which fold models come back: one of the best trial's (see `model_of`), or all, with their predictions.
+    on_trial : callable
+        Given each trial and its folds' results, just before the trial is recorded.
+    reserve : callable
+        Gives the seconds of the time limit to leave for what follows the loop.
+
+    Attributes
+    ----------
+    best : Trial or None
+    reason : {"n_trials", "timeout", "exhausted", "interrupted", "failures"}
+    counts : Counter
+        Trials by state, those of earlier sittings too.
+    """
+
+    def __init__(
+        self,
+        proposer: Proposing,
+        workers: Workers,
+        store: RunStore,
+        budget: Budget,
+        *,
+        n_folds: int,
+        seed: int,
+        race: Race | None = None,
+        keep: Literal["none", "best", "all"] = "none",
+        on_trial: Callable[[Trial, Sequence[Result]], None] = lambda trial, results: None,
+        reserve: Callable[[], float] = lambda: 0.0,
+        verbose: int | None = 0,
+    ) -> None:
+        self._proposer, self._workers, self._store, self._budget = proposer, workers, store, budget
+        self._n_folds, self._seed, self._race, self._keep = n_folds, seed, race, keep
+        self._on_trial, self._reserve, self._verbose = on_trial, reserve, verbose
+        self._live: dict[int, LiveTrial] = {}
+        self._numbers: Iterator[int] = count()
+        self._next_number = 0
+        self._is_exhausted = False
+        self._models: dict[int, object] = {}
+        self._errors: Counter[str] = Counter()
+        self._seconds_needed = 0.0
+        self.best: Trial | None = None
+        self.counts: Counter[TrialState] = Counter()
+        self.reason = "interrupted"
+
+    def run(self) -> None:
+        try:
+            self._restore()
+            if (ending := self._budget.earlier_ending()) and self.best is not None:
+                self.reason = ending
+                return
+            self._budget.open()
+            self.reason = self._search()
+        except KeyboardInterrupt:
+            self.reason = "interrupted"
+        self._cut_off()
+        self._budget.note(self.reason)
+
+    def model_of(self, trial: Trial) -> object | None:
+        """One of the best trial's fold models, if it was evaluated in this sitting."""
+        return self._models.get(trial.number)
+
+    def contenders(self) -> Iterator[Sequence[FoldScore]]:
+        """The finished folds of the best trial, and of each running trial that may yet replace it."""
+        if self.best is not None:
+            yield self.best.folds
+        yield from (live.outcomes for live in self._live.values() if live.results)
+
+    def require_best(self) -> Trial:
+        """The best trial, or the one error that says why there is none."""
+        if self.best is not None:
+            return self.best
+        if self.reason == "interrupted":
+            raise KeyboardInterrupt
+        if self._errors:
+            cause, times = self._errors.most_common(1)[0]
+            total = self.counts.total()
+            what = f"All {total} trials failed" if total > 1 else "The only trial failed"
+            raise NoResultError(f"{what}. The commonest cause ({times} of {total}): {cause}")
+        if self.reason != "timeout":
+            raise NoResultError("There was no candidate to evaluate.")
+        limit = self._budget.timeout or 0.0
+        needs = (
+            f"about {self._seconds_needed:.2g}" if self._seconds_needed > limit else f"more than {limit:g}"
+        )
+        raise NoResultError(
+            f"No candidate finished within the time limit of {limit:g} s. One needs {needs} s."
+        )
+
+    def _restore(self) -> None:
+        taken = set()
+        for trial in self._store.trials():
+            taken.add(trial.number)
+            self._learn(trial)
+        self._numbers = (number for number in count() if number not in taken)
+        self._next_number = next(self._numbers)
+
+    def _search(self) -> str:
+        with closing(open_progress(self._verbose, self._budget, self._store.get("metric"))) as progress:
+            while not (reason := self._reason_to_stop()):
+                if tasks := list(islice(self._tasks(), self._workers.free())):
+                    self._workers.submit(tasks)
+                if self._live or not self._is_exhausted:
+                    for result in self._workers.collect(min(_POLL_SECONDS, max(self._time_left(), 0))):
+                        self._receive(result)
+                self._end_overdue()
+                progress.show(self.counts, self.best)
+        return reason
+
+    def _time_left(self) -> float:
+        return math.inf if self._budget.timeout is None else self._budget.left() - self._reserve()
+
+    def _may_start_trial(self) -> bool:
+        return self.counts.total() + len(self._live) < (self._budget.n_trials or math.inf)
+
+    def _reason_to_stop(self) -> str | None:
+        if not self._live and not self._may_start_trial():
+            return "n_trials"
+        if not self._live and self._is_exhausted:
+            return "exhausted"
+        if (
+            self.best is None
+            and self._budget.n_trials is None
+            and self.counts["failed"] >= _FAILURES_TO_GIVE_UP
+        ):
+            return "failures"
+        return "timeout" if self._time_left() <= 0 else None
+
+    def _tasks(self) -> Iterator[Task]:
+        """Most useful first: the oldest trials' folds, new trials, then folds that a race might spare."""
+        for live in self._live.values():
+            yield from self._due_tasks(live)
+        while self._may_start_trial() and (new := self._start_trial()):
+            yield from self._due_tasks(new)
+        for live in self._live.values():
+            while live.waiting:
+                yield self._next_task(live)
+
+    def _due_tasks(self, live: LiveTrial) -> Iterator[Task]:
+        while live.waiting and not (live.n_out and self._race and self._race.is_on(live.candidate)):
+            yield self._next_task(live)
+
+    def _start_trial(self) -> LiveTrial | None:
+        if self._is_exhausted or self._time_left() <= 0:
+            return None
+        candidate = self._proposer.propose(self._next_number)
+        if candidate is None:
+            self._is_exhausted = True
+            return None
+        number, self._next_number = self._next_number, next(self._numbers)
+        self._live[number] = LiveTrial(number, candidate, self._budget.elapsed(), deque(range(self._n_folds)))
+        return self._live[number]
+
+    def _next_task(self, live: LiveTrial) -> Task:
+        fold = live.waiting.popleft()
+        keep_above = -math.inf if self._keep == "all" else math.inf
+        if self._keep == "best" and not live.waiting:
+            keep_above = live.score_to_lead(self.best)
+        live.n_out += 1
+        pace = self._race.pace(live.candidate, fold) if self._race else None
+        seed = fit_seed(self._seed, live.number, fold)
+        return Task(
+            live.number, fold, live.candidate, seed, pace, keep_above, keep_predictions=self._keep == "all"
+        )
+
+    def _receive(self, result: Result) -> None:
+        live = self._live.get(result.trial)
+        if live is None:
+            return
+        live.n_out -= 1
+        if result.outcome.state == "stopped":
+            live.waiting.appendleft(result.outcome.fold)
+            return
+        live.results.append(result)
+        if result.outcome.state != "complete":
+            self._end(live, result.outcome.state, result.error)
+        elif len(live.results) == self._n_folds:
+            self._end(live, "complete")
+        elif self._race and self._race.is_lost(live.candidate, live.outcomes):
+            self._end(live, "pruned")
+
+    def _end_overdue(self) -> None:
+        if (limit := self._budget.trial_timeout) is not None:
+            for live in [
+                each for each in self._live.values() if self._budget.elapsed() - each.started > limit
+            ]:
+                self._end(live, "failed", f"It took longer than the trial_timeout of {limit:g} s.")
+
+    def _end(self, live: LiveTrial, state: TrialState, error: str | None = None) -> None:
+        del self._live[live.number]
+        if live.n_out:
+            self._workers.cancel(live.number)
+        estimate = (
+            self._race.estimate(live.candidate, live.outcomes) if self._race and state == "pruned" else None
+        )
+        trial = live.ended_as(state, self._budget.elapsed(), estimate, error)
+        self._on_trial(trial, sorted(live.results, key=lambda result: result.outcome.fold))
+        if self._keep != "none" and self.would_lead(trial):
+            self._models[trial.number] = next(
+                (each.model for each in live.results if each.model is not None), None
+            )
+        self._store.add(trial)
+        self._learn(trial)
+        self._is_exhausted = False
+        if self.best is trial:  # only now, so that Ctrl-C at any moment finds the recorded best's model
+            self._models = {trial.number: self._models.get(trial.number)}
+
+    def would_lead(self, trial: Trial) -> bool:
+        best = self.best
+        return trial.state == "complete" and (
+            not best or (trial.score, best.number) > (best.score, trial.number)
+        )
+
+    def _learn(self, trial: Trial) -> None:
+        if self.would_lead(trial):
+            self.best = trial
+        self.counts[trial.state] += 1
+        if self.best is None and trial.error:
+            self._errors[trial.error] += 1
+        if self._race:
+            self._race.observe(trial)
+        self._proposer.observe(trial)
+
+    def _cut_off(self) -> None:
+        """Drop the running trials. If none has finished, see how long the first would have taken."""
+        for number in self._live:
+            self._workers.cancel(number)
+        if self._live and self.best is None and self.reason == "timeout":
+            first = next(iter(self._live.values()))
+            last_words = [result for _ in range(3) for result in self._workers.collect(_POLL_SECONDS)]
+            done = len(first.results) + sum(each.done for each in last_words if each.trial == first.number)
+            if done:
+                self._seconds_needed = (
+                    first.started + (self._budget.elapsed() - first.started) * self._n_folds / done
+                )
+        self._live.clear()
+
+
+def fit_seed(seed: int, trial: int, fold: int) -> int:
+    """The seed of one fit, in the range that every library accepts."""
+    return int.from_bytes(hashlib.blake2b(f"{seed} {trial} {fold}".encode(), digest_size=4).digest()) >> 1

@@ -1,0 +1,187 @@
+"""One call of `SearchCV.fit`: it puts the parts of a search together, runs them, and picks the winner."""
+
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from fleetfit.errors import FleetfitError, InputError
+from fleetfit.evaluate.problem import Problem
+from fleetfit.formats.model_files import MANIFEST, save_model
+from fleetfit.records import Candidate, Result, RunRecord, Trial
+from fleetfit.search import evaluators
+from fleetfit.search.budget import Budget
+from fleetfit.search.loop import Loop
+from fleetfit.search.proposers import make_proposer
+from fleetfit.search.racing import Race
+from fleetfit.search.results import cv_results
+from fleetfit.search.runs import claim
+from fleetfit.search.space import Space
+from fleetfit.search.winner import Refit
+from fleetfit.store.run import RunStore
+from fleetfit.workers.choice import count_workers, open_workers
+from fleetfit.workers.protocol import Workers
+
+_USUAL_TRIALS = 50
+_LARGEST_USUAL_GRID = 1000
+_SECONDS_TO_TABULATE_A_TRIAL = 5e-5
+
+
+class Sitting:
+    """`options` is the `SearchCV`, whose parameters are read and nothing else."""
+
+    def __init__(self, options: Any, space: Space, problem: Problem, store: RunStore, started: float) -> None:
+        self._options, self._space, self._problem, self._store = options, space, problem, store
+        n_trials = _trial_limit(options, space)
+        self._budget = Budget(store, n_trials, options.timeout, options.trial_timeout, started)
+        self._proposer = make_proposer(options.sampler, space, problem.seed, n_trials)
+        self._evaluator = evaluators.make_evaluator(
+            options.estimator, problem, options.cache_bytes, options.prune
+        )
+        self._refit = Refit(problem, self._budget, self._workers_for_final_fit)
+        self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
+        self._loop: Loop
+
+    def run(self) -> dict[str, Any]:
+        """The search's fitted attributes."""
+        self._claim()
+        self._search()
+        self._loop.require_best()
+        record = self._store.read()
+        params = [self._space.params(dict(trial.params)) for trial in record.trials]
+        results = cv_results(record.trials, params, len(self._problem.folds), self._problem.scoring.selecting)
+        index = self._best_index(record, results)
+        winner = record.trials[index]
+        fitted = self._finish(winner, Candidate(params[index], winner.params))
+        reason = "interrupted" if self._refit.was_interrupted else self._loop.reason
+        self._budget.note(reason)
+        return fitted | {
+            "cv_results_": results,
+            "best_index_": index,
+            "best_params_": params[index],
+            "best_score_": winner.score,
+            "n_splits_": len(self._problem.folds),
+            "record_": RunRecord(self._store.notes(), record.trials),
+            "stop_reason_": reason,
+            "seconds_": self._store.get("seconds"),
+        }
+
+    def _claim(self) -> None:
+        options, space = self._options, self._space
+        if self._store.get("space") != space.describe():
+            _check_choices_remain(self._store, space)
+        claim(
+            self._store,
+            self._problem,
+            estimator=type(options.estimator).__name__,
+            settings=evaluators.fixed_settings(options.estimator, space.names),
+            space=space.describe(),
+            sampler=options.sampler if isinstance(options.sampler, str) else type(options.sampler).__name__,
+        )
+
+    def _search(self) -> None:
+        options, problem, budget = self._options, self._problem, self._budget
+        n_tasks = min(budget.n_trials or math.inf, self._space.size) * len(problem.folds)
+        n_workers = int(min(count_workers(options.n_jobs), n_tasks))
+        with closing(open_workers(self._evaluator, n_workers, options.client, budget.is_timed)) as workers:
+            self._loop = Loop(
+                *(self._proposer, workers, self._store, budget),
+                n_folds=len(problem.folds),
+                seed=problem.seed,
+                race=Race() if options.prune and self._space.size > 1 else None,
+                keep="all" if options.keep_predictions else "best" if options.refit else "none",
+                on_trial=self._observe,
+                reserve=self._reserve,
+                verbose=options.verbose,
+            )
+            self._loop.run()
+
+    def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
+        self._refit.observe(results)
+        if self._options.keep_predictions and self._loop.would_lead(trial):
+            self._predictions = {trial.number: [result.predictions for result in results]}
+
+    def _reserve(self) -> float:
+        tabulating = _SECONDS_TO_TABULATE_A_TRIAL * self._loop.counts.total()
+        return tabulating + (self._refit.reserve(self._loop.contenders()) if self._options.refit else 0.0)
+
+    def _workers_for_final_fit(self) -> Workers:
+        """No process: the winner has run without harm, and one may have to be started first."""
+        return open_workers(self._evaluator, 1, self._options.client)
+
+    def _best_index(self, record: RunRecord, results: dict[str, Any]) -> int:
+        if not callable(self._options.refit):
+            best = record.best
+            return next(index for index, trial in enumerate(record.trials) if trial is best)
+        index = self._options.refit(results)
+        if not isinstance(index, int | np.integer) or not 0 <= index < len(record.trials):
+            raise InputError(f"refit must give an index into cv_results_, not {index!r}.")
+        if (state := record.trials[index].state) != "complete":
+            raise InputError(
+                f"refit chose a {state} trial. Choose by cv_results_['state'], or set prune=False."
+            )
+        return int(index)
+
+    def _finish(self, winner: Trial, candidate: Candidate) -> dict[str, Any]:
+        is_hurried = self._loop.reason == "interrupted"
+        fitted: dict[str, Any] = {}
+        if self._options.keep_predictions and not is_hurried:
+            by_fold = self._predictions.get(winner.number) or self._refit.predictions(winner, candidate)
+            fitted["oof_predictions_"] = _by_row(self._problem, by_fold)
+        if not self._options.refit:
+            return fitted
+        started = time.monotonic()
+        model, is_refitted = self._refit.model(winner, candidate, self._loop.model_of(winner), is_hurried)
+        if model is not None:
+            fitted |= {"best_estimator_": model, "refit_time_": time.monotonic() - started}
+            self._save(model, {"number": winner.number, "refitted": is_refitted})
+        return fitted | {"refitted_": is_refitted}
+
+    def _save(self, model: Any, winner: dict[str, Any]) -> None:
+        """Whoever passed an open store writes the model themselves."""
+        folder = None if self._store.folder is None else self._store.folder / "model"
+        is_ours = folder is not None and self._options.out is not self._store
+        if is_ours and folder and not (self._store.get("winner") == winner and (folder / MANIFEST).exists()):
+            try:
+                save_model(model, folder)
+            except FleetfitError as error:
+                warnings.warn(f"The best model was not saved. {error}", stacklevel=5)
+                return
+        self._store.put(winner=winner)
+
+
+def _trial_limit(options: Any, space: Space) -> int | None:
+    if options.n_trials is not None or options.timeout is not None or options.sampler == "grid":
+        return options.n_trials
+    return int(space.size) if space.size <= _LARGEST_USUAL_GRID else _USUAL_TRIALS
+
+
+def _check_choices_remain(store: RunStore, space: Space) -> None:
+    """A recorded trial may still win, so it must be possible to build it from its labels."""
+    parameters = [parameter for family in space.families for parameter in family]
+    for trial in store.trials():
+        for name, value in trial.params.items():
+            if isinstance(value, str) and not any(
+                each.name == name and value in each.range for each in parameters
+            ):
+                raise InputError(
+                    f"Cannot resume the run in {store.folder}: its trial {trial.number} has {name}={value}, "
+                    "which the space no longer offers. Put that choice back, or use another folder."
+                )
+
+
+def _by_row(problem: Problem, by_fold: Sequence[np.ndarray | None]) -> np.ndarray:
+    """The mean over the folds that held each row."""
+    arrays = [predictions for predictions in by_fold if predictions is not None]
+    if len(arrays) < len(by_fold):
+        raise InputError("keep_predictions needs a regressor, or a classifier with predict_proba.")
+    totals = np.zeros((len(problem.rows), *arrays[0].shape[1:]))
+    counts = np.zeros(len(problem.rows))
+    for fold, predictions in zip(problem.folds, arrays, strict=True):
+        totals[fold.held] += predictions
+        counts[fold.held] += 1
+    return (totals.T / np.where(counts > 0, counts, np.nan)).T

@@ -1,0 +1,103 @@
+"""The winner's model: refitted on all rows if the time limit allows, else one of its fold models."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from statistics import fmean
+from typing import Any
+
+from fleetfit.errors import FleetfitError
+from fleetfit.evaluate.problem import Problem
+from fleetfit.records import FINAL, Candidate, FoldScore, Result, Task, Trial
+from fleetfit.search.budget import Budget
+from fleetfit.search.loop import fit_seed
+from fleetfit.workers.protocol import Workers
+
+_SAFETY_FACTOR = 1.3
+_LARGEST_SHARE_OF_LIMIT = 1 / 3
+_GRACE_SECONDS = 0.4  # a time limit holds to within a second
+_SECONDS_AFTER_CTRL_C = 0.6
+
+
+class Refit:
+    """Plans the time for the final fit, and makes it."""
+
+    def __init__(self, problem: Problem, budget: Budget, open_workers: Callable[[], Workers]) -> None:
+        self._problem, self._budget, self._open_workers = problem, budget, open_workers
+        self._growth = len(problem.rows) / fmean(len(fold.train) for fold in problem.folds)
+        self._seconds_to_prepare = 0.0
+        self.was_interrupted = False
+
+    def observe(self, results: Sequence[Result]) -> None:
+        """Most fits find their fold prepared. The final fit has to prepare its own."""
+        self._seconds_to_prepare = max(
+            [self._seconds_to_prepare, *(each.seconds_to_start for each in results)]
+        )
+
+    def reserve(self, contenders: Iterable[Sequence[FoldScore]]) -> float:
+        """Seconds to hold back, whichever contender wins. None for a refit that would eat the search."""
+        most = _LARGEST_SHARE_OF_LIMIT * (self._budget.timeout or math.inf)
+        needs = (_SAFETY_FACTOR * self._seconds(folds) for folds in contenders)
+        return max((seconds for seconds in needs if seconds <= most), default=0.0)
+
+    def model(
+        self, trial: Trial, candidate: Candidate, fold_model: Any, is_hurried: bool
+    ) -> tuple[Any, bool]:
+        """The model, or None if Ctrl-C left none, and whether it was fitted on all rows."""
+        if is_hurried:
+            allowed = _SECONDS_AFTER_CTRL_C
+        elif fold_model is None:  # it won in an earlier sitting, which may have used up the limit
+            allowed = self._budget.left_in_this_sitting()
+        else:
+            allowed = self._budget.left() + _GRACE_SECONDS
+        try:
+            is_worth_trying = allowed > 0.8 * self._seconds(trial.folds)
+            if is_worth_trying and (result := self._fit(trial, candidate, FINAL, allowed)):
+                return result.model, True
+            if (
+                fold_model is None
+                and not is_hurried
+                and (result := self._fit(trial, candidate, trial.folds[-1].fold))
+            ):
+                return result.model, False
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+        return fold_model, False
+
+    def predictions(self, trial: Trial, candidate: Candidate) -> list[Any]:
+        """Those on each fold's held rows, made again for a winner from an earlier sitting."""
+        results = (self._fit(trial, candidate, fold.fold) for fold in trial.folds)
+        return [result and result.predictions for result in results]
+
+    def _seconds(self, folds: Sequence[FoldScore]) -> float:
+        return (fmean(fold.fit_seconds for fold in folds) + self._seconds_to_prepare) * self._growth
+
+    def _fit(self, trial: Trial, candidate: Candidate, fold: int, seconds: float = math.inf) -> Result | None:
+        deadline = time.monotonic() + seconds
+        steps = round(fmean(each.best_step for each in trial.folds)) if fold == FINAL else 0
+        seed = fit_seed(self._problem.seed, trial.number, fold)
+        tasks = [
+            Task(
+                trial.number,
+                fold,
+                candidate,
+                seed,
+                keep_above=-math.inf,
+                keep_predictions=True,
+                steps=steps or None,
+            )
+        ]
+        with closing(self._open_workers()) as workers:
+            while (left := deadline - time.monotonic()) > 0:
+                if tasks and workers.free():
+                    workers.submit([tasks.pop()])
+                for result in workers.collect(min(left, 0.05)):
+                    if result.error is not None:
+                        raise FinalFitError(f"The best candidate failed in its final fit: {result.error}")
+                    return result
+        return None
+
+
+class FinalFitError(FleetfitError, ValueError):
+    """The winner could be fitted on every fold, but not on all rows."""

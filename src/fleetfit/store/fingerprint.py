@@ -1,0 +1,75 @@
+"""Digests that tell whether a run is being resumed on the same data."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+_BYTES_AT_ONCE = 2**24
+
+
+def fingerprint(value: Any) -> str:
+    """Of the values in frames, arrays, sparse matrices and sequences, or in tuples and dicts of them."""
+    digest = hashlib.sha256()
+    for part in _parts(value):
+        digest.update(part)
+    return digest.hexdigest()[:32]
+
+
+def describe(value: Any) -> str:
+    """A setting as text that is the same in every process."""
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        return type(value).__name__  # its own parameters are listed beside it
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(describe, value))}]"
+    if isinstance(value, Mapping | set | frozenset):
+        items = value.items() if isinstance(value, Mapping) else value
+        return f"{{{', '.join(sorted(map(describe, items)))}}}"
+    if isinstance(value, np.generic):
+        return repr(value.item())
+    if getattr(value, "ndim", 0):
+        return f"array {fingerprint(value)[:8]}"
+    text = getattr(value, "__qualname__", None) or repr(value)
+    return type(value).__name__ if " at 0x" in text else text
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping):
+        yield from _parts(tuple(sorted(value.items())))
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _parts(each)
+    elif isinstance(value, pd.DataFrame):
+        yield from _parts(tuple((str(name), column) for name, column in value.items()))
+    elif sparse.issparse(value):
+        rows = value.tocsr()
+        yield from _parts(
+            (rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64))
+        )
+    elif isinstance(value, list):
+        yield from _parts(pd.Series(value))
+    elif isinstance(value, pd.Series) and not isinstance(value.dtype, np.dtype):
+        yield _hashed_cells(value)
+    elif hasattr(value, "__array__") and np.ndim(value):
+        yield from _array_parts(np.asarray(value))
+    else:
+        yield describe(value).encode()
+
+
+def _array_parts(array: np.ndarray) -> Iterator[Any]:
+    if array.dtype.kind in "OUST":
+        yield _hashed_cells(pd.Series(array.ravel(), dtype=object))
+        return
+    yield f"{array.shape} {array.dtype}".encode()
+    step = max(_BYTES_AT_ONCE * len(array) // max(array.nbytes, 1), 1)
+    for start in range(0, len(array), step):
+        yield np.ascontiguousarray(array[start : start + step]).view(np.uint8)
+
+
+def _hashed_cells(column: pd.Series) -> np.ndarray:
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+        column = column.map(describe)
+    return np.ascontiguousarray(pd.util.hash_pandas_object(column, index=False).to_numpy())

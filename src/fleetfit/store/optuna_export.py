@@ -1,0 +1,137 @@
+"""A run's record as an Optuna study."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import optuna
+import sqlalchemy
+from optuna import distributions
+from optuna.trial import FrozenTrial, TrialState
+
+from fleetfit.errors import InputError
+from fleetfit.records import RunRecord, Trial
+
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+
+def to_optuna(record: RunRecord, storage: Any = None, study_name: str | None = None) -> optuna.Study:
+    """A study that maximises the score, in scikit-learn's sign. `storage` is a URL, a storage, or None.
+
+    Layer lists become a depth and a width for each layer. A pruned trial's value is where it was heading.
+    """
+    storage = optuna.storages.RDBStorage(storage) if isinstance(storage, str) else storage
+    study_name = study_name or "fleetfit"
+    try:
+        study = optuna.create_study(storage=storage, study_name=study_name, direction="maximize")
+    except optuna.exceptions.DuplicatedStudyError:
+        raise InputError(f"That storage already has a study named {study_name!r}.") from None
+    for name in ("metric", "estimator", "sampler", "seed"):
+        study.set_user_attr(name, record.notes.get(name))
+    if isinstance(storage, optuna.storages.RDBStorage):
+        _insert_in_bulk(storage, study_name, _frozen_trials(record))
+    else:
+        study.add_trials(_frozen_trials(record))
+    return study
+
+
+def _frozen_trials(record: RunRecord) -> list[FrozenTrial]:
+    ranges = {name: each for family in record.notes.get("space") or () for name, each in family.items()}
+    params = [dict(_flat_params(trial.params, ranges)) for trial in record.trials]
+    names = dict.fromkeys(name for each in params for name in each)
+    spread = {
+        name: _distribution([each[name] for each in params if name in each], ranges.get(name, {}))
+        for name in names
+    }
+    began = datetime.fromtimestamp(record.notes.get("created", 0), UTC).astimezone().replace(tzinfo=None)
+    return [_frozen(trial, each, spread, began) for trial, each in zip(record.trials, params, strict=True)]
+
+
+def _frozen(trial: Trial, params: dict[str, Any], spread: Mapping[str, Any], began: datetime) -> FrozenTrial:
+    details = {
+        "trial": trial.number,
+        "fold_scores": [each.score for each in trial.folds if each.state == "complete"],
+    }
+    frozen = optuna.trial.create_trial(
+        state=_STATES[trial.state],
+        value=None if trial.state == "failed" else trial.estimate,
+        params=params,
+        distributions={name: spread[name] for name in params},
+        user_attrs=details | {name: text for name in ("error", "family") if (text := getattr(trial, name))},
+    )
+    frozen.datetime_start = began + timedelta(seconds=trial.started)
+    frozen.datetime_complete = began + timedelta(seconds=trial.ended)
+    return frozen
+
+
+def _flat_params(params: Mapping[str, Any], ranges: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in params.items():
+        if isinstance(value, list) and ranges.get(name, {}).get("kind") == "layers":
+            yield f"{name}.depth", len(value)
+            yield from ((f"{name}.width_{layer}", width) for layer, width in enumerate(value, 1))
+        else:
+            yield name, json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def _distribution(values: Sequence[Any], described: Mapping[str, Any]) -> distributions.BaseDistribution:
+    """The declared range, widened to what was tried: the space may have changed during the run."""
+    kinds = set(map(type, values))
+    if described.get("kind") == "choice" or not kinds <= {int, float}:
+        return distributions.CategoricalDistribution(list(dict.fromkeys(values)))
+    ends = [*values, *(described[end] for end in ("low", "high") if end in described)]
+    low, high = min(ends), max(ends)
+    is_log = low > 0 and described.get("log", high > 100 * low)
+    if kinds == {int}:
+        return distributions.IntDistribution(int(low), int(high), log=is_log)
+    return distributions.FloatDistribution(low, high, log=is_log)
+
+
+def _insert_in_bulk(
+    storage: optuna.storages.RDBStorage, study_name: str, trials: Sequence[FrozenTrial]
+) -> None:
+    """In one transaction. Optuna's own `add_trials` commits each trial, at tens of milliseconds apiece."""
+    study_id = storage.get_study_id_from_name(study_name)
+    tables = sqlalchemy.MetaData()
+    tables.reflect(storage.engine)
+    trials_table = tables.tables["trials"]
+    with storage.engine.begin() as connection:
+
+        def insert(table: str, rows: list[dict[str, Any]]) -> None:
+            if rows:
+                connection.execute(tables.tables[table].insert(), rows)
+
+        insert("trials", [_trial_row(study_id, number, trial) for number, trial in enumerate(trials)])
+        ids = sqlalchemy.select(trials_table.c.trial_id).where(trials_table.c.study_id == study_id)
+        by_id = dict(zip(connection.scalars(ids.order_by(trials_table.c.number)), trials, strict=True))
+        for table, rows_of in _ROWS.items():
+            insert(
+                table, [{"trial_id": each} | row for each, trial in by_id.items() for row in rows_of(trial)]
+            )
+
+
+def _trial_row(study_id: int, number: int, trial: FrozenTrial) -> dict[str, Any]:
+    moments = {"datetime_start": trial.datetime_start, "datetime_complete": trial.datetime_complete}
+    in_utc = {name: each.astimezone(UTC).replace(tzinfo=None) for name, each in moments.items() if each}
+    return {"study_id": study_id, "number": number, "state": trial.state.name, **in_utc}
+
+
+def _param_rows(trial: FrozenTrial) -> Iterator[dict[str, Any]]:
+    for name, spread in trial.distributions.items():
+        value = spread.to_internal_repr(trial.params[name])
+        yield {
+            "param_name": name,
+            "param_value": value,
+            "distribution_json": distributions.distribution_to_json(spread),
+        }
+
+
+def _value_rows(trial: FrozenTrial) -> Iterator[dict[str, Any]]:
+    return ({"objective": 0, "value": value, "value_type": "FINITE"} for value in trial.values or ())
+
+
+def _attribute_rows(trial: FrozenTrial) -> Iterator[dict[str, Any]]:
+    return ({"key": key, "value_json": json.dumps(value)} for key, value in trial.user_attrs.items())
+
+
+_ROWS = {"trial_params": _param_rows, "trial_values": _value_rows, "trial_user_attributes": _attribute_rows}

@@ -1,0 +1,105 @@
+"""A worker process. It imports little, so that it is soon deaf to Ctrl-C and watching its parent."""
+
+import os
+import pickle
+import shutil
+import signal
+import sys
+import threading
+import time
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import psutil
+from threadpoolctl import threadpool_limits
+
+from fleetfit.evaluate.protocol import Evaluator, Stop
+from fleetfit.records import Result
+from fleetfit.workers.shipping import Shipment
+
+IDLE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker needs to join a search, in the setting that the caller has."""
+
+    shipment: Shipment
+    inner_threads: int
+    module_path: list[str]
+    directory: Path
+    sklearn_config: dict[str, Any]
+    warning_filters: list[bytes]
+
+
+def serve(connection: Connection, parent_id: int) -> None:
+    """Serve one search after another, until the parent hangs up or has had no work for a while.
+
+    A search is: an `Assignment`, answered by None or by why it failed; lists of tasks, each answered by
+    a list of results; then None.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    folders: list[Path] = []
+    threading.Thread(target=_exit_with, args=(parent_id, folders), daemon=True).start()
+    with suppress(EOFError, OSError):
+        while connection.poll(IDLE_SECONDS):
+            assignment = pickle.loads(connection.recv_bytes())
+            folders[:] = [assignment.shipment.path.parent]
+            _serve_search(connection, assignment)
+            folders.clear()
+    _exit(folders)
+
+
+def _serve_search(connection: Connection, assignment: Assignment) -> None:
+    try:
+        evaluator = _join(assignment)
+    except Exception as error:
+        connection.send(f"{type(error).__name__}: {error}")
+        return
+    with threadpool_limits(assignment.inner_threads):
+        connection.send(None)
+        while (tasks := pickle.loads(connection.recv_bytes())) is not None:
+            connection.send_bytes(_pickled(list(evaluator.evaluate(tasks, Stop()))))
+
+
+def _join(assignment: Assignment) -> Evaluator:
+    sys.path[:] = assignment.module_path
+    os.chdir(assignment.directory)
+    # The first is what joblib, and so `n_jobs=-1` and LightGBM, take for the number of cores.
+    for name in ("LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[name] = str(assignment.inner_threads)
+    import sklearn
+
+    sklearn.set_config(**assignment.sklearn_config)
+    warnings.resetwarnings()
+    for action, message, category, module, line in map(pickle.loads, assignment.warning_filters):
+        message, module = (getattr(each, "pattern", each) or "" for each in (message, module))
+        warnings.filterwarnings(action, message, category, module, line, append=True)
+    return assignment.shipment.read()
+
+
+def _pickled(results: list[Result]) -> bytes:
+    try:
+        return cloudpickle.dumps(results)
+    except Exception:  # a fitted model that cannot travel still has a score
+        return cloudpickle.dumps([replace(result, model=None) for result in results])
+
+
+def _exit_with(parent_id: int, folders: list[Path]) -> None:
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(parent_id)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    _exit(folders)
+
+
+def _exit(folders: list[Path]) -> None:
+    """A search that was never ended leaves its data behind, unless a worker removes it."""
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)

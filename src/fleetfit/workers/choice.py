@@ -1,0 +1,45 @@
+"""Which workers a search gets."""
+
+from numbers import Integral
+from typing import Any
+
+from loky import cpu_count
+from threadpoolctl import threadpool_info
+
+from fleetfit.errors import InputError
+from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.workers.protocol import Workers
+from fleetfit.workers.threads import ThreadWorkers
+
+
+def count_workers(n_jobs: int | None) -> int:
+    """None and -1 mean every core that this process may use, -2 all but one, and so on."""
+    if n_jobs is None:
+        return cpu_count()
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise InputError(f"n_jobs must be a whole number other than 0, or None, not {n_jobs!r}.")
+    return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+
+
+def open_workers(
+    evaluator: Evaluator, n_jobs: int | None, client: Any = None, is_timed: bool = False
+) -> Workers:
+    """A cluster if there is a client; threads if the evaluator can be stopped in one; else processes.
+
+    A lone worker with no time limit to keep is a thread in any case.
+    """
+    if client is not None:
+        from fleetfit.workers.dask import DaskWorkers
+
+        return DaskWorkers(evaluator, client)
+    count = count_workers(n_jobs)
+    if evaluator.batch_size > 1 or (count == 1 and not is_timed and not evaluator.interruptible):
+        return ThreadWorkers(evaluator)
+    if evaluator.interruptible:
+        return ThreadWorkers(evaluator, count, inner_threads=1)
+    from fleetfit.workers.processes import ProcessWorkers
+
+    callers_limits = (pool["num_threads"] for pool in threadpool_info())
+    return ProcessWorkers(
+        evaluator, count, inner_threads=min([max(cpu_count() // count, 1), *callers_limits])
+    )
