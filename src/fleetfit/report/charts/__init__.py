@@ -1,0 +1,1 @@
+"""Plotly figures as plain dicts, which cost nothing to import and little to build."""

@@ -1,0 +1,117 @@
+"""Charts of the winning model: its training, its folds, and its errors on the test rows."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fleetfit.records import FoldScore
+from fleetfit.report import wording
+from fleetfit.report.charts import style
+from fleetfit.report.charts.style import Chart, axis, chart
+from fleetfit.report.findings import Findings
+
+_MOST_FOLDS_DRAWN = 10
+_MOST_STEPS_DRAWN = 400
+_RIVALS = 4
+_MOST_CLASSES_NUMBERED = 15
+
+
+def curves(findings: Findings, measure: str) -> Chart | None:
+    """The best trial's `measure` ("loss" or "accuracy") at each epoch or round, on each fold."""
+    folds = findings.best.folds[:_MOST_FOLDS_DRAWN] if findings.best else ()
+    traces = [trace for fold in folds for trace in _fold_curves(fold, measure)]
+    if not traces:
+        return None
+    named = set()
+    for trace in traces:
+        trace |= {"legendgroup": trace["name"], "showlegend": trace["name"] not in named}
+        trace["opacity"] = 1 if len(folds) == 1 or trace["mode"] == "markers" else 0.65
+        named.add(trace["name"])
+    values = [value for trace in traces for value in trace["y"] if value is not None] or [0]
+    scale = "log" if measure == "loss" and 0 < 20 * min(values) < max(values) else "linear"
+    steps = "epoch" if "loss" in folds[0].curves else "boosting round"
+    return chart(traces, xaxis=axis(steps), yaxis=axis(measure, type=scale), showlegend=True)
+
+
+def _fold_curves(fold: FoldScore, measure: str) -> Iterator[dict[str, Any]]:
+    shown = None
+    for key, name, colour in (
+        (measure, "training", style.FAINT),
+        (f"val_{measure}", "validation", style.BLUE),
+    ):
+        values = np.asarray(fold.curves.get(key, ()), dtype=float)
+        if np.isfinite(values).any():
+            shown = values
+            steps = np.unique(np.linspace(1, len(values), _MOST_STEPS_DRAWN).round().astype(int))
+            mode = "lines" if len(values) > 1 else "lines+markers"
+            yield style.line(steps, values[steps - 1], name, colour, mode=mode)
+    if shown is not None:
+        stop = min(fold.best_step or len(shown), len(shown))
+        marker = {"color": style.ORANGE, "size": 9, "line": {"color": "white", "width": 1}}
+        yield style.points([stop], [shown[stop - 1]], "stopping point", marker)
+
+
+def fold_scores(findings: Findings) -> Chart | None:
+    """The best trial beside its nearest rivals, which shows whether its lead is more than noise."""
+    best = findings.best
+    if best is None or len(best.folds) < 2:
+        return None
+    rivals = [each for each in findings.scored if each.state == "complete" and each is not best]
+    rivals = sorted(rivals, key=lambda trial: -trial.score)[:_RIVALS]
+    traces = []
+    for trial in [*rivals, best]:
+        colour, name = (style.ORANGE, "best") if trial is best else (style.FAINT, "runners-up")
+        numbers = [fold.fold + 1 for fold in trial.folds]
+        scores = [findings.sign * fold.score for fold in trial.folds]
+        listed = trial is best or trial is rivals[0]
+        more = {"mode": "lines+markers", "showlegend": listed, "legendgroup": name}
+        hover = f"trial {trial.number}: %{{y}}<extra></extra>"
+        traces.append(style.line(numbers, scores, name, colour, hovertemplate=hover, **more))
+    x_axis = axis("fold", dtick=math.ceil(len(best.folds) / 10))
+    return chart(traces, xaxis=x_axis, yaxis=axis(findings.metric), showlegend=bool(rivals))
+
+
+def confusion(findings: Findings) -> Chart | None:
+    matrix = (findings.notes.get("test") or {}).get("confusion")
+    if not matrix:
+        return None
+    classes, counts = [str(each) for each in matrix["classes"]], np.array(matrix["counts"])
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    names = [wording.in_chart(each) for each in classes]
+    hovers = [
+        [
+            f"{counts[row, column]:,} of class {actual}<br>predicted as {said}"
+            for column, said in enumerate(names)
+        ]
+        for row, actual in enumerate(names)
+    ]
+    trace = {
+        "type": "heatmap",
+        "z": shares.round(3).tolist(),
+        "text": [[f"{count:,}" if count else "" for count in row] for row in counts.tolist()],
+        "texttemplate": "%{text}" if len(classes) <= _MOST_CLASSES_NUMBERED else "",
+        "hovertext": hovers,
+        "hovertemplate": "%{hovertext}<extra></extra>",
+        "colorscale": [[0, "#f6f8fb"], [0.1, "#d3e1f5"], [1, style.BLUE]],
+        "zmin": 0,
+        "zmax": 1,
+        "showscale": False,
+        "xgap": 2,
+        "ygap": 2,
+    }
+    x_axis = style.labelled_axis("predicted", classes)
+    y_axis = style.labelled_axis("actual", classes, autorange="reversed", ticklabelstandoff=4)
+    return chart([trace], min(max(120 + 20 * len(classes), 300), 760), xaxis=x_axis, yaxis=y_axis)
+
+
+def residuals(findings: Findings) -> Chart | None:
+    pairs = (findings.notes.get("test") or {}).get("residuals")
+    if not pairs:
+        return None
+    actual, predicted = (np.array(pairs[key], dtype=float).ravel() for key in ("actual", "predicted"))
+    marker = {"color": style.BLUE, "size": 5, "opacity": 0.45}
+    trace = style.points(predicted, actual - predicted, "test rows", marker, hoverinfo="x+y")
+    y_axis = axis("actual − predicted") | {"zeroline": True, "zerolinecolor": style.MUTED}
+    return chart([trace], xaxis=axis("predicted"), yaxis=y_axis)

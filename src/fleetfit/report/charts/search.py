@@ -1,0 +1,218 @@
+"""Charts of a search as a whole: its progress, and how the score depends on the parameters."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetfit.report import wording
+from fleetfit.report.charts import style
+from fleetfit.report.charts.style import Chart, axis, chart, compact
+from fleetfit.report.dimensions import Dimension, round_ticks
+from fleetfit.report.findings import Findings
+
+MOST_POINTS = 600  # A browser draws each as an element of the page.
+MOST_AXES = 16
+_INACTIVE_PLACE = -0.14
+_MOST_CELLS_A_SIDE = 30
+_BEST_MARKER = {
+    "color": style.ORANGE,
+    "size": 11,
+    "symbol": "diamond",
+    "line": {"color": "white", "width": 1},
+}
+
+
+def best_so_far(findings: Findings) -> tuple[np.ndarray, np.ndarray]:
+    """When the lead changed, and to what score. The last step runs to the end of the search."""
+    complete = sorted(
+        (each for each in findings.scored if each.state == "complete"), key=lambda each: each.ended
+    )
+    moments = np.array([trial.ended for trial in complete])
+    leads = np.maximum.accumulate([trial.score for trial in complete])
+    changes = np.diff(leads, prepend=-np.inf) > 0
+    last = max(trial.ended for trial in findings.record.trials)
+    return np.append(moments[changes], last), findings.sign * np.append(leads[changes], leads[-1])
+
+
+def time_title(findings: Findings) -> str:
+    return findings.notes.get("clock", "seconds")
+
+
+def progress(findings: Findings) -> Chart | None:
+    if len(findings.scored) < 2 or not findings.complete.any():
+        return None
+    moments, leads = best_so_far(findings)
+    leads = findings.sign * np.maximum(findings.sign * leads, findings.floor)
+    lead = style.line(moments, leads, "best so far", style.ORANGE, hoverinfo="skip")
+    lead["line"]["shape"] = "hv"
+    traces = _trial_points(findings, np.array([trial.ended for trial in findings.scored]))
+    x_axis = axis(time_title(findings), rangemode="tozero")
+    return chart(
+        [*traces[:-1], lead, traces[-1]], 320, xaxis=x_axis, yaxis=axis(findings.metric), showlegend=True
+    )
+
+
+def score_against(findings: Findings, dimension: Dimension) -> Chart:
+    places = dimension.values
+    if dimension.levels:
+        places = places + np.random.default_rng(0).uniform(-0.2, 0.2, len(places))
+    traces = _trial_points(findings, places, dimension)
+    return chart(traces, 230, xaxis=style.dimension_axis(dimension), yaxis=axis(findings.metric))
+
+
+def _trial_points(
+    findings: Findings, x: np.ndarray, dimension: Dimension | None = None
+) -> list[dict[str, Any]]:
+    shown = _thinned(findings.gains, ~np.isnan(x))
+    is_best = np.arange(len(x)) == findings.best_position
+    groups = [
+        ("pruned (estimate)", shown & ~findings.complete, {"color": style.FAINT, "size": 5, "opacity": 0.7}),
+        ("complete", shown & findings.complete, {"color": style.BLUE, "size": 6, "opacity": 0.6}),
+        ("best", is_best & ~np.isnan(x), _BEST_MARKER),
+    ]
+    return [
+        style.points(
+            *(x[chosen], findings.drawn_scores[chosen], name, marker),
+            text=[_hover(findings, position, dimension) for position in np.flatnonzero(chosen)],
+            hoverinfo="text",
+            showlegend=bool(chosen.any()),
+        )
+        for name, chosen, marker in groups
+    ]
+
+
+def _thinned(gains: np.ndarray, active: np.ndarray) -> np.ndarray:
+    """The best few, and an even sample of the rest."""
+    positions = np.flatnonzero(active)
+    if len(positions) <= MOST_POINTS:
+        return active
+    leaders = MOST_POINTS // 6
+    ranked = positions[np.argsort(-gains[positions], kind="stable")]
+    sample = np.random.default_rng(0).choice(ranked[leaders:], MOST_POINTS - leaders, replace=False)
+    return np.isin(np.arange(len(gains)), [*ranked[:leaders], *sample])
+
+
+def _hover(findings: Findings, position: int, dimension: Dimension | None) -> str:
+    trial = findings.scored[position]
+    text = f"trial {trial.number}: {wording.number(findings.sign * trial.estimate, 5)}"
+    return f"{text}<br>{wording.in_chart(dimension.text(dimension.values[position]))}" if dimension else text
+
+
+def parallel(findings: Findings) -> Chart | None:
+    """A line for each scored trial, in `line_order`. Axes hold places from 0 to 1, and ticks the true values."""
+    dimensions = findings.leading_dimensions(MOST_AXES)
+    if len(findings.scored) < 2 or not dimensions:
+        return None
+    order = line_order(findings)
+    scores = compact(findings.drawn_scores[order])
+    colours = {"color": scores, "colorscale": style.score_colours(findings.sign)}
+    trace = {
+        "type": "parcoords",
+        "dimensions": [*(_parallel_axis(each, order) for each in dimensions), _score_axis(findings, scores)],
+        "line": colours
+        | {
+            "showscale": True,
+            "colorbar": style.colour_bar() | {"showticklabels": False, "xpad": 0, "ypad": 0, "x": 1.012},
+        },
+        "unselected": {"line": {"color": style.FAINT, "opacity": 0.05}},
+        "labelfont": {"size": 12, "color": style.INK},
+        "tickfont": {"size": 11, "color": style.INK},
+        "rangefont": {"size": 1, "color": "rgba(0,0,0,0)"},
+    }
+    return chart([trace], 400, margin={"l": 80, "r": 50, "t": 48, "b": 16})
+
+
+def line_order(findings: Findings) -> np.ndarray:
+    """Plotly draws later lines on top, so the best come last."""
+    return np.argsort(findings.gains, kind="stable")
+
+
+def _parallel_axis(dimension: Dimension, order: np.ndarray) -> dict[str, Any]:
+    ticks = dimension.ticks()
+    places = dimension.to_unit(ticks).round(4).tolist()
+    texts = [wording.in_chart(dimension.text(tick), 14) for tick in ticks]
+    if not dimension.active.all():
+        places, texts = [_INACTIVE_PLACE, *places], ["not used", *texts]
+    values = np.where(dimension.active, dimension.to_unit(dimension.values), _INACTIVE_PLACE)
+    return {
+        "label": wording.in_chart(dimension.name, 20),
+        "values": values[order].round(4).tolist(),
+        "range": [min(places[0], 0), 1],
+        "tickvals": places,
+        "ticktext": texts,
+    }
+
+
+def _score_axis(findings: Findings, scores: list[Any]) -> dict[str, Any]:
+    worst, best = scores[0], scores[-1]
+    ticks = round_ticks(min(worst, best), max(worst, best))
+    texts = [wording.number(tick, 6) for tick in ticks]
+    if findings.floor > findings.gains.min():
+        clear = abs(ticks - worst) > 0.06 * abs(best - worst)
+        ticks, texts = np.append(ticks[clear], worst), [*np.array(texts)[clear].tolist(), "worse"]
+    ticked = sorted(zip(compact(ticks), texts, strict=True))
+    return {
+        "label": wording.in_chart(findings.metric, 20),
+        "values": scores,
+        "tickvals": [place for place, _ in ticked],
+        "ticktext": [text for _, text in ticked],
+    }
+
+
+def importance(findings: Findings) -> Chart | None:
+    leading = list(findings.importances.items())[:MOST_AXES][::-1]
+    if not leading:
+        return None
+    names, shares = map(list, zip(*leading, strict=True))
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": compact(shares),
+        "y": list(range(len(names))),
+        "text": [f"{share:.0%}" for share in shares],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "hoverinfo": "skip",
+        "marker": {"color": style.BLUE},
+    }
+    x_axis = axis("share of the variation in rank", tickformat=".0%", range=[0, max(*shares, 0.05) * 1.15])
+    y_axis = style.labelled_axis("", names, ticklabelstandoff=6)
+    return chart(
+        [bars],
+        max(320, 60 + 22 * len(names)),
+        xaxis=x_axis,
+        yaxis=y_axis,
+        bargap=max(0.35, 1 - len(names) / 10),
+    )
+
+
+def heat_map(findings: Findings) -> Chart | None:
+    """For a search over exactly two parameters that fills much of a grid."""
+    varying = [each for each in findings.dimensions if len(each.distinct) > 1]
+    if len(varying) != 2 or not all(each.active.all() for each in varying):
+        return None
+    shape = [len(each.distinct) for each in varying]
+    is_grid = max(shape) <= _MOST_CELLS_A_SIDE and len(findings.scored) > max(*shape, shape[0] * shape[1] / 3)
+    if not is_grid:
+        return None
+    colours, texts = np.full(shape, np.nan), np.full(shape, "", dtype=object)
+    cells = tuple(np.searchsorted(each.distinct, each.values) for each in varying)
+    colours[cells] = findings.drawn_scores
+    marks = np.where(findings.complete, "", "≈")
+    texts[cells] = [
+        mark + wording.number(findings.sign * gain) for mark, gain in zip(marks, findings.gains, strict=True)
+    ]
+    trace = {
+        "type": "heatmap",
+        "z": [compact(row) for row in colours],
+        "text": texts.tolist(),
+        "texttemplate": "%{text}" if shape[1] <= 10 else "",
+        "hoverinfo": "text",
+        "hoverongaps": False,
+        "colorscale": style.score_colours(findings.sign),
+        "colorbar": style.colour_bar(findings.metric),
+        "xgap": 2,
+        "ygap": 2,
+    }
+    y_axis, x_axis = (style.labelled_axis(each.name, [*map(each.text, each.distinct)]) for each in varying)
+    return chart([trace], min(max(90 + 40 * shape[0], 240), 560), xaxis=x_axis, yaxis=y_axis)

@@ -1,0 +1,75 @@
+"""The report: one HTML file that holds all that it needs, and the short summary that a notebook shows."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from fleetfit import __version__
+from fleetfit.formats.model_files import write_atomically
+from fleetfit.records import RunRecord
+from fleetfit.report import answer, wording
+from fleetfit.report.charts.catalogue import charts_of
+from fleetfit.report.charts.comparison import progress_by_metric
+from fleetfit.report.charts.search import MOST_AXES, MOST_POINTS
+from fleetfit.report.findings import Findings
+from fleetfit.report.table import trial_table
+
+FilePath = str | os.PathLike[str]
+
+
+def write_report(record: RunRecord, path: FilePath, folder: FilePath | None = None) -> Path:
+    """Write a run's report. `folder` is where its model lies, if not beside the report."""
+    findings = Findings(record)
+    return _write(
+        "run.html",
+        path,
+        run=findings,
+        standings=answer.standings(findings),
+        usage=answer.usage(findings, Path(path).parent if folder is None else Path(folder)),
+        charts=charts_of(findings),
+        table=trial_table(findings),
+        most_axes=MOST_AXES,
+        most_points=MOST_POINTS,
+    )
+
+
+def write_comparison(records: Mapping[str, RunRecord], path: FilePath) -> Path:
+    """Write one page on several runs, given by name."""
+    runs = {name: Findings(record) for name, record in records.items()}
+    experiments = {
+        tuple(run.notes.get(key) for key in ("data_fingerprint", "folds_fingerprint"))
+        for run in runs.values()
+    }
+    names = dict.fromkeys(name for run in runs.values() if run.best for name in run.best.params)
+    charts = progress_by_metric(runs)
+    return _write("comparison.html", path, runs=runs, names=names, charts=charts, differ=len(experiments) > 1)
+
+
+def summary_html(record: RunRecord) -> str:
+    """A few lines with no script, for a notebook."""
+    return _templates().get_template("summary.html").render(run=Findings(record))
+
+
+def _write(template: str, path: FilePath, **context: Any) -> Path:
+    from plotly.offline import get_plotlyjs
+
+    library = get_plotlyjs() if context["charts"] else ""
+    page = _templates().get_template(template).render(plotly=library, version=__version__, **context)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(Path(path), page.encode(errors="replace"))
+    return Path(path)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("fleetfit.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    for each in (wording.number, wording.setting, wording.duration, wording.counted, wording.shortened):
+        templates.filters[each.__name__] = each
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return templates
