@@ -21,6 +21,7 @@ _CLASSES = {
     "net_classifier": "nets.estimators.NetClassifier",
     "net_regressor": "nets.estimators.NetRegressor",
     "one_hot": "data.encoding.OneHot",
+    "parsed": "data.parsed.ParsedModel",
     "shared_scale": "data.scaling.SharedScale",
     "target_scale": "data.targets.TargetScale",
 }

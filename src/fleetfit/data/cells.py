@@ -4,7 +4,8 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
 import pyarrow as pa
@@ -13,7 +14,16 @@ from fleetfit.data.limits import check_limit
 from fleetfit.errors import InputError
 
 HEAD_ROWS = 100
+REPEATED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Types in which a reader would like some columns. A source grants them where that loses nothing."""
+
+    types: Mapping[str, pa.DataType] = field(default_factory=dict)
+    decimal: str | None = None
 
 
 class Cells(ABC):
@@ -31,7 +41,14 @@ class Cells(ABC):
         self.notes: list[str] = []
 
     @abstractmethod
-    def batches(self) -> Iterator[pa.Table]: ...
+    def batches(self, wishes: Wishes) -> Iterator[pa.Table]: ...
+
+    def head(self) -> pa.Table:
+        """Some first rows, to judge the columns by."""
+        head = next(filter(len, self.batches(Wishes())), None)
+        if head is None:
+            raise InputError(f"{self.label} has column names but no rows.")
+        return head[:1000]
 
     def place(self, row: int) -> str:
         """Where a user finds the data row with this index."""
@@ -60,8 +77,12 @@ class Grid(Cells):
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """The rows that are not blank, each with its number in the file."""
 
-    def batches(self) -> Iterator[pa.Table]:
+    def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
         return self._batches_from(0)
+
+    def head(self) -> pa.Table:
+        n_rows = min(1000, max(10, 20_000 // len(self.names)))
+        return next(self._batches_from(0, n_rows), None) or super().head()
 
     def place(self, row: int) -> str:
         return self._at(next(islice(self.records(), self._rows_before_data + row, None))[0])
@@ -70,7 +91,7 @@ class Grid(Cells):
         return f"{self.label}, {self.unit} {number}"
 
     def _read_header(self, has_header: bool) -> None:
-        head = list(islice(self.records(), HEAD_ROWS))
+        head = list(islice(self.records(), 25))
         if not head:
             raise InputError(f"{self.label} is empty.")
         rows = [[cell.strip() for cell in cells] for _, cells in head]
@@ -82,14 +103,15 @@ class Grid(Cells):
             )
         if has_header and _is_data(rows[first], rows[first + 1 :]):
             raise InputError(f"{where} holds values, not column names. Add a header, or pass --no-header.")
-        self._rows_before_data = first + has_header
+        is_underlined = has_header and bool(rows[first + 1 :]) and set("".join(rows[first + 1])) == {"-"}
+        self._rows_before_data = first + has_header + is_underlined
         self._set_names(
             rows[first] if has_header else [f"column{i + 1}" for i in range(len(rows[first]))], where
         )
         self._least_width = max(i for i, cell in enumerate(rows[first]) if cell) + 1
 
-    def _batches_from(self, row: int) -> Iterator[pa.Table]:
-        records = islice(self.records(), self._rows_before_data + row, None)
+    def _batches_from(self, row: int, most_rows: int | None = None) -> Iterator[pa.Table]:
+        records = islice(islice(self.records(), self._rows_before_data + row, None), most_rows)
         rows = (
             cells if len(cells) == len(self.names) else self._fitted(number, cells)
             for number, cells in records

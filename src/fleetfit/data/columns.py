@@ -78,6 +78,12 @@ def is_one_of(texts: pa.Array, words: Sequence[str]) -> np.ndarray:
     return np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array([word.strip().lower() for word in words])))
 
 
+def blanked(texts: pa.Array, words: Sequence[str]) -> pa.Array:
+    """With nulls in place of empty texts and of these words."""
+    are_blank = pa.array(is_one_of(texts, ["", *words])) if words else pc.equal(texts, "")
+    return pc.if_else(are_blank, None, texts) if are_blank.true_count else texts
+
+
 def infer_column(name: str, texts: Texts, decimal: str | None, date_order: str | None) -> Column:
     """`decimal` and `date_order` decide only where the column's own values leave both readings open."""
     filled = texts.filled()
@@ -87,15 +93,19 @@ def infer_column(name: str, texts: Texts, decimal: str | None, date_order: str |
         return Column(name, "boolean", why="true or false")
     # A sample spares large text columns the full tests.
     sample = filled.take(np.linspace(0, len(filled) - 1, min(len(filled), 200)).astype(int))
+    if not matches(sample, r"\pN").any():
+        return _text_or_category(name, texts, "text")
     if dates.look_like_dates(sample).any() and _mostly(texts, dates.look_like_dates(texts.values)):
         return settle(Column(name, "date", why="dates"), texts, decimal, date_order)
     unit = commonest_unit(sample)
     if any(Numerals.of(sample, unit).fit(mark).any() for mark in ".,"):
-        if (codes := are_codes(texts.values)).any():
+        if (codes := are_codes(texts.values)).any() and not matches(
+            sample, r"^-?\d*[.,]\d*[1-9]"
+        ).mean() > 0.1:
             example = texts.values[int(np.argmax(codes))].as_py()
             return _text_or_category(name, texts, f"codes such as {example}")
         numerals = Numerals.of(texts.values, unit)
-        if _mostly(texts, numerals.fit(".") | numerals.fit(",")):
+        if _mostly(texts, numerals.fit(".") | numerals.fit(",") | matches(texts.values, _INFINITY, True)):
             why = f"numbers in {unit.strip()}" if unit else "numbers"
             return settle(Column(name, "number", unit=unit, why=why), texts, decimal, date_order)
     return _text_or_category(name, texts, "text")
@@ -105,7 +115,7 @@ def as_category(name: str, texts: Texts, why: str = "text") -> Column:
     used = ~texts.are_empty
     values = texts.values.filter(used)
     match_case = levels.case_matters(values)
-    spellings = levels.commonest_spellings(values, texts.counts[used], match_case).to_pylist()
+    spellings = levels.commonest_spellings(values, lambda: texts.counts[used], match_case).to_pylist()
     merged = len(values) - len(spellings)
     why += f", {len(spellings):,} level{'s' * (len(spellings) != 1)}"
     why += f" after merging {merged:,} other spelling{'s' * (merged != 1)}" if merged else ""
@@ -127,7 +137,7 @@ def settle(column: Column, texts: Texts, decimal: str | None, date_order: str | 
 def parse_column(column: Column, texts: Texts) -> Any:
     """The column's values, row by row, as a NumPy or pandas array."""
     parse = {"number": _numbers, "date": _dates, "boolean": _booleans, "category": _levels, "text": _texts}
-    return parse[column.kind](column, texts).take(texts.codes)
+    return parse[column.kind](column, texts)
 
 
 def _mostly(texts: Texts, fitting: np.ndarray) -> bool:
@@ -140,7 +150,7 @@ def _mostly(texts: Texts, fitting: np.ndarray) -> bool:
 
 
 def _text_or_category(name: str, texts: Texts, why: str) -> Column:
-    n_rows = texts.counts[~texts.are_empty].sum()
+    n_rows = texts.counts[~texts.are_empty].sum() if texts.are_empty.any() else len(texts.codes)
     if n_rows >= 20 and np.sum(~texts.are_empty) >= 0.9 * n_rows:
         return Column(name, "text", why=f"{why}, nearly all different")
     return as_category(name, texts, why)
@@ -160,7 +170,7 @@ def _numbers(column: Column, texts: Texts) -> np.ndarray:
             wrong,
             "is not a number like the rest. Correct it, pass it to --missing, or train with --categorical.",
         )
-    return values
+    return values[texts.codes]
 
 
 def _dates(column: Column, texts: Texts) -> np.ndarray:
@@ -175,14 +185,15 @@ def _dates(column: Column, texts: Texts) -> np.ndarray:
             wrong,
             "is not a date like the rest. Correct it, pass it to --missing, or train with --categorical.",
         )
-    return values
+    return values[texts.codes]
 
 
 def _booleans(column: Column, texts: Texts) -> Any:
     true = is_one_of(texts.values, ["true", "yes", "1", "1.0"])
     if (wrong := ~(true | is_one_of(texts.values, ["false", "no", "0", "0.0"]) | texts.are_missing)).any():
         raise CellError(wrong, "is neither true nor false.")
-    return pd.arrays.BooleanArray(true, texts.are_missing) if texts.are_missing.any() else true
+    values = pd.arrays.BooleanArray(true, texts.are_missing) if texts.are_missing.any() else true
+    return values.take(texts.codes)
 
 
 def _levels(column: Column, texts: Texts) -> pd.Categorical:
@@ -192,8 +203,9 @@ def _levels(column: Column, texts: Texts) -> pd.Categorical:
     unseen = (found < 0) & ~texts.are_empty
     found[unseen] = len(column.levels) + np.arange(unseen.sum())
     categories = pa.concat_arrays([column.level_array, texts.values.filter(unseen)])
-    return pd.Categorical.from_codes(found, pd.Index(categories.to_pandas(), dtype="str"))
+    by_text = pd.Categorical.from_codes(found, pd.Index(categories.to_pandas(), dtype="str"))
+    return pd.Categorical.from_codes(by_text.codes.take(texts.codes), dtype=by_text.dtype, validate=False)
 
 
 def _texts(column: Column, texts: Texts) -> Any:
-    return pc.if_else(pa.array(texts.are_empty), None, texts.values).to_pandas().array
+    return blanked(texts.values, texts.missing_words).take(texts.codes).to_pandas().array

@@ -36,12 +36,19 @@ def evident_order(texts: pa.Array) -> str | None:
     return "dmy" if first or pc.any(pc.equal(parts.field("mark"), ".")).as_py() else None
 
 
-def parse_dates(texts: pa.Array, order: str | None) -> np.ndarray:
-    """The dates, with NaT for each text that is none."""
+def plain_dates(texts: pa.Array) -> np.ndarray | None:
+    """The fast way: None unless every cell is null or an ISO date without an offset."""
     try:
         return pc.cast(texts, pa.timestamp("us")).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
-        texts = pc.if_else(pa.array(look_like_dates(texts)), texts, "")
+        return None
+
+
+def parse_dates(texts: pa.Array, order: str | None) -> np.ndarray:
+    """The dates, with NaT for each text that is none."""
+    if (plain := plain_dates(texts)) is not None:
+        return plain
+    texts = pc.if_else(pa.array(look_like_dates(texts)), texts, "")
     is_am, is_pm = (matches(texts, rf"\d ?{half}\b", ignore_case=True) for half in ("am", "pm"))
     clock = pc.replace_substring_regex(texts, r"(?i)(\d) ?([AP]M|UTC|GMT)\b", r"\1")
     written = _year_first(clock, order).to_pandas()

@@ -1,5 +1,6 @@
 """CSV and its relatives: encoding, separator, and rows."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -10,18 +11,16 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 from charset_normalizer import from_bytes
 
-from fleetfit.data.cells import HEAD_ROWS, Grid, is_blank
+from fleetfit.data.blocks import BlockParser, IrregularBlockError, block_size, blocks_of_lines, in_parallel
+from fleetfit.data.cells import HEAD_ROWS, Grid, Wishes, is_blank
 from fleetfit.data.options import ReadOptions
 from fleetfit.errors import InputError
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SEPARATORS = "\t;|,"  # Ties go to the earlier, since commas also occur inside numbers.
+_OTHER_SEPARATORS = "\t;|"
 _LONGEST_CELL = 2**24
 
 
@@ -30,15 +29,22 @@ def open_bytes(path: Path) -> Any:
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:
-    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if encoding == "utf_8" else encoding, newline="")
+    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if _is_utf8(encoding) else encoding, newline="")
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name == "utf-8"
 
 
 def detect_encoding(path: Path) -> str:
     """Judged on the first stretch that is not ASCII, since ASCII says nothing about the rest."""
     with open_bytes(path) as file:
-        while (sample := file.read(2**16) + file.readline(2**16)) and sample.isascii():
+        while (sample := file.read(2**18)) and sample.isascii():
             pass
+        sample += file.readline(2**16)
         sample += file.read(file.peek(1)[:1] == b"\0")  # The second byte of a UTF-16 line end.
+    if not sample:
+        return "utf_8"
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
     if not matches:
         raise InputError(
@@ -64,7 +70,8 @@ class Delimited(Grid):
                 f"{self.label} is not a text table. If it is, name its encoding with --encoding."
             )
         self._separator = options.separator or _find_separator(head)
-        self._has_spaced_quotes = any(re.search(re.escape(self._separator) + ' +"', line) for line in head)
+        has_spaced_quotes = any(re.search(re.escape(self._separator) + ' +"', line) for line in head)
+        self._suits_arrow = not has_spaced_quotes and not any(line.endswith("\r") for line in head)
         self._read_header(options.header)
         if self._separator == ";" or (self._separator != "," and any("," in line for line in head)):
             self.decimal = None
@@ -88,45 +95,33 @@ class Delimited(Grid):
             except csv.Error:
                 raise InputError(f"{self._at(number)} opens a quote that is not closed properly.") from None
 
-    def batches(self) -> Iterator[pa.Table]:
+    def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
         done = 0
         try:
-            for batch in self._regular_batches():
+            for batch in self._regular_batches(wishes):
                 done += len(batch)
                 yield batch
-        except pa.ArrowInvalid:
+        except IrregularBlockError:
             yield from self._batches_from(done)
 
     def ends_abruptly(self) -> bool:
         with open_text(self._path, self._encoding) as file:
             return not all(line.endswith(("\n", "\r")) for line in file)
 
-    def _regular_batches(self) -> Iterator[pa.Table]:
-        first = next(islice(self.records(), self._rows_before_data, None), None)
-        if first is None or self._has_spaced_quotes or len(first[1]) < len(self.names):
-            raise pa.ArrowInvalid("not a regular file")
+    def _regular_batches(self, wishes: Wishes) -> Iterator[pa.Table]:
+        line, first_row = next(islice(self.records(), self._rows_before_data, None), (0, []))
+        if len(first_row) < len(self.names) or not self._suits_arrow:
+            raise IrregularBlockError
+        parser = BlockParser(self.names, len(first_row), self._separator, wishes)
         with open_bytes(self._path) as file:
-            for batch in self._arrow_reader(file, skipped_lines=first[0] - 1, width=len(first[1])):
-                extra = batch.columns[len(self.names) :]
-                if any(map(_has_line_break, batch.columns)) or not all(
-                    _blank(cells).all() for cells in extra
-                ):
-                    raise pa.ArrowInvalid("not a regular batch")
-                yield _without_blank_rows(pa.table(batch.columns[: len(self.names)], self.names))
-
-    def _arrow_reader(self, file: IO[bytes], skipped_lines: int, width: int) -> pa.RecordBatchReader:
-        keys = [str(index) for index in range(width)]
-        return pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(
-                column_names=keys,
-                skip_rows=skipped_lines,
-                encoding=self._encoding,
-                block_size=min(max(2**20, 2**14 * width), 2**26),
-            ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-        )
+            stream = file
+            if not _is_utf8(self._encoding):
+                stream = io.BufferedReader(
+                    pa.transcoding_input_stream(pa.input_stream(file), self._encoding, "utf-8")
+                )
+            for _ in range(line - 1):
+                stream.readline()
+            yield from in_parallel(parser.parse, blocks_of_lines(stream, block_size(len(first_row))))
 
 
 def _split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
@@ -140,28 +135,12 @@ def _copied_to(copies: list[str], lines: Iterable[str]) -> Iterator[str]:
 
 
 def _find_separator(lines: list[str]) -> str:
-    """The one that cuts the most rows into the same number of values."""
+    """The one that cuts the most rows into equally many values. The comma, seen in numbers, loses ties."""
 
     def agreeing_rows(separator: str) -> int:
         widths = Counter(len(cells) for cells in _split(lines, separator) if len(cells) > 1)
         return max(widths.values(), default=0)
 
-    best = max(_SEPARATORS, key=agreeing_rows)
-    return best if agreeing_rows(best) else ","
-
-
-def _has_line_break(cells: pa.Array) -> bool:
-    return bool((np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord("\n")).any())
-
-
-def _blank(cells: pa.Array) -> np.ndarray:
-    return np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) == 0
-
-
-def _without_blank_rows(table: pa.Table) -> pa.Table:
-    blank = np.ones(len(table), dtype=bool)
-    for cells in table.itercolumns():
-        blank &= _blank(cells)
-        if not blank.any():
-            return table
-    return table.filter(~blank)
+    present = [separator for separator in _OTHER_SEPARATORS if any(separator in line for line in lines)]
+    best = max([*present, ","], key=agreeing_rows) if present else ","
+    return best if best == "," or agreeing_rows(best) > len(lines) // 10 else ","

@@ -1,10 +1,12 @@
 """Which spellings in a text column mean the same level."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetfit.data.numerals import normalized
+from fleetfit.data.numerals import matches, normalized
 
 
 def case_matters(texts: pa.Array) -> bool:
@@ -13,13 +15,16 @@ def case_matters(texts: pa.Array) -> bool:
     return are_short and len(pc.unique(pc.utf8_lower(texts))) != 2
 
 
-def commonest_spellings(texts: pa.Array, counts: np.ndarray, match_case: bool) -> pa.Array:
-    """One text for each level, sorted."""
-    by_use = texts.take(
-        pc.sort_indices(pa.table({"n": -counts, "text": texts}), [("n", "ascending"), ("text", "ascending")])
-    )
-    level_of_text = np.asarray(pc.dictionary_encode(_keys(by_use, match_case)).indices)
-    return by_use.take(np.unique(level_of_text, return_index=True)[1]).sort()
+def commonest_spellings(texts: pa.Array, count: Callable[[], np.ndarray], match_case: bool) -> pa.Array:
+    """One text for each level, sorted. `count` gives each text's rows; it is called only when needed."""
+    keys = pc.dictionary_encode(_keys(texts, match_case))
+    commonest = texts
+    if len(keys.dictionary) < len(texts):
+        by_use = np.lexsort((np.asarray(pc.rank(texts)), -count()))
+        commonest = texts.take(by_use[np.unique(np.asarray(keys.indices)[by_use], return_index=True)[1]])
+    if not pc.all(pc.string_is_ascii(commonest), min_count=0).as_py():
+        commonest = pc.utf8_normalize(commonest, "NFC")
+    return commonest.sort()
 
 
 def find_levels(texts: pa.Array, levels: pa.Array, match_case: bool) -> pa.Array:
@@ -36,6 +41,7 @@ def find_levels(texts: pa.Array, levels: pa.Array, match_case: bool) -> pa.Array
 def _keys(texts: pa.Array, match_case: bool) -> pa.Array:
     """Without what typing varies: Unicode form, case, spacing, a final dot, and the .0 of 12.0."""
     texts = pc.utf8_trim_whitespace(normalized(texts))
-    texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0$|^(.*[^.])\.$", r"\1\2")
-    texts = pc.replace_substring_regex(pc.replace_substring(texts, "’", "'"), r"\s+", " ")
+    if matches(texts, r"\.0?$|\s\s|[\t\r\n\x{2019}]").any():
+        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0$|^(.*[^.])\.$", r"\1\2")
+        texts = pc.replace_substring_regex(pc.replace_substring(texts, "\u2019", "'"), r"\s+", " ")
     return texts if match_case else pc.utf8_lower(texts)

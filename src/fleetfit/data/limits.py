@@ -4,7 +4,13 @@ import psutil
 
 from fleetfit.errors import InputError
 
-LIMITS = {"rows": 50_000_000, "columns": 20_000, "classes": 1_000}
+LIMITS = {
+    "rows": 50_000_000,
+    "columns": 20_000,
+    "classes": 1_000,
+    "layers in a net": 1_000,
+    "weights in a net": 100_000_000,
+}
 
 
 def check_limit(what: str, count: int, advice: str = "") -> None:
@@ -16,6 +22,5 @@ def check_memory(needed_bytes: float, job: str, advice: str) -> None:
     """Refuse a job whose estimated need is more than the memory that is free."""
     free = psutil.virtual_memory().available
     if needed_bytes > free:
-        raise InputError(
-            f"{job} needs about {needed_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {advice}"
-        )
+        amounts = f"about {needed_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
+        raise InputError(f"{job} needs {amounts}. {advice}")

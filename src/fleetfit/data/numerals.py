@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 _CURRENCY = "[$€£¥₹₩₽]"
 _UNIT = rf"(?P<unit>{_CURRENCY}| [\pL°][\pL/°]{{0,9}}$)"
 _EXPONENT = r"([eE][-+]?\d+)?"
+_GROUPING = {".": "[, '\u2019]", ",": "[. '\u2019]"}
+# Groups of two digits are Indian usage: 1,23,456.
 _STYLES = {
-    ".": rf"^[-+]?((\d+|[1-9]\d{{0,2}}(,\d{{2,3}})*,\d{{3}}|[1-9]\d{{0,2}}([ '’]\d{{3}})+)(\.\d*)?|\.\d+){_EXPONENT}$",
-    ",": rf"^[-+]?((\d+|[1-9]\d{{0,2}}([. '’]\d{{3}})+)(,\d+)?|,\d+){_EXPONENT}$",
+    ".": rf"^[-+]?((\d+|[1-9]\d{{0,2}}(,\d\d)*({_GROUPING['.']}\d{{3}})+)(\.\d*)?|\.\d+){_EXPONENT}$",
+    ",": rf"^[-+]?((\d+|[1-9]\d{{0,2}}({_GROUPING[',']}\d{{3}})+)(,\d+)?|,\d+){_EXPONENT}$",
 }
-_GROUPING = {".": "[, '’]", ",": "[. '’]"}
 _CODE = r"^(0\d+|\d{16,})$"  # Leading zeros, or more digits than a float keeps.
 
 
@@ -39,14 +40,16 @@ def plain_numbers(texts: pa.Array, decimal: str | None) -> np.ndarray | None:
     except pa.ArrowInvalid:
         return None
     values = numbers.to_numpy(zero_copy_only=False)
-    # A code with a leading zero is a whole number, and is longer than "0".
-    suspects = pc.and_(pc.starts_with(texts, "0"), pc.greater(pc.binary_length(texts), 1))
-    if (
-        suspects.true_count
-        and are_codes(texts.filter(pc.and_(suspects, pa.array(values == np.floor(values))))).any()
-    ):
-        return None
-    return None if (np.abs(values) >= 1e15).any() else values
+    if not (values > np.floor(values)).any() and pc.starts_with(texts, "0").true_count:
+        longer = texts.filter(pc.greater(pc.binary_length(texts), 1))
+        if pc.starts_with(longer, "0").true_count and are_codes(longer).any():
+            return None
+    return values if fit_a_float(values) else None
+
+
+def fit_a_float(values: np.ndarray) -> bool:
+    """False for infinite values, and for those so long that they may be codes."""
+    return not (np.fmax.reduce(values) >= 1e15 or np.fmin.reduce(values) <= -1e15)
 
 
 def commonest_unit(texts: pa.Array) -> str:

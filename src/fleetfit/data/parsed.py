@@ -8,31 +8,38 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.utils.metaestimators import available_if
 
-from fleetfit.data.cells import Cells
+from fleetfit.data.cells import REPEATED_TEXT, Cells, Wishes
 from fleetfit.data.columns import Column, parse_column, settle
 from fleetfit.data.features import Features
-from fleetfit.data.gathering import PlainValues, column_of, texts_of
+from fleetfit.data.gathering import column_of, plain_values, texts_of
 from fleetfit.data.options import ReadOptions, match_column
-from fleetfit.data.reading import evident_decimal, first_batch, naming_the_cell
+from fleetfit.data.reading import evident_decimal, naming_the_cell
 from fleetfit.data.sources import Frame, naming_damage
 from fleetfit.errors import InputError
 
 
-def parse_batches(cells: Cells, columns: Sequence[Column], options: ReadOptions) -> Iterator[pd.DataFrame]:
-    """Frames of just these columns, one for each batch of the source."""
-    names = _names_in_source(cells, columns)
+def parse_batches(
+    cells: Cells, columns: Sequence[Column], options: ReadOptions, copied: Sequence[str] = ()
+) -> Iterator[pd.DataFrame]:
+    """Frames of just these columns, one for each batch. `copied` ones are added unparsed, by `copy_key`."""
+    names = names_in(cells.names, [column.name for column in columns], cells.label)
     with naming_damage(cells.label):
-        head, batches = first_batch(cells)
-        decimal = options.decimal or evident_decimal(head, names) if cells.decimal is None else None
-        parsers = [
-            _Parser(
-                cells, name, column, replace(options, decimal=decimal or options.decimal or cells.decimal)
-            )
-            for name, column in zip(names, columns, strict=True)
-        ]
-        for batch in batches:
+        options = replace(
+            options, decimal=options.decimal or cells.decimal or evident_decimal(cells.head(), names)
+        )
+        parsers = [_Parser(cells, *each, options) for each in zip(names, columns, strict=True)]
+        wishes = Wishes(
+            {each.name: each.wish for each in parsers if each.name not in copied}, options.decimal
+        )
+        for batch in filter(len, cells.batches(wishes)):
             values = {each.column.name: each.parse(column_of(batch, each.name)) for each in parsers}
-            yield pd.DataFrame(values, copy=False)
+            copies = {copy_key(name): column_of(batch, name).to_pandas() for name in copied}
+            yield pd.DataFrame(values | copies, copy=False)
+
+
+def copy_key(name: str) -> str:
+    """No column's name has a line break, so this cannot clash with one."""
+    return f"\n{name}"
 
 
 class _Parser:
@@ -41,27 +48,31 @@ class _Parser:
     def __init__(self, cells: Cells, name: str, column: Column, options: ReadOptions) -> None:
         self.name, self.column = name, column
         self._cells, self._options = cells, options
-        self._plain = PlainValues(options.decimal or column.decimal, options.missing)
         self._rows_done = 0
+        takes_floats = column.kind == "number" and options.decimal and not options.missing
+        self.wish = pa.float64() if takes_floats else REPEATED_TEXT
 
     def parse(self, cells: pa.Array) -> Any:
         first_row, self._rows_done = self._rows_done, self._rows_done + len(cells)
-        is_date = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
-        if self.column.kind == ("date" if is_date else "number") and self._plain.add(cells):
-            return self._plain.finish()
+        kind, decimal = self.column.kind, self._options.decimal
+        if kind in ("number", "date"):
+            values = plain_values(cells, kind == "date", decimal, self._options.missing)
+            if values is not None:
+                return values
         texts = texts_of(cells, self._options.missing)
         if not first_row or self.column.kind == "number" or self.column.date_order is None:
-            self.column = settle(self.column, texts, self._options.decimal, self._options.date_order)
+            self.column = settle(self.column, texts, decimal, self._options.date_order)
         with naming_the_cell(self._cells, self.name, texts, first_row):
             return parse_column(self.column, texts)
 
 
-def _names_in_source(cells: Cells, columns: Sequence[Column]) -> list[str]:
-    known = dict.fromkeys(cells.names)
-    names = {column.name: match_column(column.name, known) for column in columns}
-    if absent := [repr(wanted) for wanted, found in names.items() if found is None]:
+def names_in(present: Sequence[str], wanted: Sequence[str], label: str) -> list[str]:
+    """What a source calls each wanted column."""
+    known = dict.fromkeys(present)
+    names = {name: match_column(name, known) for name in wanted}
+    if absent := [repr(name) for name, found in names.items() if found is None]:
         listed = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
-        raise InputError(f"{cells.label} lacks the column{'s' * (len(absent) > 1)} {listed}.")
+        raise InputError(f"{label} lacks the column{'s' * (len(absent) > 1)} {listed}.")
     return [name for name in names.values() if name is not None]
 
 
@@ -81,17 +92,18 @@ class ParsedModel:
     model: Any
     columns: list[Column]
     missing_words: list[str]
+    spellings: dict[int, str]  # how labels such as TRUE or +1 were written
     features: Features | None = None  # for a model that takes one matrix of numbers, not a frame
 
     def predict(self, X: Any) -> Any:
-        return self.model.predict(self.model_input(self._parsed(X)))
+        return self.model.predict(self.model_input(self.parsed(X)))
 
     @_model_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
-        return self.model.predict_proba(self.model_input(self._parsed(X)))
+        return self.model.predict_proba(self.model_input(self.parsed(X)))
 
     def score(self, X: Any, y: Any, **weighting: Any) -> float:
-        return self.model.score(self.model_input(self._parsed(X)), y, **weighting)
+        return self.model.score(self.model_input(self.parsed(X)), y, **weighting)
 
     def model_input(self, parsed: Any) -> Any:
         return parsed if self.features is None else self.features.transform(parsed).matrix()
@@ -108,7 +120,7 @@ class ParsedModel:
             raise AttributeError(name)
         return getattr(self.model, name)
 
-    def _parsed(self, X: Any) -> Any:
+    def parsed(self, X: Any) -> Any:
         if not self.columns:
             return X
         frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)

@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +13,25 @@ import pandas as pd
 import pyarrow as pa
 
 from fleetfit.data.arrays import holds_arrays, read_arrays
-from fleetfit.data.cells import Cells
+from fleetfit.data.cells import Cells, Wishes
 from fleetfit.data.columns import CellError, Column, Texts, as_category, infer_column, parse_column
-from fleetfit.data.gathering import DistinctTexts, PlainValues, column_of, texts_of
+from fleetfit.data.gathering import (
+    PlainValues,
+    RepeatedTexts,
+    VariedTexts,
+    are_whole,
+    as_strings,
+    column_of,
+    plain_values,
+    texts_of,
+)
 from fleetfit.data.limits import check_limit, check_memory
 from fleetfit.data.numerals import Numerals
 from fleetfit.data.options import ReadOptions, find_columns
 from fleetfit.data.sources import naming_damage, open_cells
 from fleetfit.errors import InputError
+
+Collector = PlainValues | RepeatedTexts | VariedTexts
 
 
 @dataclass(frozen=True)
@@ -69,52 +79,30 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     categorical = set(find_columns(options.categorical, cells.names))
     names = [name for name in cells.names if name not in dropped]
     check_limit("rows", cells.estimated_rows // 2)  # Halved, since the estimate can be high.
-    check_memory(
-        8 * cells.estimated_rows * len(names), f"Reading {cells.label}", "Use fewer rows, or --drop columns."
-    )
+    size = 8 * cells.estimated_rows * len(names)
+    check_memory(size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
+    columns, values = {}, {}
     with naming_damage(cells.label):
-        head, batches = first_batch(cells)
-        decimal = options.decimal or cells.decimal or evident_decimal(head, names)
-        categorical |= {name for name in names if pa.types.is_dictionary(head.schema.field(name).type)}
-        gathered = _gather(cells, batches, names, categorical, decimal, options.missing)
-        columns, values = {}, {}
+        head = cells.head()
+        options = replace(options, decimal=options.decimal or cells.decimal or evident_decimal(head, names))
+        categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
+        collectors = {
+            name: _collector(column_of(head, name), name in categorical, options, cells.estimated_rows)
+            for name in names
+        }
+        _gather(cells, collectors, options)
         for name in names:
-            found = gathered.pop(name).finish()
-            if isinstance(found, Texts):
-                with naming_the_cell(cells, name, found):
-                    column = (
-                        as_category(name, found, "marked as a category")
-                        if name in categorical
-                        else infer_column(name, found, decimal, options.date_order)
-                    )
-                    _check_last_row(cells, column, found)
-                    found = parse_column(column, found)
-            else:
-                is_date = found.dtype.kind == "M"
-                column = (
-                    Column(name, "date", why="dates")
-                    if is_date
-                    else Column(name, "number", decimal, why="numbers")
-                )
+            column, found = _typed(cells, name, collectors.pop(name), name in categorical, options)
             if not (name.startswith("Unnamed: ") and pd.isna(found).all()):
-                columns[name], values[name] = column, _whole_if_possible(found)
+                columns[name], values[name] = column, found
     return TypedFrame(pd.DataFrame(values, copy=False), columns)
-
-
-def first_batch(cells: Cells) -> tuple[pa.Table, Iterator[pa.Table]]:
-    """The first batch, and all batches from that one on."""
-    batches = filter(len, cells.batches())
-    head = next(batches, None)
-    if head is None:
-        raise InputError(f"{cells.label} has column names but no rows.")
-    return head, chain([head], batches)
 
 
 def evident_decimal(head: pa.Table, names: Sequence[str]) -> str | None:
     """The decimal mark of the columns that show theirs, if they agree."""
     marks: Counter[str] = Counter()
     for name in names[:200]:
-        texts = texts_of(column_of(head[:2000], name))
+        texts = texts_of(column_of(head, name))
         numerals = Numerals.of(texts.filled())
         if (mark := numerals.evident_decimal()) and numerals.fit(mark).mean() > 0.9:
             marks[mark] += 1
@@ -133,61 +121,63 @@ def naming_the_cell(cells: Cells, name: str, texts: Texts, first_row: int = 0) -
         ) from None
 
 
-def _gather(
-    cells: Cells,
-    batches: Iterator[pa.Table],
-    names: list[str],
-    as_text: set[str],
-    decimal: str | None,
-    missing_words: Sequence[str],
-) -> dict[str, PlainValues | DistinctTexts]:
-    """Columns are taken as plain for as long as they are. One that stops being so late is read again."""
-    gathered: dict[str, PlainValues | DistinctTexts] = {}
-    late, n_rows = [], 0
-    for batch in batches:
-        for name in list(gathered) if n_rows else names:
-            column = column_of(batch, name)
-            if not n_rows:
-                gathered[name] = _start(column, name in as_text, decimal, missing_words)
-            elif not gathered[name].add(column):
-                late.append(name)
-                del gathered[name]
-        n_rows += len(batch)
-        check_limit("rows", n_rows)
-    if late:
-        gathered |= _gather(cells, first_batch(cells)[1], late, set(late), decimal, missing_words)
-    return gathered
+def _collector(head: pa.Array, is_category: bool, options: ReadOptions, n_rows: int) -> Collector:
+    for are_dates in () if is_category else (False, True):
+        values = plain_values(head, are_dates, options.decimal, options.missing)
+        if values is not None and not np.isnan(values).all():
+            return PlainValues(head, values, options.decimal, options.missing, n_rows)
+    hardly_repeats = len(as_strings(head).unique()) > 0.9 * len(head)
+    return (VariedTexts if hardly_repeats else RepeatedTexts)(options.missing)
 
 
-def _start(
-    column: pa.Array, as_text: bool, decimal: str | None, missing_words: Sequence[str]
-) -> PlainValues | DistinctTexts:
-    plain = PlainValues(decimal, missing_words)
-    if not as_text and plain.add(column) and not np.isnan(plain.parts[0]).all():
-        return plain
-    texts = DistinctTexts(missing_words)
-    texts.add(column)
-    return texts
+def _gather(cells: Cells, collectors: dict[str, Collector], options: ReadOptions) -> None:
+    """Columns are taken as plain for as long as they are. One that stops being so is read again, as text."""
+    collecting = dict(collectors)
+    while collecting:
+        wishes = Wishes({name: collector.wish for name, collector in collecting.items()}, options.decimal)
+        again: dict[str, Collector] = {}
+        n_rows = 0
+        for batch in filter(len, cells.batches(wishes)):
+            n_rows += len(batch)
+            check_limit("rows", n_rows)
+            for name, collector in collecting.items():
+                if name not in again and not collector.add(column_of(batch, name)):
+                    again[name] = collectors[name] = RepeatedTexts(options.missing)
+        collecting = again
+
+
+def _typed(
+    cells: Cells, name: str, collector: Collector, is_category: bool, options: ReadOptions
+) -> tuple[Column, Any]:
+    if isinstance(collector, PlainValues):
+        values = collector.finish()
+        if values.dtype.kind == "M":
+            return Column(name, "date", why="dates"), values
+        return Column(name, "number", options.decimal, why="numbers"), values
+    sample = (
+        collector.sample_if_all_differ() if isinstance(collector, VariedTexts) and not is_category else None
+    )
+    if sample and (column := infer_column(name, sample, options.decimal, options.date_order)).kind == "text":
+        return column, collector.as_text().to_pandas().array  # type: ignore[union-attr]
+    texts = collector.finish()
+    if is_category:
+        column = as_category(name, texts, "marked as a category")
+    else:
+        column = infer_column(name, texts, options.decimal, options.date_order)
+    with naming_the_cell(cells, name, texts):
+        _check_last_row(cells, column, texts)
+        values = parse_column(column, texts)
+    return column, values.astype(np.int64) if column.kind == "number" and are_whole(values) else values
 
 
 def _check_last_row(cells: Cells, column: Column, texts: Texts) -> None:
     """Catch a row of totals, and a file cut off inside its very last value."""
     code = int(texts.codes[-1])
     last, is_last = texts.values[code].as_py(), np.arange(len(texts.values)) == code
-    if not last or texts.counts[code] > 1:
-        return
-    if column.name == cells.names[0] and re.fullmatch(r"(grand )?totals?:?|sum", last, re.IGNORECASE):
+    is_total = column.name == cells.names[0] and re.fullmatch(r"(grand )?totals?:?|sum", last, re.IGNORECASE)
+    if is_total and texts.counts[code] == 1:
         raise CellError(is_last, "starts a row of totals. Remove that row.")
-    few_levels = 10 * len(column.levels) < len(texts.codes)
-    is_stub = few_levels and any(level != last and level.startswith(last) for level in column.levels)
-    if column.name == cells.names[-1] and is_stub and cells.ends_abruptly():
+    ends_in_a_level = column.name == cells.names[-1] and last and 10 * len(column.levels) < len(texts.codes)
+    is_stub = ends_in_a_level and any(level != last and level.startswith(last) for level in column.levels)
+    if is_stub and texts.counts[code] == 1 and cells.ends_abruptly():
         raise CellError(is_last, "looks cut off. If it is whole, end the file with a line break.")
-
-
-def _whole_if_possible(values: Any) -> Any:
-    if not (isinstance(values, np.ndarray) and values.dtype == float):
-        return values
-    is_whole = all(
-        ((part == np.floor(part)) & (np.abs(part) < 2**53)).all() for part in (values[:100], values)
-    )
-    return values.astype(np.int64) if is_whole else values

@@ -5,17 +5,20 @@ import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from fleetfit.data.cells import Cells, Grid, is_blank, text_batches
+from fleetfit.data.cells import Cells, Grid, Wishes, is_blank, text_batches
 from fleetfit.data.delimited import Delimited, detect_encoding, open_bytes, open_text
 from fleetfit.data.options import ReadOptions
 from fleetfit.errors import InputError, unknown_name
 
+PARQUET_EXTENSIONS = (".parquet", ".pq")
+JSON_LINES_EXTENSIONS = (".jsonl", ".ndjson")
 _SCIKIT_LEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 
 
@@ -25,15 +28,19 @@ def open_cells(source: str | Path, options: ReadOptions) -> Cells:
     path = Path(source).expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r}.")
-    extension = Path(path.name.lower().removesuffix(".gz")).suffix
+    extension = extension_of(path)
     with naming_damage(path.name):
         if extension in (".xlsx", ".xlsm", ".xls", ".ods"):
             return Sheet(path, options)
-        if extension in (".parquet", ".pq"):
+        if extension in PARQUET_EXTENSIONS:
             return Parquet(path)
-        if extension in (".jsonl", ".ndjson", ".json"):
+        if extension in (*JSON_LINES_EXTENSIONS, ".json"):
             return JsonLines(path, options)
         return Delimited(path, options)
+
+
+def extension_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 @contextmanager
@@ -60,10 +67,11 @@ class Sheet(Grid):
                 names = book.sheet_names
                 if options.sheet is not None and options.sheet not in names:
                     raise unknown_name("sheet", options.sheet, names)
-                sheets = map(book.get_sheet_by_name, names)
+                sheet_named = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
+                sheets = map(sheet_named, names)
                 tables = (sheet.name for sheet in sheets if sheet.width > 1 and sheet.height > 2)
                 name = options.sheet or next(tables, names[0])
-                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                rows = sheet_named(name).to_python(skip_empty_area=False)
         except CalamineError as error:
             raise InputError(f"{path.name} cannot be opened as a workbook: {error}") from error
         super().__init__(f"{path.name}, sheet {name!r}")
@@ -87,10 +95,10 @@ class Parquet(Cells):
             self.estimated_rows = file.metadata.num_rows
         self._set_names(self._stored, self.label)
 
-    def batches(self) -> Iterator[pa.Table]:
+    def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
         with self._open() as file:
             for batch in file.iter_batches(columns=self._stored):
-                yield pa.table(batch.columns, self.names)
+                yield _with_used_levels(batch.columns, self.names)
 
 
 class JsonLines(Cells):
@@ -109,7 +117,7 @@ class JsonLines(Cells):
             raise InputError(f"{self.label} is empty.")
         self._set_names(self._keys, self.label)
 
-    def batches(self) -> Iterator[pa.Table]:
+    def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
         if self._is_regular:
             return (pa.table(batch.columns, self.names) for batch in self._typed_batches())
         rows = ([_as_text(record.get(key)) for key in self._keys] for record in self._records())
@@ -145,12 +153,13 @@ class Frame(Cells):
         super().__init__(label)
         self._frame, self.target = frame, target
         self._set_names([str(name) for name in frame.columns], label)
+        self.estimated_rows = len(frame)
 
-    def batches(self) -> Iterator[pa.Table]:
+    def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
         columns = (
             values.astype("str") if values.dtype == object else values for _, values in self._frame.items()
         )
-        yield pa.table([pa.array(values, from_pandas=True) for values in columns], self.names)
+        yield _with_used_levels([pa.array(values, from_pandas=True) for values in columns], self.names)
 
 
 def _named_set(source: str) -> Frame:
@@ -167,6 +176,17 @@ def _named_set(source: str) -> Frame:
     except (OSError, ValueError) as error:
         raise InputError(f"{source} could not be fetched: {error}") from error
     return Frame(found.frame, source, found.target_names[0] if len(found.target_names) == 1 else None)
+
+
+def _with_used_levels(columns: list[pa.Array], names: list[str]) -> pa.Table:
+    """A stored category may list levels that no row has."""
+    return pa.table(
+        [
+            each.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(each.type) else each
+            for each in columns
+        ],
+        names,
+    )
 
 
 def _as_text(value: object) -> str:

@@ -12,9 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fleetfit.data.sources import JSON_LINES_EXTENSIONS, PARQUET_EXTENSIONS, extension_of
 from fleetfit.errors import InputError
 
-_FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+_FORMULA_START = "^(\\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r])"  # Their full-width forms too.
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -23,20 +24,24 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path | None, raw: bool = F
 
     Unless `raw`, CSV and TSV put an apostrophe before text that a spreadsheet would run as a formula.
     """
-    extension = "" if path is None else Path(path.name.lower().removesuffix(".gz")).suffix
+    extension = "" if path is None else extension_of(path)
     if extension in (".xlsx", ".xls", ".ods", ".npz", ".json"):
         raise InputError(f"Cannot write {extension} files. Use .csv, .tsv, .jsonl or .parquet.")
     with _opened(path) as file:
-        if extension in (".parquet", ".pq"):
+        if extension in PARQUET_EXTENSIONS:
             _write_parquet(iter(frames), file)
             return
         for index, frame in enumerate(frames):
-            if extension in (".jsonl", ".ndjson"):
+            if extension in JSON_LINES_EXTENSIONS:
                 file.write(frame.to_json(orient="records", lines=True, double_precision=15).encode())
             else:
                 file.write(
                     _delimited(frame, "\t" if extension == ".tsv" else ",", raw, with_header=not index)
                 )
+
+
+def is_delimited(path: Path) -> bool:
+    return extension_of(path) not in (*PARQUET_EXTENSIONS, *JSON_LINES_EXTENSIONS)
 
 
 @contextmanager

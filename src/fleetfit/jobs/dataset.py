@@ -11,7 +11,9 @@ from fleetfit.data import roles
 from fleetfit.data.arrays import Arrays, holds_arrays, read_arrays
 from fleetfit.data.cells import Cells
 from fleetfit.data.columns import Column
+from fleetfit.data.gathering import column_of, texts_of
 from fleetfit.data.limits import check_limit
+from fleetfit.data.numerals import matches
 from fleetfit.data.options import ReadOptions, find_column, find_columns
 from fleetfit.data.reading import TypedFrame, read_cells
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION
@@ -31,6 +33,7 @@ class DataOptions:
     source: str
     target: str | None = None
     task: str | None = None
+    likely_task: str | None = None  # what the metric or model suggests; it decides for whole numbers
     keep: Sequence[str] = ()
     group: str | None = None
     time_column: str | None = None
@@ -83,6 +86,7 @@ class Dataset:
     test: Sample | None = None
     columns: dict[str, Column] = field(default_factory=dict)  # empty for arrays
     special: dict[str, str] = field(default_factory=dict)  # names of the target, group, time and weight
+    spellings: dict[int, str] = field(default_factory=dict)  # how labels such as TRUE or +1 were written
 
     @property
     def is_classification(self) -> bool:
@@ -177,22 +181,35 @@ def _decide_task(dataset: Dataset, table: TypedFrame, cells: Cells, options: Dat
             f"The target {name!r} holds {column.why}, so it is no {options.task or 'usable'} target."
         )
     values = values[_has_target(values)]
-    dataset.task, dataset.task_reason = _task(name, values, options.task)
-    is_plain = column.kind == "category" or (
-        column.kind == "number" and not column.unit and (values % 1 == 0).all()
-    )
-    if dataset.is_classification and not is_plain:
-        # Labels such as TRUE or 2.5 must come back as they were written.
+    dataset.task, dataset.task_reason = _task(name, values, options)
+    if (
+        dataset.is_classification
+        and column.kind != "category"
+        and not _is_written_plainly(cells, name, values)
+    ):
         others = [each for each in cells.names if each != name]
-        spelled = read_cells(cells, replace(options.reading, drop=others, categorical=[name]))
-        table.frame[name] = (
-            spelled.frame[name].where(table.frame[name].notna()).cat.remove_unused_categories()
-        )
-        table.columns[name] = spelled.columns[name]
+        written = read_cells(cells, replace(options.reading, drop=others, categorical=[name]))
+        texts = written.frame[name].where(table.frame[name].notna())
+        if column.kind == "boolean" or (not column.unit and (values % 1 == 0).all()):
+            pairs = pd.DataFrame({"label": values, "text": texts.dropna().astype(str)}).value_counts()
+            dataset.spellings = {int(label): text for label, text in reversed(pairs.index)}
+        else:  # Classes cannot be fractions, so 2.5 or "12 kg" stays text.
+            table.frame[name], table.columns[name] = texts, written.columns[name]
 
 
-def _task(name: str, values: pd.Series, given: str | None) -> tuple[str, str]:
-    return (given, "as asked") if given else roles.infer_task(name, values)
+def _is_written_plainly(cells: Cells, name: str, values: pd.Series) -> bool:
+    first_texts = texts_of(column_of(cells.head(), name)).filled()
+    return values.dtype.kind in "iuf" and (values % 1 == 0).all() and matches(first_texts, r"^-?\d+$").all()
+
+
+def _task(name: str, values: pd.Series, options: DataOptions) -> tuple[str, str]:
+    if options.task:
+        return options.task, "as asked"
+    task, reason = roles.infer_task(name, values)
+    could_be_either = values.dtype.kind in "iuf" and (task == CLASSIFICATION or (values % 1 == 0).all())
+    if could_be_either and options.likely_task not in (None, task):
+        return str(options.likely_task), "to suit the metric or model"
+    return task, reason
 
 
 def _use_of(
@@ -222,7 +239,7 @@ def _from_arrays(options: DataOptions) -> Dataset:
     if arrays.y is None:
         return dataset
     dataset.target = options.target or "y"
-    dataset.task, dataset.task_reason = _array_task(arrays.y, options.task)
+    dataset.task, dataset.task_reason = _array_task(arrays.y, options)
     kind = "number" if arrays.y.dtype.kind in "iuf" else "category"
     dataset.uses.append(
         ColumnUse(dataset.target, kind, float(pd.isna(arrays.y).mean()), "target", str(arrays.y.dtype))
@@ -233,14 +250,14 @@ def _from_arrays(options: DataOptions) -> Dataset:
     return dataset
 
 
-def _array_task(y: np.ndarray, given: str | None) -> tuple[str, str]:
-    from fleetfit.data.targets import is_one_hot
+def _array_task(y: np.ndarray, options: DataOptions) -> tuple[str, str]:
+    from fleetfit.data.targets import is_one_hot  # It imports scikit-learn, which `inspect` seldom needs.
 
     if y.ndim == 1:
-        return _task("y", pd.Series(y).dropna(), given)
-    if is_one_hot(y) and given != REGRESSION:
+        return _task("y", pd.Series(y).dropna(), options)
+    if is_one_hot(y) and options.task != REGRESSION:
         return CLASSIFICATION, "one-hot labels"
-    if given == CLASSIFICATION:
+    if options.task == CLASSIFICATION:
         raise InputError("A target of several columns must be one-hot for classification.")
     return REGRESSION, f"{y.shape[1]} outputs"
 
@@ -268,7 +285,7 @@ def _target_values(y: np.ndarray, is_classification: bool) -> np.ndarray:
         return y.astype(float)
     if y.dtype.kind == "f":
         return y.astype(np.int64) if (y % 1 == 0).all() else y.astype(str)
-    return y
+    return y.astype(bool) if pd.api.types.infer_dtype(y) == "boolean" else y
 
 
 def _check_classes(dataset: Dataset) -> None:

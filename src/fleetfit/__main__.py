@@ -1,0 +1,4 @@
+from fleetfit.cli.app import main
+
+if __name__ == "__main__":
+    main()

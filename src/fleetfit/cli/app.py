@@ -1,0 +1,58 @@
+"""The `fleetfit` command. Commands import the library only when they run, which keeps --help quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from fleetfit import __version__
+from fleetfit.cli import export, inspect, predict, report, train, tune
+from fleetfit.cli.output import INTERRUPTED, say
+from fleetfit.errors import FleetfitError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+for command in (tune.tune, train.train, predict.predict, inspect.inspect, report.report, export.export):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fleetfit {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110})
+def _top_level(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the best model for a table or small images, and say honestly how good it is."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Every failure becomes one line. Set FLEETFIT_TRACEBACK=1 to see where it came from."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="fleetfit")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        if os.environ.get("FLEETFIT_TRACEBACK"):
+            raise
+        say(f"Error: {_explanation(error)}")
+        sys.exit(1)
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, FleetfitError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error}"
+    return f"{type(error).__name__}: {error} (FLEETFIT_TRACEBACK=1 shows where)"

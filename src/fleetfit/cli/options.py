@@ -1,0 +1,146 @@
+"""Options that several commands share. Each group is a function from its options to one library object."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA", help="A table file, an .npz, a folder of IDX files, sklearn:NAME or openml:NAME."
+    ),
+]
+Trusted = Annotated[
+    list[str] | None,
+    typer.Option("--trust", metavar="NAME", help="A class or function that your own estimator may import."),
+]
+
+
+def with_groups(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Give a command each group's options in place of the parameter of that name, which gets the result."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        @functools.wraps(command, assigned=("__name__", "__doc__"))
+        def with_options(**values: Any) -> Any:
+            built = {
+                name: groups[name](**{key: values.pop(key) for key in keys}) for name, keys in members.items()
+            }
+            return command(**values, **built)
+
+        parameters = [
+            each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name, parameter in inspect.signature(command).parameters.items()
+            for each in (members[name].values() if name in members else [parameter])
+        ]
+        with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_options
+
+    return decorate
+
+
+def option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def reading_options(
+    missing: Annotated[list[str] | None, option("TEXT", "A further text that means a missing value.")] = None,
+    encoding: Annotated[str | None, option("NAME", "If it is not UTF-8, UTF-16 or cp1252.")] = None,
+    sheet: Annotated[str | None, option("NAME", "The workbook's sheet.")] = None,
+    separator: Annotated[str | None, option("CHAR", "If it is not a comma, semicolon, tab or bar.")] = None,
+    decimal: Annotated[str | None, option(".|,", "The decimal mark, where the file leaves it open.")] = None,
+    date_order: Annotated[str | None, option("dmy|mdy", "How to read dates such as 03/04/2024.")] = None,
+    no_header: Annotated[bool, flag("--no-header", "The columns are column1, column2, ...")] = False,
+) -> Any:
+    from fleetfit.data.options import ReadOptions
+
+    return ReadOptions((), (), missing or (), encoding, sheet, separator, decimal, date_order, not no_header)
+
+
+@with_groups(reading=reading_options)
+def data_options(
+    source: Source,
+    target: Annotated[str | None, option("COL", "The column to predict.")] = None,
+    task: Annotated[str | None, option("TASK", "classification or regression. Inferred by default.")] = None,
+    drop: Annotated[list[str] | None, option("COL", "Leave this column out.")] = None,
+    keep: Annotated[list[str] | None, option("COL", "Use this column though it looks like an id.")] = None,
+    categorical: Annotated[list[str] | None, option("COL", "Read this column as categories.")] = None,
+    group: Annotated[str | None, option("COL", "Rows that share its value stay together in splits.")] = None,
+    time_column: Annotated[
+        str | None, option("COL", "Always score on later rows than were trained on.")
+    ] = None,
+    weight: Annotated[str | None, option("COL", "Each row's weight, in training and in scores.")] = None,
+    reading: Any = None,
+) -> Any:
+    from dataclasses import replace
+
+    from fleetfit.jobs.dataset import DataOptions
+
+    reading = replace(reading, drop=drop or (), categorical=categorical or ())
+    return DataOptions(
+        source,
+        target,
+        task,
+        keep=keep or (),
+        group=group,
+        time_column=time_column,
+        weight=weight,
+        reading=reading,
+    )
+
+
+def protocol_options(
+    metric: Annotated[
+        str | None, option("NAME", "By default log_loss or rmse. Also accuracy, auc, f1, mae, ...")
+    ] = None,
+    test: Annotated[str | None, option("DATA", "Test rows from another file.")] = None,
+    test_size: Annotated[
+        float | None, option("SHARE", "The share of rows locked away; 0.2 by default.")
+    ] = None,
+    cv: Annotated[float | None, option("K", "A number of folds, or a share of rows for one holdout.")] = None,
+    seed: Annotated[int | None, option("N", "By default the stored run's, or 0.")] = None,
+) -> Any:
+    from fleetfit.jobs.options import Protocol
+
+    return Protocol(metric, test, test_size, cv, seed)
+
+
+def config_options(
+    model: Annotated[str | None, option("NAME", "auto, net, boost, or an estimator's import path.")] = None,
+    config_file: Annotated[
+        Path | None, option("FILE", "TOML: model, sampler, [fixed], [space].", "--config")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, option("NAME=VALUE", "Fix one of the model's parameters.", "--set")
+    ] = None,
+) -> Any:
+    from fleetfit.jobs.options import read_config
+
+    return read_config(config_file, settings or (), model=model)
+
+
+def resource_options(
+    out: Annotated[Path | None, option("DIR", "The run folder. By default, one under runs/.")] = None,
+    jobs: Annotated[int | None, option("N", "Workers. By default, one for each core.")] = None,
+    device: Annotated[str | None, option("NAME", "For nets: cpu, cuda or auto.")] = None,
+    scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None,
+    tensorboard: Annotated[
+        bool, flag("--tensorboard", "Write TensorBoard logs into the run folder.")
+    ] = False,
+    quiet: Annotated[bool, flag("--quiet", "Show no progress bar.")] = False,
+) -> Any:
+    from fleetfit.jobs.options import Resources
+
+    return Resources(out, jobs, device, scheduler, tensorboard, quiet)

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fleetfit.cli.options import RunFolder, Source, Trusted, flag, option, reading_options, with_groups
+from fleetfit.cli.output import say
+
+
+@with_groups(reading=reading_options)
+def predict(
+    run_dir: RunFolder,
+    source: Source,
+    out: Annotated[
+        Path | None, option("FILE", ".csv, .tsv, .jsonl or .parquet. By default CSV is printed.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", "--proba", help="Add each class's probability.")
+    ] = False,
+    copy: Annotated[
+        list[str] | None, option("COL", "Copy this column, such as an id, to the output.")
+    ] = None,
+    raw: Annotated[bool, flag("--raw", "Put no apostrophe before text that starts like a formula.")] = False,
+    trust: Trusted = None,
+    reading: Any = None,
+) -> None:
+    """Write a prediction for each row of a file, in order."""
+    from fleetfit.jobs.predict import Output, predict_file
+
+    predict_file(run_dir, source, reading, Output(out, probabilities, copy or (), raw), trust or (), say)

@@ -1,0 +1,156 @@
+"""`fleetfit predict`: a row of predictions for each row of a file, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fleetfit.data.arrays import holds_arrays, read_arrays
+from fleetfit.data.columns import Column, parse_column
+from fleetfit.data.features import CATEGORY, DATE
+from fleetfit.data.gathering import texts_of
+from fleetfit.data.options import ReadOptions, find_columns
+from fleetfit.data.parsed import ParsedModel, copy_key, names_in, parse_batches
+from fleetfit.data.reading import read_cells
+from fleetfit.data.sources import open_cells
+from fleetfit.data.writing import is_delimited, write_table
+from fleetfit.errors import InputError
+from fleetfit.loading import load
+
+_CELLS_IN_A_BATCH = 2**23
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path | None = None
+    probabilities: bool = False
+    copied: Sequence[str] = ()
+    raw: bool = False
+
+
+def predict_file(
+    run_dir: Path,
+    source: str,
+    reading: ReadOptions,
+    output: Output,
+    trusted: Sequence[str],
+    say: Callable[[str], None],
+) -> None:
+    check_output(output.path, run_dir, Path(source))
+    model = _with_rules(load(run_dir, trusted))
+    if output.probabilities and not hasattr(model.model, "predict_proba"):
+        raise InputError("This model gives no probabilities.")
+    unseen: Counter[str] = Counter()
+    n_rows = 0
+
+    def frames() -> Iterator[pd.DataFrame]:
+        nonlocal n_rows
+        for X, copied in _batches(model, source, reading, output.copied):
+            n_rows += len(X)
+            unseen.update(_count_unseen(X, model.columns))
+            yield pd.DataFrame(copied | _predictions(model, X, output))
+
+    write_table(frames(), output.path, output.raw)
+    for name, count in (+unseen).most_common(5):
+        say(f"Note: in {count:,} of {n_rows:,} rows, {name!r} has a value that training never saw.")
+    if output.path is not None:
+        say(f"Wrote {n_rows:,} predictions to {output.path}.")
+
+
+def check_output(path: Path | None, run_dir: Path, *sources: Path) -> None:
+    """Refuse to write over what is being read."""
+    if path is None or not path.exists():
+        return
+    if path.is_dir():
+        raise InputError(f"--out must be a file, but {path} is a folder.")
+    protected = [*sources, *run_dir.glob("run.db*"), *run_dir.glob("model/*"), run_dir / "model.json"]
+    if any(each.exists() and path.samefile(each) for each in protected):
+        raise InputError(f"--out would overwrite {path}, which is the data or part of the run.")
+
+
+def _with_rules(model: Any) -> ParsedModel:
+    """A model fitted in Python has no stored rules, but its own column kinds and levels serve as well."""
+    if isinstance(model, ParsedModel):
+        return model
+    features = getattr(model, "features_", None)
+    if features is None or features.names is None:
+        return ParsedModel(model, [], [], {})
+    levels = iter(features.levels)
+    columns = [
+        Column(name, "category", levels=next(levels))
+        if kind == CATEGORY
+        else Column(name, "date" if kind == DATE else "number", ".")
+        for name, kind in zip(features.names, features.kinds, strict=True)
+    ]
+    return ParsedModel(model, columns, [], {})
+
+
+def _batches(
+    model: ParsedModel, source: str, reading: ReadOptions, copied: Sequence[str]
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Inputs ready for the model, each with the columns to copy."""
+    if holds_arrays(source):
+        if copied:
+            raise InputError(f"{source} holds arrays, which have no columns to copy.")
+        X = read_arrays(source).X
+        step = max(1, _CELLS_IN_A_BATCH // X[0].size)
+        return ((model.parsed(X[start : start + step]), {}) for start in range(0, len(X), step))
+    reading = replace(reading, missing=[*model.missing_words, *reading.missing])
+    cells = open_cells(source, reading)
+    names = find_columns(copied, cells.names)
+    if not model.columns:
+        frame = read_cells(cells, reading).frame
+        return iter([(_inputs_without_rules(model, frame), {name: frame[name] for name in names})])
+    frames = parse_batches(cells, model.columns, reading, names)
+    inputs = [column.name for column in model.columns]
+    return ((frame[inputs], {name: frame[copy_key(name)] for name in names}) for frame in frames)
+
+
+def _inputs_without_rules(model: ParsedModel, frame: pd.DataFrame) -> Any:
+    """For a model of arrays, the columns by position. For a user's own estimator, those that it names."""
+    if not hasattr(model.model, "feature_names_in_"):
+        return frame.to_numpy()
+    wanted = list(model.model.feature_names_in_)
+    frame = frame[names_in(list(frame.columns), wanted, "The data")].set_axis(wanted, axis="columns")
+    for name, levels in _encoded_levels(model.model):
+        if name in wanted and not pd.api.types.is_numeric_dtype(frame[name]):
+            texts = texts_of(pa.array(frame[name].astype("str"), pa.string()))
+            frame[name] = parse_column(Column(name, "category", levels=levels), texts)
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), object))
+
+
+def _encoded_levels(step: Any) -> Iterator[tuple[str, list[str]]]:
+    """The levels that a pipeline's encoders know, which may keep spaces that reading trims."""
+    if hasattr(step, "categories_") and hasattr(step, "feature_names_in_"):
+        for name, levels in zip(step.feature_names_in_, step.categories_, strict=True):
+            yield name, [level for level in levels.tolist() if isinstance(level, str)]
+    for _, inner, *_ in getattr(step, "transformers_", getattr(step, "steps", ())):
+        yield from _encoded_levels(inner)
+
+
+def _count_unseen(X: Any, columns: Sequence[Column]) -> dict[str, int]:
+    categories = (column for column in columns if column.kind == "category")
+    return {column.name: int((X[column.name].cat.codes >= len(column.levels)).sum()) for column in categories}
+
+
+def _predictions(model: ParsedModel, X: Any, output: Output) -> dict[str, Any]:
+    inputs = model.model_input(X)
+    values = np.asarray(model.model.predict(inputs))
+    if values.ndim > 1:
+        return {f"prediction_{index}": column for index, column in enumerate(values.T)}
+    is_text = output.path is None or is_delimited(output.path)
+    columns = {
+        "prediction": pd.Series(values.astype(int)).map(model.spellings)
+        if model.spellings and is_text
+        else values
+    }
+    if output.probabilities:
+        labels = [model.spellings.get(label, label) for label in model.model.classes_.tolist()]
+        shares = model.model.predict_proba(inputs).T
+        columns |= {f"probability_{label}": share for label, share in zip(labels, shares, strict=True)}
+    return columns

@@ -1,0 +1,225 @@
+"""What `tune` and `train` share: the run folder, resuming, the test score, and what is written at the end."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fleetfit.data.features import Features
+from fleetfit.data.parsed import ParsedModel
+from fleetfit.errors import InputError
+from fleetfit.formats.model_files import MANIFEST, save_model
+from fleetfit.jobs.assessment import Answers, Judge
+from fleetfit.jobs.dataset import DROPPED
+from fleetfit.jobs.experiment import Experiment
+from fleetfit.jobs.leaks import leak_warnings, seen_in_training
+from fleetfit.jobs.options import Resources
+from fleetfit.store.fingerprint import fingerprint
+from fleetfit.store.run import RECORD_FILE, RunStore
+
+REPORT_FILE, MODEL_FOLDER = "report.html", "model"
+
+Say = Callable[[str], None]
+Summary = dict[str, Any]
+
+
+class Run:
+    """A job at work in its locked folder. Get one from `opened_run`."""
+
+    def __init__(
+        self, store: RunStore, experiment: Experiment, identity: Mapping[str, Any], say: Say
+    ) -> None:
+        assert store.folder is not None
+        self.store, self.folder, self.experiment, self.say = store, store.folder, experiment, say
+        dataset, seed = experiment.dataset, experiment.protocol.seed
+        # A folder with no trials holds nothing worth keeping, so a corrected command may start it afresh.
+        self._earlier = store.get("job", {}) if store.has_trials() else {}
+        self.seed = self._earlier.get("seed", 0) if seed is None else seed
+        self._job = self._earlier | {"identity": identity, "seed": self.seed}
+        self._check_same_experiment()
+        self.train, self.test, self._job["split"] = experiment.split(self.seed, self._earlier.get("split"))
+        targets = [part.y for part in (self.train, self.test) if part is not None]
+        self.classes = (
+            np.unique(np.concatenate([pd.unique(y) for y in targets])) if dataset.is_classification else None
+        )
+        self.judge = None if self.test is None else Judge(experiment.metric, self.test, self.classes)
+        self.warnings = [*dataset.notes, *leak_warnings(dataset, self.train, self.test)]
+
+    def remembered(self, name: str) -> Any:
+        return self._job.get(name)
+
+    def remember(self, **values: Any) -> None:
+        self._job |= values
+        self.store.put(job=self._job)
+
+    def finished_summary(self, request: Mapping[str, Any]) -> Summary | None:
+        """The stored result, if this very request has already run to its end here."""
+        is_same = (
+            self._job.get("finished") == repr(request) and (self.folder / MODEL_FOLDER / MANIFEST).exists()
+        )
+        if not is_same or self.store.get("stop_reason") is None:
+            return None
+        self.say(f"The run in {self.folder} is already finished. Give a larger limit to extend it.")
+        if not (self.folder / REPORT_FILE).exists():
+            self.write_report()
+        return self._job["summary"] | {"out": str(self.folder)}
+
+    def begin(self) -> None:
+        """Say what was decided, and on a new run record it."""
+        dataset = self.experiment.dataset
+        n_test = 0 if self.test is None else len(self.test)
+        task = f"{dataset.task} of {dataset.target!r} ({dataset.task_reason})"
+        self.say(f"Task: {task}, scored by {self.experiment.metric.name}.")
+        self.say(f"Rows: {len(self.train):,} to learn from, {n_test:,} locked away for the test.")
+        dropped = [f"{use.name!r} ({use.why})" for use in dataset.uses if use.role == DROPPED]
+        if dropped:
+            self.say(
+                f"Dropped: {', '.join(dropped[:8])}{f' and {len(dropped) - 8} more' * (len(dropped) > 8)}."
+            )
+        for warning in self.warnings:
+            self.say(f"Note: {warning}")
+        if not self._earlier:
+            described = {
+                "source": self.experiment.options.source,
+                "target": dataset.target,
+                "task_reason": dataset.task_reason,
+                "rows": dataset.n_rows,
+                "train_rows": len(self.train),
+                "test_rows": n_test,
+                "columns": [asdict(use) for use in dataset.uses],
+            }
+            command = self._job["identity"]["command"]
+            self.store.put(
+                job=self._job, command=command, dataset=described, warnings=self.warnings, test=None
+            )
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        """Warnings are said once each and kept for the report, which is written even if every trial fails."""
+        with warnings.catch_warnings(record=True) as caught:
+            try:
+                yield
+            except Exception:
+                if self.store.trials_added:
+                    self.write_report()
+                raise
+        for message in list(dict.fromkeys(" ".join(str(each.message).split()) for each in caught))[:5]:
+            self.say(f"Note: {message}")
+            self.warnings.append(message)
+
+    def deliver(self, estimator: Any, features: Features | None, version: Any) -> dict[str, Any] | None:
+        """Save the model and give its verdict on the test rows.
+
+        A model whose `version` was delivered before is left as it is, and the test rows are not scored again.
+        """
+        if self._job.get("delivered") == version and (self.folder / MODEL_FOLDER / MANIFEST).exists():
+            return self.store.get("test")
+        dataset, missing_words = self.experiment.dataset, list(self.experiment.options.reading.missing)
+        model = ParsedModel(estimator, dataset.feature_columns(), missing_words, dataset.spellings, features)
+        save_model(model if model.columns or features else estimator, self.folder / MODEL_FOLDER)
+        verdict = None if self.judge is None else self._verdict(model, self.judge)
+        self._job["delivered"] = version
+        self.store.put(job=self._job, test=verdict)
+        return verdict
+
+    def finish(
+        self, request: Mapping[str, Any], verdict: Mapping[str, Any] | None, **outcome: Any
+    ) -> Summary:
+        experiment, verdict = self.experiment, verdict or {}
+        timing = {
+            "reading": experiment.reading_seconds,
+            "compiling": outcome.pop("compile_seconds"),
+            "baseline": self._job.get("baseline_seconds", 0.0),
+        }
+        summary = {
+            "task": experiment.dataset.task,
+            "target": experiment.dataset.target,
+            "metric": experiment.metric.name,
+            **outcome,
+            "test_score": verdict.get("score"),
+            "test_interval": verdict.get("interval"),
+            "test_rows": verdict.get("rows", 0),
+            "train_rows": len(self.train),
+            "times_scored": verdict.get("times_scored", 0),
+            "other_scores": verdict.get("other_scores", {}),
+            "baselines": verdict.get("baselines", []),
+            "duplicates": verdict.get("duplicates"),
+            "dropped": [use.name for use in experiment.dataset.uses if use.role == DROPPED],
+            "warnings": self.warnings,
+            "seed": self.seed,
+            "reading_seconds": timing["reading"],
+            "compile_seconds": timing["compiling"],
+            "out": str(self.folder),
+        }
+        is_whole = summary["stop_reason"] != "interrupted"
+        self._job |= {"summary": summary, "finished": repr(request) if is_whole else None}
+        self.store.put(job=self._job, warnings=self.warnings, timing=timing)
+        self.write_report()
+        return summary
+
+    def write_report(self) -> None:
+        from fleetfit.report.page import write_report
+
+        write_report(self.store.read(), self.folder / REPORT_FILE)
+
+    def _verdict(self, model: ParsedModel, judge: Judge) -> dict[str, Any]:
+        answers = Answers.of_model(model.model, model.model_input(judge.test.X), judge.classes)
+        seen = seen_in_training(self.train, judge.test)
+        duplicates = {"share": seen.mean(), "score_without": judge.score(answers, np.flatnonzero(~seen))}
+        return judge.verdict(answers, hasattr(model.model, "predict_proba")) | {
+            "origin": "given" if self._job["split"] is None else "holdout",
+            "times_scored": (self.store.get("test") or {}).get("times_scored", 0) + 1,
+            "baselines": [judge.constant_baseline(self.train), *filter(None, [self._job.get("baseline")])],
+            "duplicates": duplicates if seen.any() else None,
+        }
+
+    def _check_same_experiment(self) -> None:
+        if not self.store.has_trials():
+            return
+        before, now = (
+            job.get("identity", {}) | {"--seed": job.get("seed")} for job in (self._earlier, self._job)
+        )
+        for name in now:
+            if before.get(name) != now[name]:
+                reason = f"its {name} is {before.get(name)}, not {now[name]}"
+                reason = f"it was made on other {name}" if name.endswith("data") else reason
+                reason = reason if self._earlier else "it was not started by this command"
+                raise InputError(
+                    f"Cannot resume the run in {self.folder}: {reason}. Use another --out folder."
+                )
+
+
+@contextmanager
+def opened_run(
+    experiment: Experiment, resources: Resources, identity: Mapping[str, Any], settings: Any, say: Say
+) -> Iterator[Run]:
+    """`identity` must not change when the run is resumed. With `settings` it names the usual folder."""
+    identity = {**identity, "--metric": experiment.metric.name, **experiment.identity()}
+    folder = resources.out or _usual_folder(experiment, (identity, settings, experiment.protocol.seed or 0))
+    check_run_folder(folder)
+    with RunStore(folder) as store:
+        yield Run(store, experiment, identity, say)
+
+
+def check_run_folder(folder: Path) -> None:
+    """Other files may lie in a run folder, but none of the user's is replaced."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out must be a folder, but {folder} is a file.")
+    for name in () if (folder / RECORD_FILE).exists() else (REPORT_FILE, MODEL_FOLDER):
+        if (folder / name).exists():
+            raise InputError(
+                f"{folder / name} is not from a run, and would be replaced. Use another --out folder."
+            )
+
+
+def _usual_folder(experiment: Experiment, settings: Any) -> Path:
+    """One for each experiment, so that the same command resumes and a changed one starts anew."""
+    stem = Path(experiment.options.source).name.rpartition(":")[2].partition(".")[0]
+    name = re.sub(r"[^\w-]", "_", stem) or "data"
+    return Path("runs") / f"{name}-{fingerprint(repr(settings))[:6]}"

@@ -1,0 +1,47 @@
+"""Set up `SearchCV` for a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fleetfit.errors import InputError
+from fleetfit.jobs.experiment import Experiment
+from fleetfit.jobs.models import Model, named_estimator
+from fleetfit.jobs.options import Config, Resources
+from fleetfit.jobs.run import Run
+from fleetfit.search.evaluators import is_net
+from fleetfit.search.search_cv import SearchCV
+
+TENSORBOARD_FOLDER = "tensorboard"
+
+
+def configured_estimator(experiment: Experiment, name: str, config: Config, resources: Resources) -> Any:
+    estimator = named_estimator(name, experiment.dataset.is_classification, config.fixed)
+    if experiment.metric.name in ("log_loss", "brier") and not hasattr(estimator, "predict_proba"):
+        raise InputError(
+            f"{name} gives no probabilities. Choose a metric of labels, such as --metric accuracy."
+        )
+    if resources.device is not None:
+        if not is_net(estimator):
+            raise InputError("--device is for nets.")
+        estimator.set_params(device=resources.device)
+    return estimator
+
+
+def search_for(run: Run, model: Model, space: Any, resources: Resources, **options: Any) -> SearchCV:
+    log_dir = run.folder / TENSORBOARD_FOLDER if resources.tensorboard else None
+    if log_dir and is_net(model.estimator):
+        model.estimator.set_params(log_dir=log_dir)
+    families = [space] if isinstance(space, Mapping) else space
+    prefixed = [{model.prefix + name: values for name, values in family.items()} for family in families]
+    return SearchCV(
+        model.estimator,
+        prefixed,
+        scoring=run.experiment.metric.name,
+        out=run.store,
+        n_jobs=resources.jobs,
+        verbose=0 if resources.quiet else None,
+        random_state=run.seed,
+        client=resources.scheduler,
+        log_dir=log_dir,
+        **options,
+    )

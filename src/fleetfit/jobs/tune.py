@@ -1,0 +1,162 @@
+"""`fleetfit tune`: search within limits, then score the winner once on rows that the search never saw."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from fleetfit.data.splits import folds
+from fleetfit.errors import InputError
+from fleetfit.jobs.baseline import allowance, untuned_baseline
+from fleetfit.jobs.dataset import DataOptions
+from fleetfit.jobs.experiment import prepare_experiment, rows_of
+from fleetfit.jobs.models import AUTO, BOOST, NET, USUAL_SPACES, prepare_model
+from fleetfit.jobs.options import Config, Protocol, Resources
+from fleetfit.jobs.run import Run, Say, Summary, opened_run
+from fleetfit.jobs.searching import configured_estimator, search_for
+from fleetfit.search.budget import check_limits
+from fleetfit.search.evaluators import check_estimator_and_names, is_net
+from fleetfit.search.space import Space
+
+USUAL_SECONDS = 60.0
+_MOST_ROWS_FOR_FOLDS = 20_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Totals over all sittings of a run, and bounds on the automatic search's model."""
+
+    seconds: float | None = None
+    trials: int | None = None
+    trial_seconds: float | None = None
+    single: bool = False
+    max_latency: float | None = None
+
+    @property
+    def timeout(self) -> float | None:
+        return USUAL_SECONDS if self.seconds is None and self.trials is None else self.seconds
+
+
+def tune(
+    data: DataOptions, protocol: Protocol, config: Config, limits: Limits, resources: Resources, say: Say
+) -> Summary:
+    check_limits(limits.trials, limits.timeout, limits.trial_seconds)
+    is_automatic = _is_automatic(config, limits, resources)
+    name = config.model or (AUTO if is_automatic else NET)
+    space = None if is_automatic else _space(name, config)
+    experiment = prepare_experiment(data, protocol, name)
+    estimator = None if is_automatic else configured_estimator(experiment, name, config, resources)
+    if estimator is not None:
+        check_estimator_and_names(estimator, Space(space).names)
+    identity = {"command": "tune", "--model": name, "--cv": protocol.cv}
+    request = {"config": config, "limits": limits}
+    with opened_run(experiment, resources, identity, config, say) as run:
+        if (summary := run.finished_summary(request)) is not None:
+            return summary
+        run.begin()
+        compile_seconds = _compile() if name in (AUTO, NET) or is_net(estimator) else 0.0
+        spent = _fit_baseline(run, name, limits.timeout)
+        timeout = None if limits.timeout is None else max(limits.timeout - spent, limits.timeout / 2)
+        with run.searching():
+            if is_automatic:
+                search = _automatic_search(run, name, limits, timeout, resources)
+                winner, features, params = search, None, search.best_params_
+            else:
+                model = prepare_model(estimator, run.train.X)
+                search = search_for(
+                    *(run, model, space, resources),
+                    sampler=config.sampler or "auto",
+                    n_trials=limits.trials,
+                    timeout=timeout,
+                    trial_timeout=limits.trial_seconds,
+                    cv=_validation_folds(run),
+                    prune=config.prune,
+                ).fit(model.X, run.train.y, **run.train.fit_arguments(), **model.fit_params)
+                if not hasattr(search, "best_estimator_"):
+                    raise KeyboardInterrupt
+                winner, features = search.best_estimator_, model.features
+                recorded = search.record_.trials[search.best_index_].params
+                params = {key.removeprefix(model.prefix): value for key, value in recorded.items()}
+        n_trials, reason = len(search.record_.trials), run.store.get("stop_reason")
+        verdict = run.deliver(
+            winner, features, [n_trials, reason == "interrupted", limits.single, limits.max_latency]
+        )
+        return run.finish(
+            request,
+            verdict,
+            cv_score=experiment.metric.sign * search.best_score_,
+            trials=n_trials,
+            best_params=params,
+            seconds=run.store.get("seconds") + spent,
+            compile_seconds=compile_seconds,
+            stop_reason=reason,
+        )
+
+
+def _is_automatic(config: Config, limits: Limits, resources: Resources) -> bool:
+    """The automatic search chooses everything itself, so any setting of the user's rules it out."""
+    has_settings = config.space or config.fixed or config.sampler or not config.prune
+    has_settings = has_settings or limits.trial_seconds or resources.device or resources.tensorboard
+    is_automatic = config.model in (None, AUTO, NET, BOOST) and not has_settings
+    if config.model == AUTO and not is_automatic:
+        raise InputError('The model "auto" chooses its own settings. To give yours, name "net" or "boost".')
+    if not is_automatic and limits.max_latency is not None:
+        raise InputError("--max-latency is for the automatic search, which takes no space or settings.")
+    return is_automatic
+
+
+def _space(name: str, config: Config) -> Any:
+    if not config.space and name not in USUAL_SPACES:
+        raise InputError(
+            f"To tune {name}, give a [space] with --config. To fit it once, use `fleetfit train`."
+        )
+    if clashing := sorted(set(Space(config.space).names) & set(config.fixed)):
+        raise InputError(f"The parameter {clashing[0]!r} is both fixed and in the space.")
+    return config.space or {
+        key: values for key, values in USUAL_SPACES[name].items() if key not in config.fixed
+    }
+
+
+def _compile() -> float:
+    from fleetfit.nets.cpu.compilation import ensure_compiled
+
+    return ensure_compiled()
+
+
+def _fit_baseline(run: Run, name: str, timeout: float | None) -> float:
+    """Once in a run's life. Gives the seconds that it took, which count against the limit."""
+    if run.judge is not None and run.remembered("baseline") is None:
+        started = time.monotonic()
+        use_net = name == NET or run.train.y.ndim > 1 or (name == AUTO and run.train.X.ndim > 2)
+        baseline = untuned_baseline(use_net, run.train, run.judge, allowance(timeout), run.seed)
+        run.remember(baseline=baseline, baseline_seconds=time.monotonic() - started)
+    return run.remembered("baseline_seconds") or 0.0
+
+
+def _validation_folds(run: Run) -> Any:
+    """Five shuffled folds, or for many rows one holdout, unless the user chose."""
+    rows = rows_of(run.train, run.classes is not None)
+    return folds(
+        rows, run.experiment.protocol.folds or (5 if len(rows) <= _MOST_ROWS_FOR_FOLDS else 0.1), run.seed
+    )
+
+
+def _automatic_search(
+    run: Run, name: str, limits: Limits, timeout: float | None, resources: Resources
+) -> Any:
+    from fleetfit.auto.estimators import AutoClassifier, AutoRegressor
+
+    search = (AutoRegressor if run.classes is None else AutoClassifier)(
+        timeout=timeout,
+        scoring=run.experiment.metric.name,
+        out=run.store,
+        n_jobs=resources.jobs,
+        random_state=run.seed,
+        model=name,
+        n_trials=limits.trials,
+        cv=run.experiment.protocol.folds,
+        single=limits.single,
+        max_latency=limits.max_latency,
+        client=resources.scheduler,
+        verbose=0 if resources.quiet else None,
+    )
+    return search.fit(run.train.X, run.train.y, **run.train.fit_arguments())

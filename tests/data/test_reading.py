@@ -1,0 +1,224 @@
+import csv
+import gzip
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from fleetfit import read_table
+from fleetfit.data import delimited, limits
+from fleetfit.errors import InputError
+
+CLEAN = "city,price,rooms,sold\nKöln,1234.5,3,Yes\nParis,2.25,1,No\nKöln,,2,Yes\nParis,-7.5,4,No\n"
+EXPECTED = pd.DataFrame(
+    {
+        "city": pd.Categorical(["Köln", "Paris", "Köln", "Paris"]),
+        "price": [1234.5, 2.25, np.nan, -7.5],
+        "rooms": [3, 1, 2, 4],
+        "sold": pd.Categorical(["Yes", "No", "Yes", "No"]),
+    }
+)
+HEADER, ROWS = CLEAN.split("\n", 1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, **options)
+
+    return read
+
+
+def column(*cells, separator=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([("x", "n"), *((cell, 1) for cell in cells)])
+    return text.getvalue()
+
+
+SAME_AS_CLEAN = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "title": "Sales, by city\n\n" + CLEAN,
+    "padded title": "Sales,,,\nExported,2024-01-02,,\n,,,\n" + CLEAN,
+    "two-row header": "Place,Offer,,Result\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "dashes under the header": f"{HEADER}\n,-,-,\n{ROWS}",
+    "blank rows": CLEAN.replace("No\n", "No\n\n,,,\n"),
+    "rows of spaces": CLEAN.replace("No\n", "No\n   \n"),
+    "trailing separator on data rows": HEADER + "\n" + ROWS.replace("\n", ",\n"),
+    "trailing separator on some rows": CLEAN.replace("No\n", "No,\n"),
+    "trailing separator on all rows": CLEAN.replace("\n", ",\n"),
+    "spaces around values": CLEAN.replace(",", " , "),
+    "space before a quote": CLEAN.replace(",Yes", ', "Yes"'),
+    "another case": CLEAN.replace("4,No", "4,no").replace("2,Yes", "2,yes"),
+    "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
+    "other signs": CLEAN.replace("-7.5", "(7.5)"),
+    "currency": CLEAN.replace(",1234", ",$1234").replace(",2.25", ",$2.25").replace("-7", "-$7"),
+    "decomposed accent": CLEAN.replace("ö", "o\u0308", 1),
+    **{f"missing as {word}": CLEAN.replace(",,", f",{word},") for word in ("?", "NA", "n/a", "-", "#N/A")},
+}
+
+
+@pytest.mark.parametrize("form", SAME_AS_CLEAN)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, form):
+    assert_frame_equal(read(SAME_AS_CLEAN[form]), EXPECTED)
+
+
+def test_other_formats_read_as_the_clean_csv(read, tmp_path):
+    records = json.loads(EXPECTED.to_json(orient="records"))
+    mixed = [{**records[0], "rooms": "3"}, *records[1:]]
+    assert_frame_equal(read(gzip.compress(CLEAN.encode()), "table.CSV.gz"), EXPECTED)
+    assert_frame_equal(read(EXPECTED.to_parquet(), "table.parquet"), EXPECTED)
+    assert_frame_equal(read(json.dumps(records), "table.json"), EXPECTED)
+    for each in (records, mixed):
+        assert_frame_equal(read("\n".join(map(json.dumps, each)), "table.jsonl"), EXPECTED)
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"About": ["Sales"]}).to_excel(book, sheet_name="Cover", index=False)
+        EXPECTED.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
+    assert_frame_equal(read_table(tmp_path / "book.xlsx"), EXPECTED)
+    assert list(read_table(tmp_path / "book.xlsx", sheet="Cover")) == ["About"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["None", "NA", "Brick", ""], ["None", "NA", "Brick", None]),
+        (["01234", "99501"], ["01234", "99501"]),
+        (["12345678901234567", "12345678901234568"], ["12345678901234567", "12345678901234568"]),
+        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
+        (["0", "1", "2", "3+", "3+", "3+"], ["0", "1", "2", "3+", "3+", "3+"]),
+        (["TRUE", "false", "NA"], [True, False, None]),
+        (["12%", "50 %"], [0.12, 0.5]),
+        (["1,234", "12"], [1234, 12]),
+        (["1.234,5", "2,5"], [1234.5, 2.5]),
+        (["12 kg", "3.5 kg"], [12, 3.5]),
+    ],
+)
+def test_values(read, cells, expected):
+    assert [None if pd.isna(value) else value for value in read(column(*cells))["x"]] == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "first"),
+    [
+        (["2024-04-03", "2024-04-25 10:00"], {}, "2024-04-03"),
+        (["03/04/2024", "25/04/2024"], {}, "2024-04-03"),
+        (["3/4/24 1:05 PM", "4/25/24 12:00 AM"], {}, "2024-03-04 13:05"),
+        (["03/04/2024", "05/04/2024"], {"date_order": "mdy"}, "2024-03-04"),
+        (["03.04.2024", "05.04.2024"], {}, "2024-04-03"),
+        (["Apr 3, 2024", "25-Apr-24"], {}, "2024-04-03"),
+        (["2024-04-03T12:00:00+02:00", "2024-04-03T12:00:00Z"], {}, "2024-04-03 10:00"),
+    ],
+)
+def test_dates(read, cells, options, first):
+    dates = read(column(*cells), **options)["x"]
+    assert dates[0] == pd.Timestamp(first)
+    assert dates.notna().all()
+
+
+def test_late_values_decide_as_early_ones_do(read):
+    def last_of(cell):
+        return read("x,n\n" + "7,1\n" * 30_000 + f"{cell},1\n")["x"].iloc[-1]
+
+    assert last_of("2.7") == 2.7
+    assert last_of("01234") == "01234"
+    assert np.isnan(last_of("#DIV/0!"))
+    with pytest.raises(InputError, match="line 30002, column 'x': 'seven'"):
+        last_of("seven")
+
+
+def test_a_late_accent_settles_the_encoding(read):
+    assert read(("x,n\n" + "plain,1\n" * 50_000 + "Köln,1\n").encode("cp1252"))["x"].iloc[-1] == "Köln"
+
+
+def test_a_long_column_of_ids_stays_text_and_one_of_many_levels_is_a_category(read):
+    frame = read("id,shop\n" + "".join(f"A{row},S{row % 15_000}\n" for row in range(30_000)))
+    assert frame["id"].dtype == "str" and frame["id"].iloc[-1] == "A29999"
+    assert len(frame["shop"].cat.categories) == 15_000
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "no rows"),
+        (CLEAN + "Paris,3", "line 6 has 2 values.*cut off"),
+        (CLEAN + "Paris,3,3,No,more\n", "line 6 has 5 values"),
+        ("n,y\n" + "1,high\n2,low\n" * 20 + "3,hi", "line 42.*cut off"),
+        (CLEAN.replace("Paris,2.25", '"Paris,2.25'), "line 3 opens a quote"),
+        (CLEAN.replace("1,No", '1,"No').replace("4,No", '4,"No'), "line 3 opens a quote"),
+        (CLEAN.replace("rooms", "price"), "line 1: 2 columns are called 'price'"),
+        (CLEAN.replace(",2,", ",two,"), "line 4, column 'rooms': 'two'"),
+        (CLEAN.replace("2.25", "inf"), "line 3, column 'price'.*infinite"),
+        (CLEAN + "Total,1229.25,10,\n", "line 6.*totals"),
+        ("5.1,3.5,4.4,a\n4.9,3.0,1.4,b\n", "--no-header"),
+        (column("03/04/2024", "05/04/2024"), "column 'x'.*--date-order"),
+        (column("25/04/2024", "04/25/2024", "26/04/2024"), "line 3, column 'x'.*not a date"),
+        (column("1,234", "12", separator=";"), "column 'x'.*--decimal"),
+        (b"\x89PNG\0\0\0\x81", "not.*text"),
+    ],
+)
+def test_a_damaged_or_ambiguous_file_gets_a_message_with_the_place(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_options_override_guesses(read):
+    stray = CLEAN.replace(",2,", ",two,")
+    assert "rooms" not in read(stray, drop=["Rooms"])
+    assert read(stray, categorical=["rooms"])["rooms"].tolist() == ["3", "1", "two", "4"]
+    assert read(stray, missing=["two"])["rooms"].isna().tolist() == [False, False, True, False]
+    assert read(CLEAN, missing=["-7.5"])["price"].isna().sum() == 2
+    assert read(column("1,234", "12", separator=";"), decimal=",")["x"][0] == 1.234
+    assert read(column("да", "нет").encode("cp1251"), encoding="cp1251")["x"][0] == "да"
+    assert read("5.1 a\n4.9 b\n", header=False, separator=" ")["column1"].tolist() == [5.1, 4.9]
+    with pytest.raises(InputError, match="Did you mean 'rooms'"):
+        read(CLEAN, drop=["roms"])
+
+
+def test_a_cut_off_archive_is_named(read):
+    with pytest.raises(InputError, match=r"table\.csv\.gz is damaged"):
+        read(gzip.compress(CLEAN.encode() * 50)[:-20], "table.csv.gz")
+
+
+def test_limits_are_enforced(read, monkeypatch):
+    monkeypatch.setitem(limits.LIMITS, "rows", 3)
+    with pytest.raises(InputError, match="Too many rows"):
+        read(CLEAN)
+    with pytest.raises(InputError, match=r"needs about 1,000,000\.0 GB"):
+        limits.check_memory(1e15, "This", "")
+
+
+WORDS = st.sampled_from(["red", "a,b", 'say "hi"', "two\nlines", "semi;colon", "Ünï", "None"])
+ROW = st.tuples(WORDS, st.integers(-(10**9), 10**9), st.floats(-1e9, 1e9))
+
+
+@given(st.lists(ROW, min_size=1, max_size=60), st.sampled_from(",;\t"), st.sampled_from([40, 10**6]))
+def test_any_written_table_comes_back_whatever_the_block_size(tmp_path_factory, rows, separator, size):
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=separator).writerows([("word", "count", "amount"), *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "block_size", lambda width: size)
+        assert list(read_table(path, decimal=".").itertuples(index=False, name=None)) == rows
+
+
+def test_real_tables(shared_data):
+    ames = read_table(shared_data / "tables" / "ames_house_prices.csv")
+    assert "None" in ames["MasVnrType"].cat.categories
+    assert ames.isna().sum().sum() == 6965
+    census = read_table(shared_data / "adult-census.csv")
+    assert census["class"].value_counts().to_dict() == {"<=50K": 37155, ">50K": 11687}
