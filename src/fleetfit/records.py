@@ -35,6 +35,7 @@ class Pace:
     leaders: tuple[Checkpoints, ...] = ()  # (step, score) of the best trials so far
     goal: float = -math.inf  # a final score below this loses the race
     margin: float = 0.0  # the noise in a comparison of two fits
+    n_trials: int = 0  # that have been in the race
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ import numpy as np
 from fleetfit.data.splits import Fold
 from fleetfit.evaluate.cache import FoldCache, cache_limit
 from fleetfit.evaluate.fits import Fit
+from fleetfit.evaluate.pacing import pauses
 from fleetfit.evaluate.problem import Problem, take_rows
 from fleetfit.evaluate.protocol import Stop
 from fleetfit.records import FINAL, Task
@@ -50,7 +51,6 @@ class BoostingFit(Fit):
         self._problem, self._task, self._source = problem, task, source
         self._params = dict(params)
         self.total_steps = task.steps or self._params["n_estimators"]
-        self.first_pause = max(8, min(self.total_steps // 16, 32))
         self._patience = patience_in(self._params) if binned.stopping is not None else None
         for name in ("n_estimators", *PATIENCE_NAMES):
             self._params.pop(name, None)
@@ -86,14 +86,17 @@ class BoostingFit(Fit):
         text = self._booster.model_to_string(num_iteration=self.best_step)
         return BoosterModel(lgb.Booster(model_str=text), self._problem.classes)
 
+    def pauses(self) -> Sequence[int]:
+        return pauses(max(12, min(self.total_steps // 16, 32)), self.total_steps)
+
     def curves(self) -> Mapping[str, np.ndarray]:
         return {"val_loss": np.array(self._losses)} if self._losses else {}
 
     def _watch(self) -> None:
         """Note the loss on the stopping rows, and keep the outputs there if they are the best so far."""
-        _, _, value, is_gain = self._booster.eval_valid(self._capture)[0]
-        self._losses.append(value)
-        loss = -value if is_gain else value
+        measured = self._booster.eval_valid(self._capture)[0]
+        self._losses.append(measured.metric_value)
+        loss = -measured.metric_value if measured.maximize else measured.metric_value
         if self.step == 1 or loss < self._best_loss - self._params.get("early_stopping_min_delta", 0.0):
             self._best_loss, self.best_step, self._best_outputs = loss, self.step, self._outputs.copy()
 

@@ -1,6 +1,6 @@
 """Fits of scikit-learn estimators: in one go, or in stages where a warm start gives the very same model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +8,14 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from fleetfit.evaluate.fits import Fit
+from fleetfit.evaluate.pacing import OPENING_TRIALS
 from fleetfit.evaluate.predictions import ModelPredictions, Predictions
 from fleetfit.evaluate.problem import Problem, take_rows
 from fleetfit.evaluate.protocol import Stop
 from fleetfit.records import Task
 
-_FEWEST_STEPS_TO_STAGE = 40
+_STEPS_WORTH_STAGING = 40
+_STEPS_ALWAYS_WORTH_STAGING = 200
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,10 @@ class StagedFit(PlainFit):
     def __init__(self, problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> None:
         super().__init__(problem, task, estimator, inputs)
         self.total_steps = getattr(estimator, self.size_name)
-        self.first_pause = self.total_steps // 8
+
+    def pauses(self) -> Sequence[int]:
+        """Few, as a warm start checks its input and predicts on it anew."""
+        return self.total_steps // 8, self.total_steps // 4
 
     def advance(self, until: int | None, stop: Stop) -> None:
         self.step = until or self.total_steps
@@ -92,10 +97,12 @@ class HistogramBoostingFit(StagedFit):
 
 
 def plain_or_staged_fit(problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> Fit:
-    staged = None if task.pace is None else _staged_kind(estimator)
-    size = None if staged is None else getattr(estimator, staged.size_name)
-    if staged is not None and isinstance(size, int) and size >= _FEWEST_STEPS_TO_STAGE:
-        return staged(problem, task, estimator, inputs)
+    """Pauses take time. A short fit wins it back only once most candidates are far behind the leader."""
+    if task.pace is not None and (staged := _staged_kind(estimator)):
+        size = getattr(estimator, staged.size_name)
+        fewest = _STEPS_WORTH_STAGING if task.pace.n_trials >= OPENING_TRIALS else _STEPS_ALWAYS_WORTH_STAGING
+        if isinstance(size, int) and size >= fewest:
+            return staged(problem, task, estimator, inputs)
     return PlainFit(problem, task, estimator, inputs)
 
 

@@ -25,7 +25,6 @@ class Fit(ABC):
     """One candidate in training on one fold. A step is an epoch or a boosting round."""
 
     total_steps: int = 0  # the most it may take; 0 for a model that is fitted in one go
-    first_pause: int = 1  # the first step at which a score is worth its cost
     step: int = 0
     best_step: int = 0
     finished: bool = False
@@ -41,6 +40,10 @@ class Fit(ABC):
     @abstractmethod
     def model(self) -> Any:
         """A fitted model that takes rows like the problem's. Asked for only when needed."""
+
+    def pauses(self) -> Sequence[int]:
+        """The steps at which a score is worth its cost."""
+        return pauses(1, self.total_steps)
 
     def curves(self) -> Mapping[str, np.ndarray]:
         return {}
@@ -91,7 +94,7 @@ class FitEvaluator:
     def _train(self, fit: Fit, task: Task, stop: Stop) -> tuple[FoldState, Checkpoints]:
         checkpoints: Checkpoints = ()
         if task.pace is not None:
-            for step in pauses(fit.first_pause, fit.total_steps):
+            for step in fit.pauses():
                 fit.advance(step, stop)
                 if fit.finished or stop.is_set():
                     return "complete", checkpoints

@@ -4,6 +4,9 @@ import math
 
 from fleetfit.records import Checkpoints, Pace
 
+# Until this many trials have ended, the leader is weak and few candidates are far behind it.
+OPENING_TRIALS = 10
+
 
 def pauses(first: int, total: int) -> list[int]:
     """The epochs or rounds after which a fit is scored. They double, and none is close to the end."""
@@ -22,6 +25,8 @@ def is_hopeless(pace: Pace, checkpoints: Checkpoints, total: int) -> bool:
     (earlier_step, earlier), (step, score) = checkpoints[-2:]
     if score + pace.margin >= min(score_at(leader, step) for leader in pace.leaders):
         return False
+    if score == earlier and pace.n_trials < OPENING_TRIALS:
+        return False  # accuracy can lie flat while a model gathers speed
     gain = max(score - earlier, 0.0) / math.log(step / earlier_step)
     return score + gain * math.log(total / step) < pace.goal
 

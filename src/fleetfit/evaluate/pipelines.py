@@ -47,12 +47,14 @@ class EstimatorFamily:
         self._cache_bytes = cache_limit(problem.X) if cache_bytes is None else cache_bytes
         self._cache = FoldCache(self._cache_bytes, _Shared.count_bytes)
         self._is_pairwise = hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
+        self._y = _quick_to_sort(problem)
         self._boosting: Any = None
 
     def start(self, task: Task) -> Fit:
         model = clone(self._estimator).set_params(**clone(dict(task.candidate.params), safe=False))
         fold = self._problem.split(task)
-        y, fit_params = take_rows(self._problem.y, fold.train), self._fit_params(model, fold.train)
+        y = take_rows(self._problem.y if task.fold == FINAL else self._y, fold.train)
+        fit_params = self._fit_params(model, fold.train)
         if not _can_take_apart(model, fit_params):
             inputs = Inputs(*self._raw(fold.train, fold.held), y, fit_params)
             return self._fit(task, _seeded(model, task.seed), inputs, source_key=())
@@ -122,6 +124,15 @@ def final_step(model: Any) -> tuple[str, Any]:
         name, model = model.steps[-1]
         prefix += f"{name}__"
     return prefix, model
+
+
+def _quick_to_sort(problem: Problem) -> Any:
+    """Every fit of a classifier sorts its labels, which is slow if they are Python strings."""
+    classes = problem.classes
+    is_short_text = classes is not None and all(isinstance(each, str) and len(each) <= 32 for each in classes)
+    if classes is None or not is_short_text or np.ndim(problem.y) != 1:
+        return problem.y
+    return classes.astype(str)[problem.truth]
 
 
 def _can_take_apart(model: Any, fit_params: Mapping[str, Any]) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from fleetfit.data.splits import Fold, Rows, folds, holdout
@@ -49,7 +48,7 @@ class Problem:
         honest: bool = False,
     ) -> Self:
         """Check the data and split it. Without `shuffle`, an int `cv` gives scikit-learn's own folds."""
-        X = X.tocsr() if sparse.issparse(X) else X
+        X, y = _indexable(X), _indexable(y)
         n_rows = count_rows(X)
         if y is not None and count_rows(y) != n_rows:
             raise InputError(f"X has {n_rows} rows, but y has {count_rows(y)}.")
@@ -94,6 +93,12 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     """Some rows of a frame, an array, a sparse matrix or a list."""
     if data is None:
         return None
-    if isinstance(data, pd.DataFrame | pd.Series):
+    if hasattr(data, "take") and not isinstance(data, np.ndarray):  # pandas and Arrow
         return data.take(rows)
     return data[rows] if hasattr(data, "shape") else [data[row] for row in rows]
+
+
+def _indexable(data: Any) -> Any:
+    if sparse.issparse(data):
+        return data.tocsr()
+    return np.asarray(data) if hasattr(data, "__array__") and not hasattr(data, "__getitem__") else data

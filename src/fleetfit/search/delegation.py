@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -31,8 +31,8 @@ class RecordViews:
         """Write the report, one HTML file that works offline, and give its path."""
         from fleetfit.report.page import write_report
 
-        write_report(self._record(), path)
-        return Path(path)
+        out = getattr(self, "out", None)
+        return write_report(self._record(), path, folder=out if isinstance(out, str | os.PathLike) else None)
 
     def figures(self) -> dict[str, Any]:
         """The report's Plotly figures, by name."""
@@ -49,13 +49,33 @@ class RecordViews:
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not hasattr(self, "record_"):
             return {"text/plain": repr(self)}
-        from fleetfit.report.notebook import summary_html
+        from fleetfit.report.page import summary_html
 
         return {"text/plain": repr(self), "text/html": summary_html(self.record_)}
 
     def _record(self) -> RunRecord:
         check_is_fitted(self, "record_")
         return self.record_
+
+
+class SharesClient:
+    """For an estimator whose `client` may be a live connection, which can be neither copied nor pickled."""
+
+    client: Any
+
+    def __sklearn_clone__(self) -> Any:
+        params = self.get_params(deep=False)  # type: ignore[attr-defined]
+        copies = {
+            name: each if name == "client" else clone(each, safe=False) for name, each in params.items()
+        }
+        return type(self)(**copies)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        scheduler = getattr(self.client, "scheduler", None)
+        return state | {
+            "client": self.client if isinstance(self.client, str) else scheduler and scheduler.address
+        }
 
 
 def _delegated(name: str) -> Any:

@@ -60,8 +60,10 @@ def check_estimator_and_names(estimator: Any, names: Iterable[str]) -> None:
 
 def target_for(estimator: Any, y: Any) -> Any:
     """Nets take a one-hot target as labels."""
+    if y is None and classifies(estimator) is not None:
+        raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     is_net_classifier = is_net(final_step(estimator)[1]) and classifies(estimator)
-    return label_vector(y) if is_net_classifier and (y is None or np.ndim(y) != 1) else y
+    return label_vector(y) if is_net_classifier and np.ndim(y) != 1 else y
 
 
 def usual_scoring(estimator: Any) -> Any:

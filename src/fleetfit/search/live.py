@@ -3,7 +3,8 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from statistics import fmean
+
+import numpy as np
 
 from fleetfit.records import Candidate, FoldScore, Result, Trial, TrialState
 
@@ -30,17 +31,20 @@ class LiveTrial:
 
     def ended_as(self, state: TrialState, moment: float, estimate: float | None, error: str | None) -> Trial:
         outcomes = self.outcomes
-        score = math.nan if state == "failed" else fmean(outcome.score for outcome in outcomes)
+        # NumPy rounds the mean as scikit-learn does, so ties fall the same way.
+        score = math.nan if state == "failed" else float(np.mean([outcome.score for outcome in outcomes]))
         candidate = self.candidate
         return Trial(
-            *(self.number, candidate.recorded, state, score, score if estimate is None else estimate),
-            *(
-                tuple(outcomes),
-                error,
-                self.started,
-                moment,
-                candidate.family,
-                candidate.race,
-                candidate.share,
-            ),
+            number=self.number,
+            params=candidate.recorded,
+            state=state,
+            score=score,
+            estimate=score if estimate is None else estimate,
+            folds=tuple(outcomes),
+            error=error,
+            started=self.started,
+            ended=moment,
+            family=candidate.family,
+            race=candidate.race,
+            share=candidate.share,
         )

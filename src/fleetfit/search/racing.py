@@ -24,8 +24,10 @@ class _Standings:
     rivals: list[Trial] = field(default_factory=list)  # the best trials that finished two folds or more
     pacemakers: list[FoldScore] = field(default_factory=list)  # the best finished fits on the first fold
     noise: float = 0.0  # the deviation of the difference between two good candidates on one fold
+    n_trials: int = 0
 
     def add(self, trial: Trial) -> None:
+        self.n_trials += 1
         finished = [fold for fold in trial.folds if fold.state == "complete"]
         if finished and finished[0].fold == 0 and finished[0].checkpoints:
             self.pacemakers = sorted([*self.pacemakers, finished[0]], key=lambda fold: -fold.score)[
@@ -82,7 +84,7 @@ class Race:
             return Pace()
         margin = _margin(standings, n_seen=1)
         leaders = tuple((*each.checkpoints, (each.step, each.score)) for each in standings.pacemakers)
-        return Pace(leaders, goal=standings.leader.folds[0].score - margin, margin=margin)
+        return Pace(leaders, standings.leader.folds[0].score - margin, margin, standings.n_trials)
 
     def is_lost(self, candidate: Candidate, outcomes: Sequence[FoldScore]) -> bool:
         """Asked after each fold but the last."""

@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ _SEED_LIMIT = 2**31
 
 def run_seed(store: RunStore, random_state: Any) -> int:
     """The seed that was given; else the stored run's; else a fresh one."""
-    if isinstance(random_state, Integral) and random_state >= 0:
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
         return int(random_state)
     if isinstance(random_state, np.random.RandomState):
         return store.get("seed", int(random_state.randint(_SEED_LIMIT - 1)))

@@ -12,14 +12,14 @@ from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, classifies, score_model
 from fleetfit.search import evaluators
 from fleetfit.search.budget import check_limits
-from fleetfit.search.delegation import BestModelMethods, RecordViews
+from fleetfit.search.delegation import BestModelMethods, RecordViews, SharesClient
 from fleetfit.search.runs import run_seed
 from fleetfit.search.sitting import Sitting
 from fleetfit.search.space import Space
 from fleetfit.store.run import Folder, RunStore, opened_store
 
 
-class SearchCV(RecordViews, BestModelMethods):
+class SearchCV(RecordViews, SharesClient, BestModelMethods):
     """Search an estimator's parameters by cross-validation, dropping losers early.
 
     Parameters
@@ -53,14 +53,16 @@ class SearchCV(RecordViews, BestModelMethods):
         Whether to show progress on standard error. By default, only on a terminal or in a notebook.
     random_state : int or generator, optional
         Seeds the sampler, a holdout, and every model whose own `random_state` is None.
-    client : distributed.Client, optional
-        Evaluate on this Dask cluster.
+    client : distributed.Client or str, optional
+        Evaluate on this Dask cluster, or on the one whose scheduler has this address.
     cache_bytes : int, optional
         Memory in each worker for a pipeline's shared steps. By default twice the data, and at least 256 MiB.
     honest : bool, default=False
         Stop early on rows split from each fold's training part, and not on the rows that are scored.
     keep_predictions : bool, default=False
         Keep the best trial's out-of-fold predictions.
+    keep_fold_model : bool, default=False
+        Keep the model that the best trial fitted on one of its folds. With a holdout, that saves the refit.
     log_dir : path, optional
         Write the trials there for TensorBoard's HParams. By default, to a net's own `log_dir`.
 
@@ -77,6 +79,8 @@ class SearchCV(RecordViews, BestModelMethods):
         The run's clock, and the one-time compilation before it.
     oof_predictions_ : ndarray
         With `keep_predictions`: probabilities or values, NaN for rows that no fold held.
+    fold_estimator_ : estimator
+        With `keep_fold_model`.
     """
 
     stop_reason_: str
@@ -103,6 +107,7 @@ class SearchCV(RecordViews, BestModelMethods):
         cache_bytes: int | None = None,
         honest: bool = False,
         keep_predictions: bool = False,
+        keep_fold_model: bool = False,
         log_dir: Folder | None = None,
     ) -> None:
         self.estimator = estimator
@@ -123,6 +128,7 @@ class SearchCV(RecordViews, BestModelMethods):
         self.cache_bytes = cache_bytes
         self.honest = honest
         self.keep_predictions = keep_predictions
+        self.keep_fold_model = keep_fold_model
         self.log_dir = log_dir
 
     def fit(
@@ -167,7 +173,7 @@ class SearchCV(RecordViews, BestModelMethods):
                 fit_params=fit_params,
                 honest=self.honest,
             )
-            vars(self).update(Sitting(self, space, problem, store, started).run())
+            self.__dict__.update(Sitting(self, space, problem, store, started).run())
         self.compile_seconds_ = compile_seconds
         self._log_to_tensorboard()
         for message, category in self._surprises():

@@ -24,7 +24,6 @@ from fleetfit.search.space import Space
 from fleetfit.search.winner import Refit
 from fleetfit.store.run import RunStore
 from fleetfit.workers.choice import count_workers, open_workers
-from fleetfit.workers.protocol import Workers
 
 _USUAL_TRIALS = 50
 _LARGEST_USUAL_GRID = 1000
@@ -42,7 +41,7 @@ class Sitting:
         self._evaluator = evaluators.make_evaluator(
             options.estimator, problem, options.cache_bytes, options.prune
         )
-        self._refit = Refit(problem, self._budget, self._workers_for_final_fit)
+        self._refit = Refit(problem, self._budget, self._evaluator)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
         self._loop: Loop
 
@@ -87,13 +86,20 @@ class Sitting:
         options, problem, budget = self._options, self._problem, self._budget
         n_tasks = min(budget.n_trials or math.inf, self._space.size) * len(problem.folds)
         n_workers = int(min(count_workers(options.n_jobs), n_tasks))
-        with closing(open_workers(self._evaluator, n_workers, options.client, budget.is_timed)) as workers:
+        may_queue = budget.trial_timeout is None
+        with closing(
+            open_workers(self._evaluator, n_workers, options.client, budget.is_timed, may_queue)
+        ) as workers:
             self._loop = Loop(
                 *(self._proposer, workers, self._store, budget),
                 n_folds=len(problem.folds),
                 seed=problem.seed,
                 race=Race() if options.prune and self._space.size > 1 else None,
-                keep="all" if options.keep_predictions else "best" if options.refit else "none",
+                keep="all"
+                if options.keep_predictions
+                else "best"
+                if options.refit or options.keep_fold_model
+                else "none",
                 on_trial=self._observe,
                 reserve=self._reserve,
                 verbose=options.verbose,
@@ -108,10 +114,6 @@ class Sitting:
     def _reserve(self) -> float:
         tabulating = _SECONDS_TO_TABULATE_A_TRIAL * self._loop.counts.total()
         return tabulating + (self._refit.reserve(self._loop.contenders()) if self._options.refit else 0.0)
-
-    def _workers_for_final_fit(self) -> Workers:
-        """No process: the winner has run without harm, and one may have to be started first."""
-        return open_workers(self._evaluator, 1, self._options.client)
 
     def _best_index(self, record: RunRecord, results: dict[str, Any]) -> int:
         if not callable(self._options.refit):
@@ -132,10 +134,14 @@ class Sitting:
         if self._options.keep_predictions and not is_hurried:
             by_fold = self._predictions.get(winner.number) or self._refit.predictions(winner, candidate)
             fitted["oof_predictions_"] = _by_row(self._problem, by_fold)
+        fold_model = self._loop.model_of(winner)
+        if self._options.keep_fold_model and (fold_model is not None or not is_hurried):
+            fold_model = self._refit.fold_model(winner, candidate) if fold_model is None else fold_model
+            fitted["fold_estimator_"] = fold_model
         if not self._options.refit:
             return fitted
         started = time.monotonic()
-        model, is_refitted = self._refit.model(winner, candidate, self._loop.model_of(winner), is_hurried)
+        model, is_refitted = self._refit.model(winner, candidate, fold_model, is_hurried)
         if model is not None:
             fitted |= {"best_estimator_": model, "refit_time_": time.monotonic() - started}
             self._save(model, {"number": winner.number, "refitted": is_refitted})

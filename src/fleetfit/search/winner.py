@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from statistics import fmean
 from typing import Any
 
 from fleetfit.errors import FleetfitError
 from fleetfit.evaluate.problem import Problem
+from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.records import FINAL, Candidate, FoldScore, Result, Task, Trial
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import fit_seed
-from fleetfit.workers.protocol import Workers
+from fleetfit.workers.threads import ThreadWorkers
 
 _SAFETY_FACTOR = 1.3
 _LARGEST_SHARE_OF_LIMIT = 1 / 3
@@ -21,10 +22,14 @@ _SECONDS_AFTER_CTRL_C = 0.6
 
 
 class Refit:
-    """Plans the time for the final fit, and makes it."""
+    """Plans the time for the final fit, and makes it.
 
-    def __init__(self, problem: Problem, budget: Budget, open_workers: Callable[[], Workers]) -> None:
-        self._problem, self._budget, self._open_workers = problem, budget, open_workers
+    It runs in a thread of this process, on all cores: the winner has shown that it does no harm, and a worker
+    process would have to be started anew if the time limit ended the last one.
+    """
+
+    def __init__(self, problem: Problem, budget: Budget, evaluator: Evaluator) -> None:
+        self._problem, self._budget, self._evaluator = problem, budget, evaluator
         self._growth = len(problem.rows) / fmean(len(fold.train) for fold in problem.folds)
         self._seconds_to_prepare = 0.0
         self.was_interrupted = False
@@ -55,15 +60,16 @@ class Refit:
             is_worth_trying = allowed > 0.8 * self._seconds(trial.folds)
             if is_worth_trying and (result := self._fit(trial, candidate, FINAL, allowed)):
                 return result.model, True
-            if (
-                fold_model is None
-                and not is_hurried
-                and (result := self._fit(trial, candidate, trial.folds[-1].fold))
-            ):
-                return result.model, False
+            if fold_model is None and not is_hurried:
+                fold_model = self.fold_model(trial, candidate)
         except KeyboardInterrupt:
             self.was_interrupted = True
         return fold_model, False
+
+    def fold_model(self, trial: Trial, candidate: Candidate) -> Any:
+        """That of the last fold, made again for a winner from an earlier sitting."""
+        result = self._fit(trial, candidate, trial.folds[-1].fold)
+        return result and result.model
 
     def predictions(self, trial: Trial, candidate: Candidate) -> list[Any]:
         """Those on each fold's held rows, made again for a winner from an earlier sitting."""
@@ -77,21 +83,12 @@ class Refit:
         deadline = time.monotonic() + seconds
         steps = round(fmean(each.best_step for each in trial.folds)) if fold == FINAL else 0
         seed = fit_seed(self._problem.seed, trial.number, fold)
-        tasks = [
-            Task(
-                trial.number,
-                fold,
-                candidate,
-                seed,
-                keep_above=-math.inf,
-                keep_predictions=True,
-                steps=steps or None,
-            )
-        ]
-        with closing(self._open_workers()) as workers:
+        task = Task(
+            trial.number, fold, candidate, seed, None, -math.inf, keep_predictions=True, steps=steps or None
+        )
+        with closing(ThreadWorkers(self._evaluator)) as workers:
+            workers.submit([task])
             while (left := deadline - time.monotonic()) > 0:
-                if tasks and workers.free():
-                    workers.submit([tasks.pop()])
                 for result in workers.collect(min(left, 0.05)):
                     if result.error is not None:
                         raise FinalFitError(f"The best candidate failed in its final fit: {result.error}")

@@ -21,7 +21,9 @@ def fingerprint(value: Any) -> str:
 
 def describe(value: Any) -> str:
     """A setting as text that is the same in every process."""
-    if hasattr(value, "get_params") and not isinstance(value, type):
+    if isinstance(value, type):
+        return value.__qualname__
+    if hasattr(value, "get_params"):
         return type(value).__name__  # its own parameters are listed beside it
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(describe, value))}]"
@@ -30,7 +32,7 @@ def describe(value: Any) -> str:
         return f"{{{', '.join(sorted(map(describe, items)))}}}"
     if isinstance(value, np.generic):
         return repr(value.item())
-    if getattr(value, "ndim", 0):
+    if isinstance(value, np.ndarray | pd.Series | pd.Index | pd.DataFrame) and value.ndim:
         return f"array {fingerprint(value)[:8]}"
     text = getattr(value, "__qualname__", None) or repr(value)
     return type(value).__name__ if " at 0x" in text else text
@@ -53,7 +55,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from _parts(pd.Series(value))
     elif isinstance(value, pd.Series) and not isinstance(value.dtype, np.dtype):
         yield _hashed_cells(value)
-    elif hasattr(value, "__array__") and np.ndim(value):
+    elif hasattr(value, "__array__") and not isinstance(value, type) and np.ndim(value):
         yield from _array_parts(np.asarray(value))
     else:
         yield describe(value).encode()

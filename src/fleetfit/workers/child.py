@@ -9,18 +9,16 @@ import threading
 import time
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import psutil
 from threadpoolctl import threadpool_limits
 
 from fleetfit.evaluate.protocol import Evaluator, Stop
-from fleetfit.records import Result
-from fleetfit.workers.shipping import Shipment
+from fleetfit.workers.shipping import Shipment, pickled_results
 
 IDLE_SECONDS = 300
 
@@ -64,7 +62,7 @@ def _serve_search(connection: Connection, assignment: Assignment) -> None:
     with threadpool_limits(assignment.inner_threads):
         connection.send(None)
         while (tasks := pickle.loads(connection.recv_bytes())) is not None:
-            connection.send_bytes(_pickled(list(evaluator.evaluate(tasks, Stop()))))
+            connection.send_bytes(pickled_results(list(evaluator.evaluate(tasks, Stop()))))
 
 
 def _join(assignment: Assignment) -> Evaluator:
@@ -81,13 +79,6 @@ def _join(assignment: Assignment) -> Evaluator:
         message, module = (getattr(each, "pattern", each) or "" for each in (message, module))
         warnings.filterwarnings(action, message, category, module, line, append=True)
     return assignment.shipment.read()
-
-
-def _pickled(results: list[Result]) -> bytes:
-    try:
-        return cloudpickle.dumps(results)
-    except Exception:  # a fitted model that cannot travel still has a score
-        return cloudpickle.dumps([replace(result, model=None) for result in results])
 
 
 def _exit_with(parent_id: int, folders: list[Path]) -> None:

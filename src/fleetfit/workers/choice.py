@@ -22,16 +22,21 @@ def count_workers(n_jobs: int | None) -> int:
 
 
 def open_workers(
-    evaluator: Evaluator, n_jobs: int | None, client: Any = None, is_timed: bool = False
+    evaluator: Evaluator,
+    n_jobs: int | None,
+    client: Any = None,
+    is_timed: bool = False,
+    may_queue: bool = True,
 ) -> Workers:
     """A cluster if there is a client; threads if the evaluator can be stopped in one; else processes.
 
-    A lone worker with no time limit to keep is a thread in any case.
+    A lone worker with no time limit to keep is a thread in any case. Without `may_queue`, a cluster takes
+    no task before it can start it.
     """
     if client is not None:
         from fleetfit.workers.dask import DaskWorkers
 
-        return DaskWorkers(evaluator, client)
+        return DaskWorkers(evaluator, client, may_queue=may_queue)
     count = count_workers(n_jobs)
     if evaluator.batch_size > 1 or (count == 1 and not is_timed and not evaluator.interruptible):
         return ThreadWorkers(evaluator)

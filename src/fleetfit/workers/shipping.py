@@ -2,11 +2,13 @@
 
 import mmap
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import cloudpickle
+
+from fleetfit.records import Result
 
 _ALIGNMENT = 64
 
@@ -36,3 +38,10 @@ class Shipment:
             memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
         pickled, *arrays = (memory[start:end] for start, end in self.spans)
         return pickle.loads(pickled, buffers=arrays)
+
+
+def pickled_results(results: list[Result]) -> bytes:
+    try:
+        return cloudpickle.dumps(results)
+    except Exception:  # a fitted model that cannot travel still has a score
+        return cloudpickle.dumps([replace(result, model=None) for result in results])

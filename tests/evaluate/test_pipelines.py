@@ -1,0 +1,231 @@
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
+from search_helpers import Counted
+from sklearn import ensemble
+from sklearn.cluster import KMeans
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import make_classification, make_regression
+from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import get_scorer, mean_squared_error
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RepeatedKFold, TimeSeriesSplit
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.svm import SVC
+
+from fleetfit import SearchCV
+from fleetfit.evaluate.boosting import BoostingFamily
+from fleetfit.evaluate.fits import FitEvaluator
+from fleetfit.evaluate.pipelines import EstimatorFamily
+from fleetfit.evaluate.problem import Problem
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.evaluate.scoring import Scoring, score_model
+from fleetfit.records import Candidate, Pace, Task
+
+X, y = make_classification(150, 6, n_informative=4, flip_y=0.1, random_state=0)
+X_values, values = make_regression(150, 6, noise=30, random_state=0)
+WEIGHTS = np.random.default_rng(0).random(150)
+FRAME = pd.DataFrame(
+    {"number": X[:, 0], "level": np.where(X[:, 1] > 0, "up", "down")}, index=np.arange(150)[::-1]
+)
+LABELS = pd.Series(np.array(["no", "yes"])[y], index=FRAME.index)
+TEXTS = [f"word{round(row[0])} other{round(row[1])} all" for row in X + 5]
+STRENGTHS = {"logisticregression__C": [0.01, 1.0]}
+BOOSTING = {"n_estimators": 15, "min_child_samples": 5, "n_jobs": 1, "verbose": -1}
+
+
+def assert_as_scikit_learn(estimator, grid, X, y, fit_params=None, **options):
+    options = {"cv": 3} | options
+    peer = GridSearchCV(estimator, grid, **options).fit(X, y, **fit_params or {})
+    ours = SearchCV(estimator, grid, sampler="grid", prune=False, n_jobs=1, **options).fit(
+        X, y, **fit_params or {}
+    )
+    assert ours.cv_results_.keys() - {"state"} == peer.cv_results_.keys()
+    for key in (key for key in peer.cv_results_ if "_test_" in key):
+        np.testing.assert_allclose(
+            ours.cv_results_[key], peer.cv_results_[key], rtol=1e-9, atol=1e-12, err_msg=key
+        )
+    assert ours.best_index_ == peer.best_index_
+    np.testing.assert_array_equal(ours.predict(X), peer.predict(X))
+    assert ours.score(X, y) == pytest.approx(peer.score(X, y))
+
+
+def encoded(model):
+    encoder = TargetEncoder(cv=KFold(3, shuffle=True, random_state=0))
+    return make_pipeline(make_column_transformer((encoder, ["level"]), remainder="passthrough"), model)
+
+
+CASES = {
+    "frame": (encoded(LogisticRegression()), STRENGTHS, FRAME, LABELS),
+    "texts": (make_pipeline(TfidfVectorizer(), LogisticRegression()), STRENGTHS, TEXTS, list(y)),
+    "middle step": (
+        make_pipeline(StandardScaler(), PCA(), LogisticRegression()),
+        {"pca__n_components": [2, 5]} | STRENGTHS,
+        X,
+        y,
+    ),
+    "step that works in place": (
+        make_pipeline(Counted(3.0), StandardScaler(copy=False), LogisticRegression()),
+        {"standardscaler__with_std": [True, False]} | STRENGTHS,
+        X,
+        y,
+    ),
+    "families": (
+        Pipeline([("scale", StandardScaler()), ("model", SVC())]),
+        [
+            {"model__C": [1, 9], "scale": ["passthrough"]},
+            {"model": [KNeighborsClassifier()], "model__p": [1, 2]},
+        ],
+        X,
+        y,
+    ),
+    "kernel matrix": (SVC(kernel="precomputed"), {"C": [0.01, 1]}, X @ X.T, y),
+    "several outputs": (Ridge(), {"alpha": [1, 99]}, X_values, np.c_[values, -values]),
+    "several labels": (KNeighborsClassifier(), {"n_neighbors": [1, 7]}, X, np.c_[y, X[:, 0] > 0]),
+    "no target": (KMeans(n_init=1, random_state=0), {"n_clusters": [2, 3]}, X, None),
+    "lightgbm": (encoded(LGBMClassifier(**BOOSTING)), {"lgbmclassifier__num_leaves": [2, 8]}, FRAME, LABELS),
+    "lightgbm bins": (
+        LGBMRegressor(**BOOSTING),
+        {"max_bin": [4, 63], "min_child_samples": [2, 30]},
+        X,
+        values,
+    ),
+    "lightgbm classes": (
+        LGBMClassifier(**BOOSTING),
+        {"class_weight": [None, {0: 5, 1: 1, 2: 1}]},
+        X,
+        y + (X[:, 0] > 1),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fold_scores_equal_scikit_learns(case):
+    assert_as_scikit_learn(*CASES[case])
+
+
+@pytest.mark.parametrize(
+    "scoring", ["roc_auc", "neg_log_loss", "f1", "average_precision", "neg_mean_absolute_error"]
+)
+def test_scorers_with_weights_equal_scikit_learns(scoring):
+    weighted = {"sample_weight": WEIGHTS}
+    assert_as_scikit_learn(LogisticRegression(), {"C": [0.01, 1]}, X, y + 1, weighted, scoring=scoring)
+
+
+def test_several_scorers_and_callables():
+    scoring = {
+        "fit": "r2",
+        "size": lambda model, X, y: -abs(model.coef_).sum(),
+        "worst": get_scorer("neg_max_error"),
+    }
+    assert_as_scikit_learn(Ridge(), {"alpha": [1, 99]}, X_values, values, scoring=scoring, refit="size")
+
+
+def test_a_callable_that_gives_several_scores():
+    def scoring(model, X, y):
+        return {"fit": model.score(X, y), "error": -mean_squared_error(y, model.predict(X))}
+
+    assert_as_scikit_learn(Ridge(), {"alpha": [1, 99]}, X_values, values, scoring=scoring, refit="error")
+
+
+@pytest.mark.parametrize("cv", [TimeSeriesSplit(3), RepeatedKFold(n_splits=2, n_repeats=2, random_state=0)])
+def test_splitters(cv):
+    assert_as_scikit_learn(Ridge(), {"alpha": [1, 99]}, X_values, values, cv=cv)
+
+
+def test_groups_and_a_steps_fit_parameters():
+    fit_params = {"groups": np.arange(150) // 7, "ridge__sample_weight": WEIGHTS}
+    pipeline = make_pipeline(StandardScaler(), Ridge())
+    assert_as_scikit_learn(
+        pipeline, {"ridge__alpha": [1, 99]}, X_values, values, fit_params, cv=GroupKFold(3)
+    )
+
+
+def test_metadata_routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        ridge = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=True), ridge)
+        assert_as_scikit_learn(
+            pipeline, {"ridge__alpha": [1, 99]}, X_values, values, {"sample_weight": WEIGHTS}
+        )
+
+
+@pytest.mark.parametrize(("cache_bytes", "n_fits"), [(None, 3 + 1), (1, 4 * 3 + 1)])
+def test_untouched_steps_are_fitted_once_a_fold_within_the_memory_limit(cache_bytes, n_fits):
+    Counted.fits = 0
+    options = {"cv": 3, "prune": False, "n_jobs": 1, "cache_bytes": cache_bytes}
+    SearchCV(make_pipeline(Counted(), Ridge()), {"ridge__alpha": [1, 2, 3, 4]}, **options).fit(
+        X_values, values
+    )
+    assert Counted.fits == n_fits
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), LGBMClassifier(**BOOSTING)])
+def test_a_class_with_fewer_rows_than_folds_has_a_log_loss(model):
+    rare = np.r_[y[:-1], 2]
+    search = SearchCV(model, {}, scoring=["neg_log_loss", "accuracy", "auc"], n_jobs=1).fit(X, rare)
+    assert np.isfinite([search.cv_results_[f"split{fold}_test_neg_log_loss"] for fold in range(5)]).all()
+    assert list(search.classes_) == [0, 1, 2]
+
+
+def evaluate(family_of, params=None, stop=None, pace=None, honest=False, **candidate):
+    problem = Problem.of(X, y, is_classification=True, scoring=Scoring.of("log_loss"), cv=3, honest=honest)
+    task = Task(0, 0, Candidate(params or {}, {}, **candidate), 0, pace, -np.inf, keep_predictions=True)
+    (result,) = FitEvaluator(problem, {"": family_of(problem)}).evaluate([task], stop or Stop())
+    assert result.error is None
+    return result, problem.folds[0]
+
+
+STAGED = [
+    ensemble.RandomForestClassifier(40, random_state=0),
+    ensemble.GradientBoostingClassifier(n_estimators=40, subsample=0.7, random_state=0),
+    ensemble.HistGradientBoostingClassifier(max_iter=40, max_features=0.5, random_state=0),
+    *(
+        ensemble.HistGradientBoostingClassifier(
+            max_iter=40, early_stopping=True, n_iter_no_change=patience, tol=9.0, random_state=0
+        )
+        for patience in (9, 10, 11)  # it stops just before, at and after a pause
+    ),
+]
+
+
+@pytest.mark.parametrize("model", STAGED)
+def test_pausing_an_ensemble_changes_nothing(model):
+    result, fold = evaluate(lambda problem: EstimatorFamily(model, problem), pace=Pace(n_trials=99))
+    straight = sklearn.clone(model).fit(X[fold.train], y[fold.train])
+    assert result.outcome.checkpoints
+    np.testing.assert_allclose(result.predictions, straight.predict_proba(X[fold.held]), atol=1e-12)
+    assert result.model.get_params() == model.get_params()
+
+
+def test_lightgbm_stops_early_on_the_transformed_held_rows():
+    settings = BOOSTING | {"n_estimators": 500}
+    pipeline = make_pipeline(PCA(4), LGBMClassifier(**settings, early_stopping_round=5))
+    result, fold = evaluate(lambda problem: EstimatorFamily(pipeline, problem))
+    train, held = (PCA(4).fit(X[fold.train]).transform(X[rows]) for rows in fold)
+    stopping = {"eval_X": held, "eval_y": y[fold.held], "callbacks": [early_stopping(5, verbose=False)]}
+    reference = LGBMClassifier(**settings).fit(train, y[fold.train], **stopping)
+    assert result.outcome.best_step == reference.best_iteration_ == result.outcome.step - 5
+    np.testing.assert_allclose(result.predictions, reference.predict_proba(held))
+    refound = score_model(result.model, X[fold.held], y[fold.held], None, Scoring.of("log_loss"))
+    assert refound == pytest.approx(result.outcome.score)
+
+
+def test_lightgbm_is_refitted_for_the_mean_best_round():
+    model = LGBMClassifier(**BOOSTING | {"n_estimators": 5000})
+    search = SearchCV(model, {"num_leaves": [4, 8]}, cv=3, n_jobs=1).fit(X, y)
+    rounds = [fold.best_step for fold in search.record_.best.folds]
+    assert search.best_estimator_.n_estimators == round(np.mean(rounds)) < 200
+
+
+@pytest.mark.parametrize("options", [{}, {"honest": True}, {"share": 0.5}, {"fold_seconds": 0.0}])
+def test_boosting_on_a_matrix_keeps_predictions_that_its_model_repeats(options):
+    params = {"n_estimators": 300, "early_stopping_round": 5, "min_child_samples": 5}
+    result, fold = evaluate(lambda problem: BoostingFamily(problem, X), params, **options)
+    assert result.outcome.state == "complete"
+    np.testing.assert_allclose(result.model.outputs(X[fold.held], threads=1), result.predictions)
