@@ -1,6 +1,6 @@
 """Trials a second on a small table: `SearchCV` beside Optuna + PyTorch, one core each.
 
-Both draw at random from one space, train on five folds and stop early by one rule. The peer runs fewer trials.
+Both train the same random candidates on five folds and stop early by one rule. The peer runs fewer trials.
 
     python benchmarks/search_nets.py
 """

@@ -1,4 +1,4 @@
-"""What the loop and the record on disk cost a trial, with an evaluator that does nothing. Beside Optuna on SQLite.
+"""What the loop and the record on disk cost a trial, with an evaluator that does nothing.
 
 python benchmarks/search_overhead.py
 """
@@ -7,6 +7,7 @@ import argparse
 import tempfile
 import time
 from contextlib import closing
+from itertools import pairwise
 
 import optuna
 import psutil
@@ -72,7 +73,7 @@ def rows(n_trials):
     ):
         with tempfile.TemporaryDirectory() as folder:
             marks = our_marks(folder, total, n_folds, race, every=n_trials // 10)
-        for (before, start, _), (after, end, megabytes) in zip(marks, marks[1:], strict=False):
+        for (before, start, _), (after, end, megabytes) in pairwise(marks):
             yield label, f"{before + 1} to {after}", 1000 * (end - start) / (after - before), megabytes
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         yield "Optuna, SQLite", "1 to 100", optuna_milliseconds(folder, 100), ""

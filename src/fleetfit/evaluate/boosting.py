@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import lightgbm as lgb
@@ -25,8 +26,16 @@ RowSource = Callable[[np.ndarray], Any]
 class BoosterModel:
     """A booster, cut at its best round, that predicts from what it was trained on."""
 
-    booster: lgb.Booster
+    text: bytes  # LightGBM's model format
     classes_: np.ndarray | None
+
+    @cached_property
+    def booster(self) -> lgb.Booster:
+        """Parsed on first use, since most fold models never predict."""
+        return lgb.Booster(model_str=self.text.decode())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "booster"}
 
     def outputs(self, X: Any, threads: int = 0) -> np.ndarray:
         """Probabilities of every class, or values. With 0 `threads`, OpenMP decides."""
@@ -84,7 +93,7 @@ class BoostingFit(Fit):
 
     def model(self) -> Any:
         text = self._booster.model_to_string(num_iteration=self.best_step)
-        return BoosterModel(lgb.Booster(model_str=text), self._problem.classes)
+        return BoosterModel(text.encode(), self._problem.classes)
 
     def pauses(self) -> Sequence[int]:
         return pauses(max(12, min(self.total_steps // 16, 32)), self.total_steps)
