@@ -13,15 +13,21 @@ from fleetfit.formats.plain import build_object, restore
 
 # The class of each kind of stored object. A model file can make these and nothing else.
 _CLASSES = {
+    "auto_classifier": "auto.estimators.AutoClassifier",
+    "auto_regressor": "auto.estimators.AutoRegressor",
+    "blend": "auto.blend.Blend",
+    "boosted": "auto.families.boosting.Boosted",
     "column_scale": "data.scaling.ColumnScale",
     "encoder": "data.encoding.Encoder",
     "features": "data.features.Features",
+    "forest": "auto.families.forests.Forest",
     "labels": "data.targets.Labels",
     "net": "nets.model.NetModel",
     "net_classifier": "nets.estimators.NetClassifier",
     "net_regressor": "nets.estimators.NetRegressor",
     "one_hot": "data.encoding.OneHot",
     "parsed": "data.parsed.ParsedModel",
+    "rescaled": "auto.blend.Rescaled",
     "shared_scale": "data.scaling.SharedScale",
     "target_scale": "data.targets.TargetScale",
 }

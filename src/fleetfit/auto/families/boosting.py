@@ -1,0 +1,145 @@
+"""Boosted trees. Time is traded for quality through the learning rate."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fleetfit.auto.families.kind import Kind, Params
+from fleetfit.auto.shape import Shape
+from fleetfit.data.features import Features
+from fleetfit.data.table import Table
+from fleetfit.evaluate.boosting import BoosterModel, BoostingFamily
+from fleetfit.evaluate.problem import Problem
+from fleetfit.records import Trial
+from fleetfit.search.ranges import Choice, Float, Int, Scalar
+
+_HIGHEST_RATE = 0.25
+_FEWEST_LEAVES = 16  # that a large tree is cut down to
+_MOST_ROUNDS = 10_000
+_ROWS_TO_BIN_BY = 50_000
+
+_USUAL: Params = {
+    "learning_rate": 0.04,
+    "num_leaves": 31,
+    "min_data_in_leaf": 10,
+    "feature_fraction": 0.6,
+    "bagging_fraction": 1.0,
+    "lambda_l2": 1.0,
+    "extra_trees": False,
+    "max_bin": 255,
+    "max_cat_to_onehot": 8,
+}
+_STARTS: tuple[Params, ...] = (
+    {"learning_rate": 0.12, "num_leaves": 20},
+    {"num_leaves": 64, "bagging_fraction": 0.8, "lambda_l2": 3.0, "target": "sqrt"},
+    {"num_leaves": 48, "extra_trees": True, "min_data_in_leaf": 3, "feature_fraction": 0.9},
+    {"num_leaves": 8, "min_data_in_leaf": 4, "feature_fraction": 0.4, "max_cat_to_onehot": 64},
+    {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 3, "target": "sqrt"},
+    {"num_leaves": 128, "min_data_in_leaf": 30, "feature_fraction": 0.45, "lambda_l2": 0.1},
+)
+
+
+@dataclass(frozen=True)
+class Boosted(BoosterModel):
+    """Stored as LightGBM's own text."""
+
+    plain_kind: ClassVar[str] = "boosted"
+
+    def predict(self, table: Table) -> np.ndarray:
+        return self.outputs(table.matrix())
+
+
+class BoostKind(Kind):
+    name = "boost"
+    parts = (Boosted,)
+    least_share = 0.2
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self._trees_a_round = shape.outputs if shape.outputs > 2 else 1
+        self._path_factor = 1.0
+
+    def starts(self) -> list[Params]:
+        has_several_targets = not self.shape.is_classification and self.shape.outputs > 1
+        return [] if has_several_targets else [_USUAL | start for start in _STARTS]
+
+    def ranges(self) -> Mapping[str, Scalar]:
+        return {
+            "learning_rate": Float(0.01, 0.08, log=True),
+            "num_leaves": Int(3, 512, log=True),
+            "min_data_in_leaf": Int(1, 200, log=True),
+            "feature_fraction": Float(0.15, 1.0),
+            "bagging_fraction": Float(0.5, 1.0),
+            "lambda_l2": Float(0.01, 30.0, log=True),
+            "extra_trees": Choice(False, True),
+            "max_bin": Choice(63, 255, 1023),
+            "max_cat_to_onehot": Choice(4, 8, 64),
+        }
+
+    def sized(self, params: Params, rows: int, seconds: float) -> Params:
+        params = dict(params)
+        while self.steps(params, rows) * self.step_seconds(params, rows) > seconds:
+            if params["learning_rate"] < _HIGHEST_RATE:
+                params["learning_rate"] = min(round(params["learning_rate"] * 1.15, 4), _HIGHEST_RATE)
+            elif params["num_leaves"] >= 2 * _FEWEST_LEAVES:
+                params["num_leaves"] //= 2
+            else:
+                break
+        return params
+
+    def steps(self, params: Params, rows: int) -> float:
+        return self._path_factor * _path(params, rows) / params["learning_rate"] + _patience(params)
+
+    def step_seconds(self, params: Params, rows: int) -> float:
+        leaves = max(min(params["num_leaves"], rows / params["min_data_in_leaf"] / 1.5), 2)
+        columns, filled = (
+            params["feature_fraction"] * each for each in (self.shape.columns, self.shape.filled)
+        )
+        splitting = leaves * (5 + columns * (0.3 if params["extra_trees"] else 0.8)) * 1e-6
+        summing = rows * (8 + math.log2(leaves) * (1.2 + 0.35 * filled)) * 1e-9
+        return 4e-5 + self._trees_a_round * (2e-5 + splitting + summing)
+
+    def setup_seconds(self, params: Params, rows: int) -> float:
+        cells = self.shape.filled if self.shape.is_sparse else (self.shape.filled + self.shape.columns) / 2
+        return cells * (rows * 3e-8 + min(rows, _ROWS_TO_BIN_BY) * 8e-8)
+
+    def observe(self, trial: Trial, rows: int) -> None:
+        """Learn how long boosting goes on here. A fit that ran out of time gives only a lower bound."""
+        params = dict(trial.params)
+        path = fmean(fold.best_step for fold in trial.folds) * params["learning_rate"]
+        factor = max(path, 1.0) / _path(params, rows)
+        has_converged = all(fold.step - fold.best_step >= _patience(params) for fold in trial.folds)
+        if has_converged or factor > self._path_factor:
+            self._path_factor = factor**0.75 * self._path_factor**0.25
+
+    def open(self, problem: Problem, features: Features, table: Table) -> BoostingFamily:
+        return BoostingFamily(problem, table.matrix(), table.category_positions)
+
+    def fit_params(self, params: Params) -> Params:
+        return params | {
+            "n_estimators": _MOST_ROUNDS,
+            "early_stopping_round": _patience(params),
+            "bagging_freq": int(params["bagging_fraction"] < 0.95),
+            "min_data_per_group": 20,
+            "bin_construct_sample_cnt": _ROWS_TO_BIN_BY,
+            # Bounds a leaf's step, which for a rare class would otherwise be huge.
+            "max_delta_step": 4.0 if self.shape.is_classification else 0.0,
+        }
+
+    def predictor(self, model: Any) -> Boosted:
+        classes = None if model.classes_ is None else np.arange(len(model.classes_))
+        return Boosted(model.text, classes)
+
+
+def _path(params: Params, rows: int) -> float:
+    """Rounds times rate until the loss stops falling: longer for more rows, shorter for larger trees."""
+    randomness = 2 if params["extra_trees"] else 1
+    return float(randomness * 0.22 * math.sqrt(rows) * (20 / params["num_leaves"]) ** 0.4)
+
+
+def _patience(params: Params) -> int:
+    return round(10 + 2 / params["learning_rate"])

@@ -1,0 +1,67 @@
+"""What the automatic search needs to know of a model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from fleetfit.auto.blend import Predictor
+from fleetfit.auto.shape import Shape
+from fleetfit.data.features import Features
+from fleetfit.data.table import Table
+from fleetfit.evaluate.fits import Family
+from fleetfit.evaluate.problem import Problem
+from fleetfit.records import Trial
+from fleetfit.search.ranges import Scalar
+
+Params = dict[str, Any]  # JSON values, as recorded
+
+
+class Kind(ABC):
+    """A family's configurations and their cost.
+
+    Costs are seconds on one core of a fast machine. The search corrects them by what it measures.
+    """
+
+    name: ClassVar[str]
+    parts: ClassVar[tuple[type, ...]]  # the classes in its stored models
+    least_share: ClassVar[float]  # of the time, while its models are as good as any
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    @abstractmethod
+    def starts(self) -> list[Params]:
+        """Strong, unlike configurations, the most useful first. Empty if the family is unsuited."""
+
+    def ranges(self) -> Mapping[str, Scalar]:
+        """Where to vary good configurations once the starts are used up. With none, the family is done."""
+        return {}
+
+    @abstractmethod
+    def sized(self, params: Params, rows: int, seconds: float) -> Params:
+        """The configuration, cut down until it trains on that many rows in time, or can be cut no more."""
+
+    @abstractmethod
+    def steps(self, params: Params, rows: int) -> float:
+        """The epochs, rounds or trees that it is expected to take."""
+
+    @abstractmethod
+    def step_seconds(self, params: Params, rows: int) -> float: ...
+
+    @abstractmethod
+    def setup_seconds(self, params: Params, rows: int) -> float:
+        """To encode or bin a fold."""
+
+    def observe(self, trial: Trial, rows: int) -> None:  # noqa: B027
+        """Learn from a trial of this family."""
+
+    @abstractmethod
+    def open(self, problem: Problem, features: Features, table: Table) -> Family: ...
+
+    def fit_params(self, params: Params) -> Params:
+        """As the opened family takes them."""
+        return params
+
+    def predictor(self, model: Any) -> Predictor:
+        """The part of a fit's model that is kept."""
+        return model  # type: ignore[no-any-return]

@@ -1,0 +1,132 @@
+"""Nets, down to linear ones. Time is traded for quality through epochs, then width."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+from fleetfit.auto.blend import Predictor
+from fleetfit.auto.families.kind import Kind, Params
+from fleetfit.data.features import Features
+from fleetfit.data.table import Table
+from fleetfit.evaluate.nets import NetFamily
+from fleetfit.evaluate.problem import Problem
+from fleetfit.nets.estimators import NetClassifier, NetRegressor
+from fleetfit.nets.model import PARTS
+from fleetfit.search.ranges import Choice, Float, Int, Scalar
+
+_NARROWEST = 32
+_MOST_EMBEDDED_INPUTS = 512
+_MOST_ENCODED_CELLS = 40_000_000
+_MOST_WEIGHTS = 8_000_000
+
+_USUAL: Params = {
+    "depth": 2,
+    "width": 128,
+    "activation": "relu",
+    "learning_rate": 0.006,
+    "weight_decay": 0.05,
+    "dropout": 0.0,
+    "input_dropout": 0.0,
+    "input_noise": 0.0,
+    "epochs": 128,
+    "scaling": "robust",
+    "embedding_bins": 0,
+}
+_STARTS: tuple[Params, ...] = (
+    {"width": 64, "epochs": 32, "embedding_bins": 8},
+    {"depth": 0, "scaling": "standard", "epochs": 64, "learning_rate": 0.02},
+    {"depth": 3, "embedding_bins": 24, "target": "sqrt"},
+    {"depth": 3, "activation": "silu"},
+    {"dropout": 0.15, "embedding_bins": 8},
+)
+_PIXEL_USUAL: Params = _USUAL | {"learning_rate": 0.002, "input_dropout": 0.15, "dropout": 0.1}
+_PIXEL_STARTS: tuple[Params, ...] = ({"epochs": 16}, {"width": 1024})
+
+
+class NetKind(Kind):
+    name = "net"
+    parts = PARTS
+    least_share = 0.2
+
+    def starts(self) -> list[Params]:
+        usual, starts = (_PIXEL_USUAL, _PIXEL_STARTS) if self.shape.is_pixels else (_USUAL, _STARTS)
+        return [usual | start for start in starts]
+
+    def ranges(self) -> Mapping[str, Scalar]:
+        ranges: dict[str, Scalar] = {
+            "depth": Int(1, 4),
+            "width": Choice(32, 64, 128, 192, 256, 384, 512, 768, 1024),
+            "activation": Choice("relu", "silu"),
+            "learning_rate": Float(0.001, 0.03, log=True),
+            "weight_decay": Float(0.003, 1.0, log=True),
+            "dropout": Float(0.0, 0.4),
+            "input_dropout": Float(0.0, 0.3),
+            "epochs": Int(16, 512, log=True),
+        }
+        if self.shape.numbers:
+            ranges |= {"scaling": Choice("robust", "standard"), "embedding_bins": Choice(0, 8, 24)}
+        return ranges
+
+    def sized(self, params: Params, rows: int, seconds: float) -> Params:
+        params = params | {"embedding_bins": self._affordable_bins(params["embedding_bins"], rows)}
+        fewest_epochs = min(params["epochs"], _enough_epochs(rows))
+        while params["width"] > _NARROWEST and (
+            fewest_epochs * self.step_seconds(params, rows) > seconds
+            or params["width"] * self._inputs(params) > _MOST_WEIGHTS
+        ):
+            params["width"] = _narrower(params["width"])
+        affordable = int(seconds / self.step_seconds(params, rows))
+        return params | {"epochs": min(params["epochs"], max(affordable, math.ceil(fewest_epochs / 4)))}
+
+    def steps(self, params: Params, rows: int) -> float:
+        return float(params["epochs"])
+
+    def step_seconds(self, params: Params, rows: int) -> float:
+        widths = [*[params["width"]] * params["depth"], max(self.shape.outputs, 4)]
+        later = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+        inputs = self._inputs(params)
+        filled = min(2.5 * (self.shape.filled + inputs - self.shape.inputs), inputs)
+        products = (2 * filled * widths[0] + 3 * later) * 1.4e-11
+        elementwise = (sum(widths) + filled) * 4e-10 + 2e-8
+        update = (inputs * widths[0] + later) * 2.5e-10 + 1e-6
+        return float(rows * (products + elementwise + update / _batch_size(rows)))
+
+    def setup_seconds(self, params: Params, rows: int) -> float:
+        return float(rows * (self.shape.filled * 2e-8 + self.shape.numbers * params["embedding_bins"] * 3e-9))
+
+    def open(self, problem: Problem, features: Features, table: Table) -> NetFamily:
+        net = (NetClassifier if self.shape.is_classification else NetRegressor)(
+            optimizer="adamw", schedule="warmup_cosine", batch_size=_batch_size(len(table)), device="cpu"
+        )
+        return NetFamily(net, problem, (features, table))
+
+    def fit_params(self, params: Params) -> Params:
+        params = dict(params)
+        hidden = (params.pop("width"),) * params.pop("depth")
+        clip = 3.0 if params["scaling"] == "robust" else None
+        # The schedule ends at zero, so every epoch runs. Patience only keeps the best weights.
+        return params | {"hidden": hidden, "clip": clip, "patience": params["epochs"]}
+
+    def predictor(self, model: Any) -> Predictor:
+        return model.model_  # type: ignore[no-any-return]
+
+    def _inputs(self, params: Params) -> int:
+        return int(self.shape.inputs + self.shape.numbers * params["embedding_bins"])
+
+    def _affordable_bins(self, bins: int, rows: int) -> int:
+        most = min(_MOST_EMBEDDED_INPUTS, _MOST_ENCODED_CELLS / rows) / max(self.shape.numbers, 1)
+        return next((each for each in (bins, 8, 4) if each <= min(bins, most) and self.shape.numbers), 0)
+
+
+def _batch_size(rows: int) -> int:
+    return 32 if rows < 1500 else 64 if rows < 6000 else 128 if rows < 100_000 else 256
+
+
+def _enough_epochs(rows: int) -> int:
+    """Below this, a narrower net that trains for longer does better."""
+    return max(4, min(32, round(6000 / math.sqrt(rows))))
+
+
+def _narrower(width: int) -> int:
+    return next(each for each in (768, 512, 384, 256, 192, 128, 96, 64, 48, _NARROWEST) if each < width)

@@ -1,0 +1,149 @@
+"""The trials that may enter the blend: their fold models and out-of-fold predictions."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fleetfit.auto.blend import Blend, Predictor, Rescaled
+from fleetfit.auto.families import KINDS
+from fleetfit.auto.latency import Latency
+from fleetfit.auto.objective import Objective
+from fleetfit.auto.selection import bagged_weights, greedy_weights
+from fleetfit.formats.model_files import MANIFEST, read_model, save_model
+from fleetfit.formats.plain import build_object, flatten, restore
+from fleetfit.records import Result, Trial
+
+MEMBERS_FOLDER = "members"
+
+_MOST_MEMBERS = 32
+_MOST_BYTES = 400 * 2**20
+_PICKS_WHILE_SEARCHING = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """What is stored of a trial, so that a resumed run can still blend it."""
+
+    plain_kind: ClassVar[str] = "member"
+
+    models: list[Predictor]
+    predictions: np.ndarray  # on the held rows of each fold in turn
+    seconds: float  # for one of its models to predict; 0 if that was not measured
+
+
+@dataclass(eq=False)
+class Entry:
+    trial: Trial
+    models: list[Predictor]  # as many as the bound on latency allows
+    predictions: np.ndarray
+    evidence: np.ndarray
+    loss: float
+    latency: float
+    nbytes: int
+    weight: float = 0.0
+
+
+class Pool:
+    """Keeps the most useful trials, in `folder` too if there is one, with rough weights for a blend."""
+
+    def __init__(self, objective: Objective, latency: Latency, folder: Path | None) -> None:
+        self._objective, self._latency = objective, latency
+        self._folder = None if folder is None else folder / MEMBERS_FOLDER
+        self.entries: list[Entry] = []
+
+    def restore(self, trials: Sequence[Trial]) -> None:
+        for trial in trials:
+            folder = self._folder_of(trial)
+            if trial.state == "complete" and folder and (folder / MANIFEST).is_file():
+                self._admit(trial, restore(read_model(folder), _build))
+        self._reweigh()
+
+    def add(self, trial: Trial, results: Sequence[Result]) -> None:
+        if trial.state != "complete":
+            return
+        models = [result.model for result in results]
+        predictions = np.concatenate([result.predictions for result in results])
+        member = Member(models, predictions, self._latency.measure(models[0]))
+        self._admit(trial, member)
+        self._reweigh()
+        dropped = self._make_room()
+        if (folder := self._folder_of(trial)) and any(entry.trial is trial for entry in self.entries):
+            save_model(member, folder)
+        for entry in dropped:
+            if folder := self._folder_of(entry.trial):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def choose(self) -> list[Entry]:
+        """Set the final weights, and give the entries that have any, the heaviest first."""
+        entries = self.entries
+        if self._latency.is_bounded:  # any blend of these is fast enough
+            entries = [entry for entry in entries if entry.weight]
+        objective = self._objective
+        weights = bagged_weights(_evidence(entries), objective.importance, objective.penalties)
+        for entry, weight in zip(entries, weights, strict=True):
+            entry.weight = float(weight)
+        return sorted((entry for entry in entries if entry.weight), key=lambda entry: -entry.weight)
+
+    def best_loss(self, family: str | None = None) -> float:
+        return min(
+            (each.loss for each in self.entries if family in (None, each.trial.family)), default=np.inf
+        )
+
+    def weight_of(self, family: str) -> float:
+        return sum(entry.weight for entry in self.entries if entry.trial.family == family)
+
+    def _admit(self, trial: Trial, member: Member) -> None:
+        seconds = member.seconds or self._latency.measure(member.models[0])
+        models = member.models[: self._latency.count_allowed(seconds, len(member.models))]
+        if models:
+            plain, predictions = flatten(models), member.predictions
+            nbytes = sum(each.nbytes for each in plain.arrays.values()) + sum(map(len, plain.blobs))
+            measures = self._objective.evidence(predictions), self._objective.loss(predictions)
+            entry = Entry(trial, models, predictions, *measures, seconds * len(models), nbytes)
+            self.entries = sorted([*self.entries, entry], key=lambda each: each.trial.number)
+
+    def _reweigh(self) -> None:
+        if self.entries:
+            weights = greedy_weights(
+                *(_evidence(self.entries), self._objective.importance, self._objective.penalties),
+                costs=np.array([entry.latency for entry in self.entries]),
+                most_cost=self._latency.seconds_for_models,
+                picks=_PICKS_WHILE_SEARCHING,
+            )
+            for entry, weight in zip(self.entries, weights, strict=True):
+                entry.weight = float(weight)
+
+    def _make_room(self) -> list[Entry]:
+        """Drop those outside the blend that lag furthest behind their own family's best."""
+        spare = [entry for entry in self.entries if not entry.weight]
+        spare.sort(key=lambda entry: entry.loss - self.best_loss(entry.trial.family))
+        dropped = []
+        while spare and self._is_overfull():
+            dropped.append(spare.pop())
+            self.entries.remove(dropped[-1])
+        return dropped
+
+    def _is_overfull(self) -> bool:
+        nbytes = sum(entry.nbytes + entry.predictions.nbytes for entry in self.entries)
+        return len(self.entries) > _MOST_MEMBERS or nbytes > _MOST_BYTES
+
+    def _folder_of(self, trial: Trial) -> Path | None:
+        return None if self._folder is None else self._folder / str(trial.number)
+
+
+def blend_of(entries: Sequence[Entry]) -> Blend:
+    models = [model for entry in entries for model in entry.models]
+    return Blend(models, [entry.weight / len(entry.models) for entry in entries for _ in entry.models])
+
+
+def _evidence(entries: Sequence[Entry]) -> np.ndarray:
+    return np.array([entry.evidence for entry in entries])
+
+
+def _build(kind: str, state: dict[str, Any]) -> Any:
+    classes: list[Any] = [Member, Rescaled, *(part for each in KINDS for part in each.parts)]
+    return build_object({each.plain_kind: each for each in classes}[kind], state)

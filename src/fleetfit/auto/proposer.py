@@ -1,0 +1,164 @@
+"""Which family gets the next trial, with which configuration, and for how long."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from fleetfit.auto.families.kind import Kind, Params
+from fleetfit.auto.pool import Pool
+from fleetfit.auto.schedule import Schedule
+from fleetfit.records import Candidate, Trial
+from fleetfit.search.ranges import Scalar
+
+_FEWEST_ROWS_IN_A_SUBSET = 2000
+_CHANCE_OF_CHANGE = 0.35
+_STEP_IN_RANGE = 0.22
+
+
+@dataclass
+class _Account:
+    """What a family has cost so far, and how its foreseen costs compare with the measured ones."""
+
+    kind: Kind
+    starts: list[Params]
+    proposed: int = 0
+    ended: int = 0
+    seconds: float = 0.0
+    slowness: float = 1.0
+
+    @property
+    def is_done(self) -> bool:
+        return self.proposed >= len(self.starts) and not self.kind.ranges()
+
+    def foreseen(self, params: Params, rows: int) -> float:
+        return self.slowness * self.kind.steps(params, rows) * self.kind.step_seconds(params, rows)
+
+
+class AutoProposer:
+    """Each family first gets one quick trial. After that, time goes where it gains most.
+
+    A family's gain is taken to be in proportion to its weight in the blend, and to fall with the time that
+    it has had. `loss_of` gives a trial's loss.
+    """
+
+    def __init__(
+        self,
+        kinds: Sequence[Kind],
+        pool: Pool,
+        schedule: Schedule,
+        train_rows: int,
+        seed: int,
+        loss_of: Callable[[Trial], float],
+    ) -> None:
+        self._accounts = {kind.name: _Account(kind, kind.starts()) for kind in kinds}
+        self._pool, self._schedule, self._rows, self._seed = pool, schedule, train_rows, seed
+        self._loss_of = loss_of
+        self._best_losses: dict[str, float] = {}
+        self._running: dict[int, float] = {}  # the seconds foreseen, by trial
+        self._prepared: set[tuple[str, float]] = set()
+
+    def propose(self, number: int) -> Candidate | None:
+        for account in sorted((each for each in self._accounts.values() if not each.is_done), key=self._rank):
+            if candidate := self._candidate(account, number):
+                return candidate
+        return None
+
+    def observe(self, trial: Trial) -> None:
+        account = self._accounts[trial.family]
+        account.ended += 1
+        account.proposed = max(account.proposed, account.ended)
+        account.seconds -= self._running.pop(trial.number, 0.0)
+        self._schedule.end(trial.number)
+        rows, params = round(self._rows * trial.share), dict(trial.params)
+        if trial.state == "failed":
+            account.seconds += max(account.seconds, 0.1)
+            return
+        self._best_losses[trial.family] = min(
+            self._loss_of(trial), self._best_losses.get(trial.family, math.inf)
+        )
+        account.kind.observe(trial, rows)
+        foreseen = sum(fold.step for fold in trial.folds) * account.kind.step_seconds(params, rows)
+        # Without a time limit nothing may depend on the clock, so that a seed gives one result.
+        account.seconds += trial.seconds if self._schedule.is_timed else foreseen
+        if self._schedule.is_timed and foreseen:
+            setup = account.kind.setup_seconds(params, rows) * len(trial.folds) * (account.ended == 1)
+            slowness = trial.seconds / (foreseen + setup + 0.002 * len(trial.folds))
+            trust = min(0.7, 4 * trial.seconds)
+            account.slowness *= (slowness / account.slowness) ** trust
+
+    def _rank(self, account: _Account) -> float:
+        """The lowest goes next."""
+        name = account.kind.name
+        if not account.proposed:
+            return -math.inf
+        best, own = min(self._best_losses.values(), default=1.0), self._best_losses.get(name)
+        closeness = (best / own) ** 4 if own else 1.0
+        share = self._pool.weight_of(name) * 0.6 + account.kind.least_share * closeness
+        next_seconds = min(account.seconds / account.proposed * 2, self._schedule.slice_seconds)
+        return (account.seconds + next_seconds) / (share + 1e-9)
+
+    def _candidate(self, account: _Account, number: int) -> Candidate | None:
+        is_first = not account.proposed
+        aim, limit = self._schedule.fold_seconds(is_quick=is_first and bool(account.kind.ranges()))
+        wanted = self._configuration(account, np.random.default_rng([self._seed, number]))
+        params, share, setup = self._fitted(account, wanted, aim)
+        seconds = setup + account.foreseen(params, round(self._rows * share))
+        if seconds > limit and (self._pool.entries or self._running):
+            return None
+        cap = max(min(2 * max(aim, seconds), limit) - 1.5 * setup, 0.25 * aim)
+        self._running[number] = self._schedule.begin(number, seconds, cap + setup)
+        account.proposed += 1
+        account.seconds += self._running[number]
+        self._prepared.add((account.kind.name, share))
+        return Candidate(
+            params, params, account.kind.name, "", share, cap if self._schedule.is_timed else None
+        )
+
+    def _fitted(self, account: _Account, wanted: Params, seconds: float) -> tuple[Params, float, float]:
+        """The configuration and the share of the rows that fit in a fold's time, and the time to set up."""
+        kind, share = account.kind, 1.0
+        while True:
+            rows = round(self._rows * share)
+            setup = account.slowness * kind.setup_seconds(wanted, rows)
+            params = kind.sized(wanted, rows, max(seconds - setup, seconds / 2) / account.slowness)
+            is_in_time = setup + account.foreseen(params, rows) <= 1.5 * seconds
+            if is_in_time or rows < 2 * _FEWEST_ROWS_IN_A_SUBSET:
+                return params, share, setup
+            share /= 2
+
+    def _configuration(self, account: _Account, random: np.random.Generator) -> Params:
+        if account.proposed < len(account.starts):
+            params = dict(account.starts[account.proposed])
+        else:
+            params = self._varied(account, random)
+        if not account.kind.shape.is_skewed:
+            params.pop("target", None)
+        return params
+
+    def _varied(self, account: _Account, random: np.random.Generator) -> Params:
+        """A few changes to one of the family's best."""
+        entries = [entry for entry in self._pool.entries if entry.trial.family == account.kind.name]
+        entries.sort(key=lambda entry: entry.loss)
+        parents = [dict(entry.trial.params) for entry in entries] or account.starts
+        params = dict(parents[min(random.geometric(0.5), len(parents)) - 1])
+        for name, choices in account.kind.ranges().items():
+            if params[name] not in choices or random.random() < _CHANCE_OF_CHANGE:
+                params[name] = _nudged(params[name], choices, random)
+        if random.random() < _CHANCE_OF_CHANGE / 2 and not params.pop("target", None):
+            params["target"] = "sqrt"
+        return params
+
+
+def _nudged(value: object, choices: Scalar, random: np.random.Generator) -> object:
+    if choices.unordered_size or choices.size <= 3:
+        return choices.from_unit(random.random())
+    unit = choices.to_unit(value) if value in choices else 0.5
+    moved = choices.from_unit(float(np.clip(unit + random.normal(0, _STEP_IN_RANGE), 0, 1)))
+    return float(f"{moved:.3g}") if isinstance(moved, float) else moved
+
+
+def mean_loss(trial: Trial, name: str) -> float:
+    return -fmean(fold.scores.get(name, fold.score) for fold in trial.folds)

@@ -1,0 +1,53 @@
+"""How long a trial may take, given the time that is left and the trials that are running."""
+
+import math
+from collections.abc import Callable
+
+# What a run with no time limit sizes its trials by, in seconds of one core.
+UNTIMED_SECONDS = 120.0
+
+_SLICES = 7
+_QUICK_SECONDS = 0.7
+_PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
+
+
+class Schedule:
+    """`left` gives the seconds that remain for trials."""
+
+    def __init__(
+        self, timeout: float | None, left: Callable[[], float], n_workers: int, n_folds: int
+    ) -> None:
+        self.is_timed = timeout is not None
+        self._left, self._n_workers, self._n_folds = left, n_workers, n_folds
+        self._rounds = math.ceil(n_folds / n_workers)
+        self.slice_seconds = core_seconds(timeout, n_workers) / _SLICES
+        if timeout is not None:
+            self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
+        self._fold_limits: dict[int, float] = {}
+
+    def fold_seconds(self, is_quick: bool) -> tuple[float, float]:
+        """What one fold of the next trial should take, and the most that lets the trial end in time."""
+        limit = self._limit() if self.is_timed else math.inf
+        aim = self.slice_seconds / self._n_folds
+        if is_quick:
+            aim = min(aim / 2, _QUICK_SECONDS / self._n_folds)
+        planned = _PLANNED_SHARE_OF_LIMIT * limit
+        # The last trial takes what is left, unless that is enough for two.
+        return planned if planned < (1 if is_quick else 1.4) * aim else aim, limit
+
+    def begin(self, trial: int, fold_seconds: float, fold_limit: float) -> float:
+        """Note that a trial runs. Gives the seconds foreseen for all its folds."""
+        self._fold_limits[trial] = min(1.3 * fold_seconds, fold_limit)
+        return fold_seconds * self._n_folds
+
+    def end(self, trial: int) -> None:
+        self._fold_limits.pop(trial, None)
+
+    def _limit(self) -> float:
+        """One worker is free now, and each of the others once it has ended its fold."""
+        left, busy = self._left(), max(self._fold_limits.values(), default=0.0)
+        return 0.92 * max(left / self._n_folds, (left - busy) / self._rounds, 1e-3)
+
+
+def core_seconds(timeout: float | None, n_workers: int) -> float:
+    return UNTIMED_SECONDS if timeout is None else timeout * n_workers

@@ -1,0 +1,156 @@
+"""One call of an automatic estimator's `fit`: it puts the parts together, searches, and blends."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fleetfit.auto.blend import Blend
+from fleetfit.auto.evaluation import make_evaluator
+from fleetfit.auto.families import KINDS, Kind
+from fleetfit.auto.latency import Latency
+from fleetfit.auto.objective import Objective
+from fleetfit.auto.pool import MEMBERS_FOLDER, Entry, Pool, blend_of
+from fleetfit.auto.proposer import AutoProposer, mean_loss
+from fleetfit.auto.schedule import Schedule, core_seconds
+from fleetfit.auto.shape import Shape
+from fleetfit.auto.thresholds import choose_class_factors
+from fleetfit.auto.validation import BlendRace, plan_folds, planned_folds
+from fleetfit.data.features import Features
+from fleetfit.errors import FleetfitError, InputError
+from fleetfit.evaluate.problem import Problem
+from fleetfit.records import Candidate, Result, Trial
+from fleetfit.search.budget import Budget
+from fleetfit.search.loop import Loop
+from fleetfit.search.runs import claim
+from fleetfit.search.winner import Refit
+from fleetfit.store.run import RunStore
+from fleetfit.workers.choice import count_workers, open_workers
+
+_SECONDS_TO_BLEND = 0.06
+_BYTES_SAVED_A_SECOND = 1e8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    features: Features
+    blend: Blend
+    class_factors: np.ndarray | None
+    score: float
+    members: list[dict[str, Any]]
+
+
+class Sitting:
+    """`options` is the estimator, whose parameters are read and nothing else."""
+
+    def __init__(self, options: Any, problem: Problem, store: RunStore, budget: Budget) -> None:
+        assert problem.truth is not None
+        self._options, self._store, self._budget = options, store, budget
+        self._features, table = Features.learn(problem.X)
+        self._kinds = _kinds(options.model, Shape.of(table, problem.truth, problem.classes))
+        self._n_workers = count_workers(options.n_jobs)
+        self._problem = problem = self._claim(problem)
+        self._objective = Objective(problem)
+        self._latency = Latency(options.max_latency, self._features, problem.X)
+        self._pool = Pool(self._objective, self._latency, store.folder)
+        self._evaluator = make_evaluator(self._kinds, problem, self._features, table)
+        self._refit = Refit(problem, budget, partial(open_workers, self._evaluator, 1))
+
+    def run(self) -> Outcome:
+        self._pool.restore(list(self._store.trials()))
+        loop = self._search()
+        loop.require_best()
+        if not self._pool.entries:
+            raise self._latency.error() if self._latency.is_bounded else self._lost_members()
+        # The proposer falls silent when no trial fits in the time that is left.
+        self.reason = "timeout" if loop.reason == "exhausted" else loop.reason
+        entries = self._single() if self._options.single else self._pool.choose()
+        predictions = sum(entry.weight * entry.predictions for entry in entries)
+        factors = choose_class_factors(self._objective, predictions)
+        score = self._objective.score(predictions if factors is None else predictions * factors)
+        return Outcome(self._features, blend_of(entries), factors, score, list(map(_describe, entries)))
+
+    def _claim(self, problem: Problem) -> Problem:
+        """Settle the folds, which a resumed run keeps whatever its new limit."""
+        options, plan = self._options, None
+        if options.cv is None:
+            plan = self._store.has_trials() and self._store.get("fold_plan")
+            seconds = core_seconds(options.timeout, self._n_workers)
+            plan = plan or plan_folds(self._kinds, problem.rows, seconds)
+            problem = replace(problem, folds=planned_folds(problem.rows, problem.seed, **plan))
+        settings = {"model": options.model}
+        claim(self._store, problem, estimator=type(options).__name__, settings=settings, fold_plan=plan)
+        return problem
+
+    def _search(self) -> Loop:
+        options, problem, budget = self._options, self._problem, self._budget
+        n_folds, (train, held), loss_name = len(problem.folds), problem.folds[-1], self._objective.loss_name
+        schedule = Schedule(
+            options.timeout, lambda: budget.left() - self._reserve(), self._n_workers, n_folds
+        )
+        loss_of = partial(mean_loss, name=loss_name)
+        proposer = AutoProposer(self._kinds, self._pool, schedule, len(train), problem.seed, loss_of)
+        with closing(open_workers(self._evaluator, self._n_workers, options.client)) as workers:
+            loop = Loop(
+                *(proposer, workers, self._store, budget),
+                n_folds=n_folds,
+                seed=problem.seed,
+                race=BlendRace(self._pool, loss_name, len(held)),
+                keep="all",
+                on_trial=self._observe,
+                reserve=self._reserve,
+                verbose=options.verbose,
+            )
+            loop.run()
+        return loop
+
+    def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
+        self._refit.observe(results)
+        self._pool.add(trial, results)
+
+    def _reserve(self) -> float:
+        entries = self._pool.entries
+        if not entries:
+            return 0.0
+        if self._options.single:
+            return _SECONDS_TO_BLEND + self._refit.reserve([_best_of(entries).trial.folds])
+        saved = sum(entry.nbytes for entry in entries if entry.weight) if self._store.folder else 0
+        return _SECONDS_TO_BLEND + saved / _BYTES_SAVED_A_SECOND
+
+    def _single(self) -> list[Entry]:
+        """The best trial, refitted on all rows if there is time, or else its last fold's model."""
+        best = _best_of(self._pool.entries)
+        trial = best.trial
+        candidate = Candidate(trial.params, trial.params, trial.family, share=trial.share)
+        model, _ = self._refit.model(trial, candidate, best.models[-1], self.reason == "interrupted")
+        return [replace(best, models=[model], weight=1.0)]
+
+    def _lost_members(self) -> FleetfitError:
+        return InputError(
+            f"The run in {self._store.folder} has lost its folder {MEMBERS_FOLDER}, which holds the trials' "
+            "models. Give it a larger limit, or use another folder."
+        )
+
+
+def _kinds(model: str, shape: Shape) -> list[Kind]:
+    kinds = [kind(shape) for kind in KINDS if model in ("auto", kind.name)]
+    if suited := [kind for kind in kinds if kind.starts()]:
+        return suited
+    raise InputError(f'The model {model!r} cannot predict a target of several columns. Use "auto" or "net".')
+
+
+def _best_of(entries: Sequence[Entry]) -> Entry:
+    return min(entries, key=lambda entry: entry.loss)
+
+
+def _describe(entry: Entry) -> dict[str, Any]:
+    trial = entry.trial
+    return {
+        "trial": trial.number,
+        "family": trial.family,
+        "weight": entry.weight,
+        "params": dict(trial.params),
+    }

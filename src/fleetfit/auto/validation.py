@@ -1,0 +1,81 @@
+"""How many folds the budget affords, and which trials are not worth all of them."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from fleetfit.auto.families.kind import Kind
+from fleetfit.auto.pool import Pool
+from fleetfit.data.splits import Fold, Rows, folds, holdout
+from fleetfit.records import Candidate, FoldScore, Pace
+from fleetfit.search.racing import Race
+
+_TRIALS_WANTED = 10
+_MOST_FOLDS = 8
+_MOST_FOLDS_IN_TIME = 3  # earlier ones would train on few and stale rows
+_MOST_HELD_ROWS = 25_000
+_HELD_ROWS_WANTED = 1500
+_LAG_BEHIND_ALL, _LAG_BEHIND_FAMILY = 0.15, 0.03
+
+
+def plan_folds(kinds: Sequence[Kind], rows: Rows, core_seconds: float) -> dict[str, int]:
+    """Into how many parts the rows are cut, and how many of those are held out in turn.
+
+    Holding out few of many parts lets every model train on most rows, at the cost of few fits.
+    """
+    starts = [(kind, params) for kind in kinds for params in kind.starts()[:3]]
+    n_rows = len(rows)
+    seconds = fmean(kind.steps(params, n_rows) * kind.step_seconds(params, n_rows) for kind, params in starts)
+    used = min(max(round(core_seconds / seconds / _TRIALS_WANTED), 1), _MOST_FOLDS)
+    parts = min(max(used * n_rows // _HELD_ROWS_WANTED, used, 5), 10)
+    if used == _MOST_FOLDS:
+        parts = used
+    parts = max(parts, math.ceil(n_rows / _MOST_HELD_ROWS))
+    if rows.times is not None:
+        used = min(used, _MOST_FOLDS_IN_TIME)
+    parts = max(min(parts, _most_parts(rows)), 2)
+    return {"parts": parts, "used": min(used, parts)}
+
+
+def planned_folds(rows: Rows, seed: int, parts: int, used: int) -> list[Fold]:
+    if used == 1:
+        return [holdout(rows, 1 / parts, seed)]
+    return folds(rows, parts, seed)[-used:]
+
+
+def _most_parts(rows: Rows) -> int:
+    distinct = [len(rows)]
+    if rows.groups is not None:
+        distinct.append(int(rows.groups.max()) + 1)
+    if rows.times is not None:
+        distinct.append(int(rows.times.max()))
+    return min(distinct) - (rows.groups is not None and rows.times is not None)
+
+
+class BlendRace(Race):
+    """Drops a trial that lags too far to help a blend. A near miss stays: its errors may be other ones."""
+
+    def __init__(self, pool: Pool, loss_name: str, held_rows: int) -> None:
+        super().__init__()
+        self._pool, self._loss_name, self._held_rows = pool, loss_name, held_rows
+
+    def is_on(self, candidate: Candidate) -> bool:
+        return False  # all workers take the oldest trial's folds, so that little is lost at the time limit
+
+    def pace(self, candidate: Candidate, fold: int) -> Pace | None:
+        return None
+
+    def is_lost(self, candidate: Candidate, outcomes: Sequence[FoldScore]) -> bool:
+        noise = 2 / math.sqrt(self._held_rows * len(outcomes))
+        entries = self._pool.entries
+        family = [entry for entry in entries if entry.trial.family == candidate.family]
+        for rivals, lag in ((entries, _LAG_BEHIND_ALL), (family, _LAG_BEHIND_FAMILY)):
+            if rivals:
+                leader = min(rivals, key=lambda entry: entry.loss).trial
+                beside = [leader.folds[outcome.fold] for outcome in outcomes]
+                if self._loss(outcomes) > self._loss(beside) * (1 + lag + noise):
+                    return True
+        return False
+
+    def _loss(self, outcomes: Sequence[FoldScore]) -> float:
+        return -fmean(outcome.scores.get(self._loss_name, outcome.score) for outcome in outcomes)
