@@ -1,0 +1,182 @@
+"""The training loop: one batch at a time, so that it can stop after any batch and go on later.
+
+Every member of a team runs it. They share a batch's rows, then its weights; member 0 keeps the books.
+"""
+
+import math
+
+from fleetfit.nets.cpu.jit import inline, kernel
+from fleetfit.nets.cpu.memory import (
+    CACHE_LINE,
+    doubles_at,
+    first_lanes,
+    floats_at,
+    ints_at,
+    load,
+    shift,
+    store,
+    store_words,
+)
+from fleetfit.nets.cpu.passes import backward, forward, set_bias_inputs
+from fleetfit.nets.cpu.scoring import score
+from fleetfit.nets.cpu.staging import perturb_inputs, stage_inputs, stage_targets
+from fleetfit.nets.cpu.structs import DIVERGED, FINISHED, HISTORY_COLUMNS, TRAINING, VALIDATING
+from fleetfit.nets.cpu.target import LANES
+from fleetfit.nets.cpu.threads import read_shared, wait_for_team
+from fleetfit.nets.cpu.update import set_step_factors, update_weights
+from fleetfit.nets.cpu.vector_math import on_vectors
+from fleetfit.nets.cpu.vectors import any_lane, as_floats, as_words, lane_numbers, lane_sum, where
+from fleetfit.nets.formulas import randomness
+from fleetfit.nets.formulas.primitives import Value
+from fleetfit.nets.formulas.randomness import INPUT_STREAM, SHUFFLE_STREAM
+
+_HISTORY_WIDTH = len(HISTORY_COLUMNS)
+
+_shuffled_place = on_vectors(randomness.shuffled_place)
+_stream_key = on_vectors(randomness.stream_key)
+
+
+@inline
+def train(net: Value, job: Value, progress: Value, member: int) -> None:
+    if member == 0:
+        set_bias_inputs(net, net.capacity)
+    while True:
+        if member == 0:
+            _prepare_batch(job, progress)
+        wait_for_team(job.barrier, job.team)
+        if not job.running:
+            return
+        batch = _run_batch(net, job, progress, member)
+        wait_for_team(job.barrier, job.team)
+        if member == 0:
+            _record_batch(job, progress, batch)
+
+
+@inline
+def _prepare_batch(job: Value, progress: Value) -> None:
+    wanted = progress.phase < FINISHED and progress.epoch < job.until_epoch
+    job.running = wanted and job.batches_left > 0 and not read_shared(job.stop)
+    job.batches_left -= 1
+    if job.running and progress.phase == TRAINING:
+        if progress.cursor == 0 and job.shuffle:
+            _shuffle(job, progress.epoch)
+        set_step_factors(job, progress)
+
+
+@kernel
+def _shuffle(job: Value, epoch: int) -> None:
+    count, order, rows = job.train_count, ints_at(job.order), ints_at(job.train_rows)
+    bits = 4
+    while 1 << bits < count:
+        bits += 1
+    key = _stream_key(as_words(job.seed), SHUFFLE_STREAM, epoch)
+    for start in range(0, count, LANES):
+        places = where(first_lanes(count - start), lane_numbers() + start, 0)
+        outside = first_lanes(LANES)
+        while any_lane(outside):
+            places = where(outside, _shuffled_place(places, key, (1 << bits) - 1, bits >> 1), places)
+            outside = places >= count
+        store_words(order, start, places)
+    for place in range((count + LANES - 1) // LANES * LANES):
+        order[place] = rows[order[place]]
+
+
+@inline
+def _run_batch(net: Value, job: Value, progress: Value, member: int) -> int:
+    training = progress.phase == TRAINING
+    if training:
+        batch = min(job.batch_size, job.train_count - progress.cursor)
+    else:
+        batch = min(net.capacity, job.val_count - progress.cursor)
+    order = shift(ints_at(job.order if training else job.val_rows), progress.cursor)
+    weights = floats_at(job.weights if training else job.averaged)
+    scratch = shift(floats_at(net.workspace), net.scratch + member * net.scratch_size)
+    step = progress.step + 1 if training else 0
+    first, last = _share_of_rows(batch, member, job.team)
+    stage_inputs(net, order, first, last)
+    stage_targets(net, job, order, first, last)
+    if training and (job.input_dropout or job.input_noise):
+        perturb_inputs(net, job, _stream_key(as_words(job.seed), INPUT_STREAM, step), first, last)
+    forward(net, weights, first, last, job.seed, step)
+    tally = doubles_at(job.tallies + member * CACHE_LINE)
+    tally[0], tally[1] = score(net, job, scratch, first, last, batch if training else 0)
+    if training:
+        backward(net, weights, scratch, first, last)
+        wait_for_team(job.barrier, job.team)
+        update_weights(net, job, scratch, batch, member)
+    return batch
+
+
+@inline
+def _share_of_rows(batch: int, member: int, team: int) -> tuple[int, int]:
+    """Shares are whole groups of LANES rows, because the loss reads and writes that many at once."""
+    if team == 1:
+        return 0, batch
+    groups = (batch + LANES - 1) // LANES
+    return groups * member // team * LANES, min(batch, groups * (member + 1) // team * LANES)
+
+
+@inline
+def _record_batch(job: Value, progress: Value, batch: int) -> None:
+    for member in range(job.team):
+        tally = doubles_at(job.tallies + member * CACHE_LINE)
+        progress.loss += tally[0]
+        progress.correct += tally[1]
+    progress.cursor += batch
+    training = progress.phase == TRAINING
+    ended = progress.cursor == (job.train_count if training else job.val_count)
+    if training:
+        progress.step += 1
+        if job.average_every and (ended or progress.step % job.average_every == 0):
+            _average_weights(job, progress)
+    if not math.isfinite(progress.loss):
+        progress.phase = DIVERGED
+    elif ended:
+        _end_phase(job, progress)
+
+
+@kernel
+def _average_weights(job: Value, progress: Value) -> None:
+    """Dividing by the shares handed out so far keeps the starting weights out of the average."""
+    progress.averagings += 1
+    share = as_floats(job.average_share / (1.0 - (1.0 - job.average_share) ** float(progress.averagings)))
+    weights, averaged = floats_at(job.weights), floats_at(job.averaged)
+    for i in range(0, job.plane, LANES):
+        store(averaged, i, load(averaged, i) + share * (load(weights, i) - load(averaged, i)))
+
+
+@kernel
+def _end_phase(job: Value, progress: Value) -> None:
+    training = progress.phase == TRAINING
+    entry = shift(doubles_at(job.history), progress.epoch * _HISTORY_WIDTH + (0 if training else 2))
+    total_weight = job.train_weight if training else job.val_weight
+    entry[0], entry[1] = progress.loss / total_weight, progress.correct / total_weight
+    progress.loss, progress.correct, progress.cursor = 0.0, 0.0, 0
+    if training and not _all_finite(floats_at(job.weights), job.plane):
+        progress.phase = DIVERGED
+    elif training and job.val_count:
+        progress.phase = VALIDATING
+    else:
+        _end_epoch(job, progress, entry[0])
+
+
+@inline
+def _all_finite(values: Value, count: int) -> bool:
+    zeros = as_floats(0.0)
+    for i in range(0, count, LANES):
+        zeros = zeros + load(values, i) * 0.0
+    return lane_sum(zeros) == 0.0
+
+
+@inline
+def _end_epoch(job: Value, progress: Value, loss: float) -> None:
+    progress.epoch += 1
+    if not job.patience:
+        progress.best_epoch = progress.epoch
+    elif loss < progress.best_loss - job.min_delta:
+        progress.best_loss, progress.best_epoch = loss, progress.epoch
+        best, averaged = floats_at(job.best), floats_at(job.averaged)
+        for i in range(0, job.plane, LANES):
+            store(best, i, load(averaged, i))
+    stalled = job.patience and progress.epoch - progress.best_epoch >= job.patience
+    progress.phase = FINISHED if stalled or progress.epoch == job.last_epoch else TRAINING

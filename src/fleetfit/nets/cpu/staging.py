@@ -1,0 +1,120 @@
+"""Copies a batch's rows into the workspace, each with a last input of 1 that multiplies the bias."""
+
+from fleetfit.nets.cpu.jit import inline, kernel
+from fleetfit.nets.cpu.memory import (
+    CACHE_LINE,
+    as_ints,
+    first_lanes,
+    floats_at,
+    ints_at,
+    load,
+    load_masked,
+    load_words,
+    load_words_masked,
+    longs_at,
+    prefetch,
+    shift,
+    store,
+    store_words,
+)
+from fleetfit.nets.cpu.structs import layer_at
+from fleetfit.nets.cpu.target import LANES
+from fleetfit.nets.cpu.vector_math import on_vectors
+from fleetfit.nets.cpu.vectors import as_floats, lane_numbers, where
+from fleetfit.nets.formulas import randomness
+from fleetfit.nets.formulas.primitives import Value
+
+# Shuffled rows defeat the processor's prefetcher, so each row asks for the one this far ahead.
+# An order of rows is followed by ORDER_PADDING more valid rows.
+_AHEAD = 10
+ORDER_PADDING = 2 * _AHEAD + LANES
+
+_cell_bits = on_vectors(randomness.cell_bits)
+_perturbed_input = on_vectors(randomness.perturbed_input)
+
+
+@kernel
+def stage_inputs(net: Value, order: Value, first: int, last: int) -> None:
+    if net.sparse:
+        _stage_sparse(net, order, first, last)
+    else:
+        _stage_dense(net, order, first, last)
+
+
+@inline
+def _stage_dense(net: Value, order: Value, first: int, last: int) -> None:
+    layer = layer_at(net.layers, 0)
+    width, stride, address = layer.inputs, layer.source_stride, net.input_values
+    whole = width - width % LANES
+    staged = shift(floats_at(net.workspace), layer.source)
+    for row in range(first, last):
+        source, out = shift(floats_at(address), order[row] * width), shift(staged, row * stride)
+        upcoming = address + 4 * order[row + _AHEAD] * width
+        for column in range(0, whole, LANES):
+            prefetch(upcoming + 4 * column)
+            store(out, column, load(source, column))
+        prefetch(upcoming + 4 * width - 4)
+        store(out, whole, load_masked(source, whole, first_lanes(width - whole), 1.0))
+
+
+@inline
+def _stage_sparse(net: Value, order: Value, first: int, last: int) -> None:
+    """Pads the rows with zeros to one length, so that a tile can walk several of them in step."""
+    layer, space, starts = layer_at(net.layers, 0), floats_at(net.workspace), longs_at(net.input_starts)
+    lengths = as_ints(shift(space, net.staged_lengths))
+    bias_column, stride = layer.inputs, layer.source_stride
+    longest = 0
+    for row in range(first, last):
+        lengths[row] = starts[order[row] + 1] - starts[order[row]] + 1
+        longest = max(longest, lengths[row])
+    for row in range(first, last):
+        _prefetch_sparse(net, order, row)
+        start, count = starts[order[row]], lengths[row] - 1
+        values, columns = shift(floats_at(net.input_values), start), shift(ints_at(net.input_columns), start)
+        out_values = shift(space, layer.source + row * stride)
+        out_columns = as_ints(shift(space, net.staged_columns + row * stride))
+        for entry in range(0, longest, LANES):
+            real = first_lanes(max(count - entry, 0))
+            store(out_values, entry, load_masked(values, entry, real, 0.0))
+            store_words(out_columns, entry, load_words_masked(columns, entry, real, bias_column))
+        out_values[count] = 1.0
+
+
+@inline
+def _prefetch_sparse(net: Value, order: Value, row: int) -> None:
+    starts, upcoming = longs_at(net.input_starts), order[row + _AHEAD]
+    prefetch(net.input_starts + 8 * order[row + 2 * _AHEAD])
+    for offset in range(4 * starts[upcoming], 4 * starts[upcoming + 1] + CACHE_LINE - 4, CACHE_LINE):
+        prefetch(net.input_values + offset)
+        prefetch(net.input_columns + offset)
+
+
+@kernel
+def stage_targets(net: Value, job: Value, order: Value, first: int, last: int) -> None:
+    """Targets are staged one output after another, so that the loss can work on many rows at once."""
+    space, width, capacity = floats_at(net.workspace), job.target_width, net.capacity
+    weights, targets = shift(space, net.staged_weights), shift(space, net.staged_targets)
+    for row in range(first, last):
+        prefetch(job.targets + 4 * order[row + _AHEAD] * width)
+        weights[row] = floats_at(job.row_weights)[order[row]] if job.row_weights else 1.0
+        targets[row] = floats_at(job.targets)[order[row] * width]
+    for output in range(1, width):
+        for row in range(first, last):
+            targets[output * capacity + row] = floats_at(job.targets)[order[row] * width + output]
+
+
+@kernel
+def perturb_inputs(net: Value, job: Value, key: Value, first: int, last: int) -> None:
+    """Applies input noise and input dropout to the staged rows."""
+    layer, space = layer_at(net.layers, 0), floats_at(net.workspace)
+    rate, boost = as_floats(job.input_dropout), as_floats(1.0 / (1.0 - job.input_dropout))
+    deviation = as_floats(job.input_noise)
+    for row in range(first, last):
+        values = shift(space, layer.source + row * layer.source_stride)
+        columns = as_ints(shift(space, net.staged_columns + row * layer.source_stride))
+        count = as_ints(shift(space, net.staged_lengths))[row] - 1 if net.sparse else layer.inputs
+        for entry in range(0, count, LANES):
+            column = load_words(columns, entry) if net.sparse else lane_numbers() + entry
+            clean = load(values, entry)
+            noisy = _perturbed_input(clean, _cell_bits(key, row, column), rate, boost, deviation)
+            store(values, entry, where(first_lanes(count - entry), noisy, clean))
