@@ -1,0 +1,132 @@
+"""The part of a search that lives on a Dask cluster: its data on each worker, and the tasks that use it."""
+
+import asyncio
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from queue import LifoQueue
+from typing import Any, NamedTuple
+
+from distributed import SchedulerPlugin, WorkerPlugin, get_worker
+
+from fleetfit.records import Result, Task
+from fleetfit.workers.shipping import pickled_results
+
+_POLL_SECONDS = 0.05
+_LONGEST_PACK_SECONDS = 1.0
+
+
+class Delivery(NamedTuple):
+    """What became of a pack. Its tasks from `n_started` on were handed back untouched."""
+
+    pickled_results: bytes
+    n_started: int
+    seconds: float
+
+
+class Outpost(WorkerPlugin):
+    """One search on one worker. Dask hands a plugin to each worker once, also to those that join later."""
+
+    def __init__(self, pickled_evaluator: bytes) -> None:
+        self._pickled_evaluator = pickled_evaluator
+
+    def setup(self, worker: Any) -> None:
+        self._cancelled: set[tuple[str, int]] = set()
+        self._n_threads = worker.state.nthreads
+        self._is_over = False
+        self._evaluator: Any = None
+        self._loading = threading.Lock()
+        self._idle_lanes: LifoQueue[Any] = LifoQueue()
+
+    def teardown(self, worker: Any) -> None:
+        self._is_over = True
+        while not self._idle_lanes.empty():
+            self._idle_lanes.get().close()
+
+    def load(self) -> None:
+        """Not part of `setup`, which would hold up the worker's event loop."""
+        import sklearn
+
+        from fleetfit.workers.threads import ThreadWorkers
+
+        with self._loading:
+            if self._evaluator is not None:
+                return
+            (self._evaluator, config), self._pickled_evaluator = pickle.loads(self._pickled_evaluator), b""
+            if "fleetfit.nets.estimators" in sys.modules:  # No trial should be charged for the compilation.
+                from fleetfit.nets.cpu.compilation import ensure_compiled
+
+                ensure_compiled()
+            with sklearn.config_context(**config):
+                for _ in range(self._n_threads):
+                    self._idle_lanes.put(ThreadWorkers(self._evaluator, inner_threads=1))
+
+    def cancel(self, packs_and_trials: Collection[tuple[str, int]]) -> None:
+        self._cancelled.update(packs_and_trials)
+
+    def run(self, pack: str, tasks: list[Task]) -> Delivery:
+        lane = self._idle_lanes.get()
+        started, n_started = time.perf_counter(), 0
+        results: list[Result] = []
+        try:
+            while n_started < len(tasks) and time.perf_counter() - started < _LONGEST_PACK_SECONDS:
+                batch = tasks[n_started : n_started + self._evaluator.batch_size]
+                n_started += len(batch)
+                results += self._run_batch(lane, pack, batch)
+        finally:
+            self._idle_lanes.put(lane)
+            if self._is_over:
+                lane.close()
+        return Delivery(pickled_results(results), n_started, time.perf_counter() - started)
+
+    def _run_batch(self, lane: Any, pack: str, batch: list[Task]) -> list[Result]:
+        """The fit has a thread of its own, so that a cancelled one frees Dask's thread even if it hangs."""
+        lane.submit([task for task in batch if self._is_wanted(pack, task)])
+        results = []
+        while not lane.free():
+            results += lane.collect(_POLL_SECONDS)
+            for trial in {task.trial for task in batch if not self._is_wanted(pack, task)}:
+                lane.cancel(trial)
+        return results
+
+    def _is_wanted(self, pack: str, task: Task) -> bool:
+        return not self._is_over and (pack, task.trial) not in self._cancelled
+
+
+def load(search: str) -> None:
+    _loaded_outpost(search)
+
+
+def run_pack(search: str, pack: str, pickled_tasks: bytes) -> Delivery:
+    return _loaded_outpost(search).run(pack, pickle.loads(pickled_tasks))
+
+
+def _loaded_outpost(search: str) -> Outpost:
+    outpost = get_worker().plugins[search]
+    assert isinstance(outpost, Outpost)
+    outpost.load()
+    return outpost
+
+
+def cancel(search: str, packs_and_trials: list[tuple[str, int]], dask_worker: Any) -> None:
+    dask_worker.plugins[search].cancel(packs_and_trials)
+
+
+class Janitor(SchedulerPlugin):
+    """Clears a search off the cluster if its coordinator vanishes, killed or cut off."""
+
+    def __init__(self, search: str, client: str) -> None:
+        self._search, self._client = search, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            self._clearing = asyncio.ensure_future(self._clear(scheduler))
+
+    async def _clear(self, scheduler: Any) -> None:
+        with suppress(ValueError):
+            await scheduler.unregister_worker_plugin(None, self._search)
+        with suppress(ValueError):
+            scheduler.remove_plugin(self._search)
