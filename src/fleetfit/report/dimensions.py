@@ -16,12 +16,13 @@ INACTIVE = object()
 _MOST_LEVELS = 12  # Beyond this many layer lists, depth and width say more than the lists do.
 _MOST_LAYERS_SHOWN = 4
 _MOST_TICKS = 8
+_MOST_LOG_TICKS = 6
 _LOG_RATIO = 20
 
 
 @dataclass(frozen=True)
 class Dimension:
-    """One axis. `values` has a number, or a position in `levels`, for each trial, and NaN where it is inactive."""
+    """One axis. For each trial, `values` has a number, a position in `levels`, or NaN if it is inactive."""
 
     name: str
     values: np.ndarray
@@ -79,8 +80,8 @@ def _log_ticks(low: float, high: float) -> np.ndarray:
     for multiples in ([1], [1, 3], [1, 2, 5]):
         ticks = np.outer(decades, multiples).ravel()
         ticks = ticks[(ticks >= low * 0.999) & (ticks <= high * 1.001)]
-        if len(ticks) >= 4:
-            return ticks[:: math.ceil(len(ticks) / _MOST_TICKS)]
+        if len(ticks) >= 3:
+            return ticks[:: math.ceil(len(ticks) / _MOST_LOG_TICKS)]
     return round_ticks(low, high)
 
 
@@ -148,7 +149,7 @@ def _numbers(name: str, values: list[Any], ranges: list[Mapping[str, Any]]) -> D
     if ranges and all("log" in each for each in ranges):
         log = positive and any(each["log"] for each in ranges)
     else:
-        log = positive and looks_logarithmic(np.unique(seen))
+        log = positive and looks_logarithmic(seen)
     return Dimension(name, numbers, log=log, ends=(min(ends), max(ends)) if len(set(ends)) > 1 else None)
 
 
@@ -158,9 +159,9 @@ def _ends(described: Mapping[str, Any]) -> list[float]:
     return [value for value in described.get("values", ()) if _is_number(value)]
 
 
-def looks_logarithmic(distinct: Any) -> bool:
+def looks_logarithmic(values: Any) -> bool:
     """Wide, and the median lies nearer the middle on a log scale than on a linear one."""
-    low, middle, high = np.quantile(distinct, [0, 0.5, 1])
+    low, middle, high = np.quantile(values, [0, 0.5, 1])
     if low <= 0 or high < _LOG_RATIO * low:
         return False
     off_centre = abs((middle - low) / (high - low) - 0.5)

@@ -58,7 +58,7 @@ class Findings:
 
     @cached_property
     def floor(self) -> float:
-        """The gain below which a trial is drawn at the edge, so that a few disasters don't flatten the rest."""
+        """Worse gains are drawn at this one, so that a few disasters don't flatten the rest."""
         worst, poor, top = np.quantile(self.gains, [0, 0.25, 1])
         return float(max(worst, top - _OUTLIER_SPREADS * (top - poor)) if top > poor else worst)
 

@@ -32,14 +32,14 @@ def trial_table(findings: Findings) -> dict[str, Any]:
         },
         {"name": "seconds", "values": compact([trial.seconds for trial in trials], 2)},
     ]
-    if findings.failures:
-        causes = [trial.error and wording.shortened(trial.error, _LONGEST_CAUSE) for trial in trials]
-        columns.append(_texts("cause", causes))
     if len({trial.family for trial in trials}) > 1:
         columns.append(_texts("family", [trial.family for trial in trials]))
     names = list(dict.fromkeys(name for trial in trials for name in trial.params))
     for name, label in wording.short_names(names).items():
         columns.append(_parameter(label, name, [trial.params for trial in trials]))
+    if findings.failures:
+        causes = [trial.error and wording.shortened(trial.error, _LONGEST_CAUSE) for trial in trials]
+        columns.append(_texts("cause", causes))
     lines = {findings.scored[position].number: line for line, position in enumerate(line_order(findings))}
     return {"columns": columns, "lines": [lines.get(trial.number) for trial in trials]}
 

@@ -24,7 +24,7 @@ def setting(value: Any) -> str:
         return str(value)
     runs = [(text, len(list(run))) for text, run in groupby(map(setting, value))]
     parts = (f"{text}×{count}" if count >= _LONG_RUN else ", ".join([text] * count) for text, count in runs)
-    return f"({', '.join(parts)})"
+    return f"({', '.join(parts)}{',' if len(value) == 1 else ''})"
 
 
 def duration(seconds: float) -> str:

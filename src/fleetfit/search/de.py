@@ -1,7 +1,7 @@
 """Differential evolution in the unit cube, one offspring at a time. Scores are maximised.
 
-"rand1bin" is the original of Storn and Price (1997). "shade" is Tanabe and Fukunaga's (2013): it moves towards
-one of the best members, and learns the mutation and crossover rates from those that led to better offspring.
+"rand1bin" is the original of Storn and Price (1997). "shade" is Tanabe and Fukunaga's (2013): it moves
+towards one of the best members, and learns its two rates from those that led to better offspring.
 """
 
 import math
@@ -67,7 +67,7 @@ class Evolution:
 
     @property
     def size(self) -> int:
-        """Far below the textbook's ten members a gene, since a search affords hundreds of trials, not millions."""
+        """Far below the textbook's ten members a gene, since a search affords only hundreds of trials."""
         return self._settings.population or min(6 + 2 * len(self._unordered_sizes), 20)
 
     def add_gene(self, unordered_size: int, rng: np.random.Generator) -> None:
@@ -140,7 +140,7 @@ class Evolution:
 
     def _end_generation(self) -> None:
         if self._successes:
-            # Unweighted, unlike the paper's: a failed parent makes the gain infinite, and rank is all we trust.
+            # Not weighted by the gain, as the paper's means are: over a failed parent that is infinite.
             mutations, crossovers = np.array(self._successes).T
             lehmer_mean = (mutations**2).sum() / mutations.sum()
             self._rates[self._contests // self.size % _MEMORY] = lehmer_mean, crossovers.mean()

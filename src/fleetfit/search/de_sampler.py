@@ -21,8 +21,8 @@ _LOCK = threading.Lock()
 class DESampler(BaseSampler):
     """Differential evolution for any single-objective Optuna study.
 
-    It handles numbers, choices and conditional parameters, and learns from trials that were added to the study
-    or run by other processes. A pruned trial counts with its last reported value, a failed one as the worst.
+    It handles numbers, choices and conditional parameters, and learns from trials that were added to the
+    study or run by other processes. A pruned trial counts with its last value, a failed one as the worst.
 
     Parameters
     ----------
@@ -52,11 +52,12 @@ class DESampler(BaseSampler):
         self._lineage: _Lineage | None = None
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return {}  # A trial's whole offspring is bred at once, and handed out as its parameters are asked for.
+        return {}  # An offspring is bred whole, and handed out as its parameters are asked for.
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
+        _require_one_objective(study)
         return {
             name: self.sample_independent(study, trial, name, each) for name, each in search_space.items()
         }
@@ -64,12 +65,16 @@ class DESampler(BaseSampler):
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        if len(study.directions) > 1:
-            raise InputError("DESampler needs a study with one objective.")
+        _require_one_objective(study)
         with _LOCK:
             if self._lineage is None or not self._lineage.belongs_to(study, trial):
                 self._lineage = _Lineage(study.study_name, self._settings, self._seed)
             return self._lineage.sample(study, trial.number, param_name, param_distribution)
+
+
+def _require_one_objective(study: Study) -> None:
+    if len(study.directions) > 1:
+        raise InputError("DESampler needs a study with one objective.")
 
 
 class _Lineage:

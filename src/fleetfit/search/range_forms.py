@@ -1,4 +1,4 @@
-"""Every way to write a range (lists, tables of a config file, SciPy and Optuna distributions) as a `Range`."""
+"""Lists, a config file's tables, and SciPy's and Optuna's distributions, each as a `Range`."""
 
 import json
 import math
@@ -28,13 +28,15 @@ class Quantiles(Scalar):
 
     @property
     def size(self) -> float:
-        countable = self._discrete and math.isfinite(self._high - self._low)
-        return int(self._high - self._low) + 1 if countable else math.inf
+        if not (self._discrete and math.isfinite(self._high - self._low)):
+            return math.inf
+        return len(self._support())
 
     def points(self) -> Iterator[Any]:
-        values = getattr(self._distribution, "xk", None)
-        whole = range(int(self._low), int(self._high) + 1)
-        return iter(whole) if values is None else map(self._number, values)
+        return map(self._number, self._support())
+
+    def _support(self) -> Sequence[Any]:
+        return getattr(self._distribution, "xk", range(int(self._low), int(self._high) + 1))
 
     def _number(self, value: Any) -> float:
         return int(value) if self._discrete and value == int(value) else float(value)

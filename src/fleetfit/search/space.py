@@ -126,7 +126,7 @@ class Space:
         return None
 
     def params(self, record: Record) -> dict[str, Any]:
-        """What the estimator is given for a recorded candidate: tuples for lists, objects for their labels."""
+        """What the estimator is given for a recorded candidate: tuples for lists, objects for labels."""
         number = self._family_of(record) if self._family_axis else 0
         families = self.families if number is None else [self.families[number]]
         ranges = {each.name: each.range for family in families for each in family}

@@ -101,8 +101,9 @@ def confusion(findings: Findings) -> Chart | None:
         "xgap": 2,
         "ygap": 2,
     }
-    x_axis = style.labelled_axis("predicted", classes)
+    x_axis = style.labelled_axis("predicted", classes, constrain="domain")
     y_axis = style.labelled_axis("actual", classes, autorange="reversed", ticklabelstandoff=4)
+    y_axis |= {"scaleanchor": "x", "scaleratio": 0.7, "constrain": "domain"}
     return chart([trace], min(max(120 + 20 * len(classes), 300), 760), xaxis=x_axis, yaxis=y_axis)
 
 

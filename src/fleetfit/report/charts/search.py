@@ -12,6 +12,7 @@ from fleetfit.report.findings import Findings
 
 MOST_POINTS = 600  # A browser draws each as an element of the page.
 MOST_AXES = 16
+_MANY_TRIALS = 30
 _INACTIVE_PLACE = -0.14
 _MOST_CELLS_A_SIDE = 30
 _BEST_MARKER = {
@@ -41,15 +42,21 @@ def time_title(findings: Findings) -> str:
 def progress(findings: Findings) -> Chart | None:
     if len(findings.scored) < 2 or not findings.complete.any():
         return None
-    moments, leads = best_so_far(findings)
-    leads = findings.sign * np.maximum(findings.sign * leads, findings.floor)
-    lead = style.line(moments, leads, "best so far", style.ORANGE, hoverinfo="skip")
+    lead = style.line(*best_so_far(findings), "best so far", style.ORANGE, hoverinfo="skip")
     lead["line"]["shape"] = "hv"
-    traces = _trial_points(findings, np.array([trial.ended for trial in findings.scored]))
+    *others, best = _trial_points(findings, np.array([trial.ended for trial in findings.scored]))
     x_axis = axis(time_title(findings), rangemode="tozero")
-    return chart(
-        [*traces[:-1], lead, traces[-1]], 320, xaxis=x_axis, yaxis=axis(findings.metric), showlegend=True
-    )
+    y_axis = axis(findings.metric, range=_range_of_the_race(findings))
+    return chart([*others, lead, best], 320, xaxis=x_axis, yaxis=y_axis, showlegend=True)
+
+
+def _range_of_the_race(findings: Findings) -> list[float] | None:
+    """Among many trials, the better half: there the lead's last steps can be seen."""
+    top = findings.gains.max()
+    bottom = np.median(findings.gains) if len(findings.gains) >= _MANY_TRIALS else findings.floor
+    bottom = bottom if bottom < top else findings.floor
+    margin = 0.06 * (top - bottom)
+    return sorted(float(findings.sign * end) for end in (bottom - margin, top + margin)) if margin else None
 
 
 def score_against(findings: Findings, dimension: Dimension) -> Chart:
@@ -99,21 +106,18 @@ def _hover(findings: Findings, position: int, dimension: Dimension | None) -> st
 
 
 def parallel(findings: Findings) -> Chart | None:
-    """A line for each scored trial, in `line_order`. Axes hold places from 0 to 1, and ticks the true values."""
+    """A line for each scored trial, in `line_order`. Axes hold places from 0 to 1, ticks the true values."""
     dimensions = findings.leading_dimensions(MOST_AXES)
     if len(findings.scored) < 2 or not dimensions:
         return None
     order = line_order(findings)
-    scores = compact(findings.drawn_scores[order])
-    colours = {"color": scores, "colorscale": style.score_colours(findings.sign)}
+    score_axis = _score_axis(findings, order)
+    bar = style.colour_bar() | {"showticklabels": False, "xpad": 0, "ypad": 0, "x": 1.012}
+    colours = {"color": score_axis["values"], "colorscale": style.score_colours(1), "cmin": 0, "cmax": 1}
     trace = {
         "type": "parcoords",
-        "dimensions": [*(_parallel_axis(each, order) for each in dimensions), _score_axis(findings, scores)],
-        "line": colours
-        | {
-            "showscale": True,
-            "colorbar": style.colour_bar() | {"showticklabels": False, "xpad": 0, "ypad": 0, "x": 1.012},
-        },
+        "dimensions": [*(_parallel_axis(each, order) for each in dimensions), score_axis],
+        "line": colours | {"showscale": True, "colorbar": bar},
         "unselected": {"line": {"color": style.FAINT, "opacity": 0.05}},
         "labelfont": {"size": 12, "color": style.INK},
         "tickfont": {"size": 11, "color": style.INK},
@@ -143,19 +147,23 @@ def _parallel_axis(dimension: Dimension, order: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _score_axis(findings: Findings, scores: list[Any]) -> dict[str, Any]:
-    worst, best = scores[0], scores[-1]
-    ticks = round_ticks(min(worst, best), max(worst, best))
-    texts = [wording.number(tick, 6) for tick in ticks]
+def _score_axis(findings: Findings, order: np.ndarray) -> dict[str, Any]:
+    """The best is at the top, whichever way the metric points."""
+    scores = Dimension(findings.metric, findings.drawn_scores)
+    ticks = round_ticks(*scores.span)
+
+    def heights(values: np.ndarray) -> list[float]:
+        return (0.5 + findings.sign * (scores.to_unit(values) - 0.5)).round(4).tolist()
+
+    marks = dict(zip(heights(ticks), (wording.number(tick, 6) for tick in ticks), strict=True))
     if findings.floor > findings.gains.min():
-        clear = abs(ticks - worst) > 0.06 * abs(best - worst)
-        ticks, texts = np.append(ticks[clear], worst), [*np.array(texts)[clear].tolist(), "worse"]
-    ticked = sorted(zip(compact(ticks), texts, strict=True))
+        marks = {height: text for height, text in marks.items() if height > 0.06} | {0.0: "worse"}
     return {
         "label": wording.in_chart(findings.metric, 20),
-        "values": scores,
-        "tickvals": [place for place, _ in ticked],
-        "ticktext": [text for _, text in ticked],
+        "values": heights(scores.values[order]),
+        "range": [0, 1],
+        "tickvals": sorted(marks),
+        "ticktext": [marks[height] for height in sorted(marks)],
     }
 
 

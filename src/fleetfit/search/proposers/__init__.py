@@ -1,6 +1,7 @@
 """Samplers, behind one interface: a proposer gives the next candidate and is told how each one did."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -35,7 +36,7 @@ SAMPLERS: dict[str, Callable[[Space, int], Proposer]] = {
 
 
 def make_proposer(sampler: Any, space: Space, seed: int, n_trials: int | None = None) -> Proposer:
-    """The proposer for a sampler's name or an Optuna sampler. "auto" is a grid if `n_trials` covers the space."""
+    """`sampler` is a name or an Optuna sampler. "auto" is a grid if `n_trials` covers the space."""
     if not isinstance(sampler, str):
         return _from_optuna(sampler, space, seed)
     if sampler not in SAMPLERS:
@@ -54,4 +55,6 @@ def _from_optuna(sampler: Any, space: Space, seed: int) -> Proposer:
         raise InputError(
             f"sampler must be one of {', '.join(SAMPLERS)} or an Optuna sampler, not {sampler!r}."
         )
-    return OptunaProposer(space, seed, deepcopy(sampler))  # A fit leaves the user's sampler as it was.
+    with suppress(TypeError):  # Some, such as NSGA-II, hold a lock and cannot be copied.
+        sampler = deepcopy(sampler)  # A fit leaves the user's sampler as it was.
+    return OptunaProposer(space, seed, sampler)

@@ -16,7 +16,7 @@ _IMPORT_SECONDS = 0.1
 
 
 class AutomaticProposer(EvolutionProposer):
-    """Both samplers learn from every trial. Which one proposes depends on the clock, so runs do not repeat."""
+    """Both samplers learn from every trial. Which one proposes depends on the clock, so runs differ."""
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)

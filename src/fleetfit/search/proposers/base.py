@@ -42,7 +42,7 @@ class Proposer:
         return Candidate(self.space.params(record), record)
 
     def observe(self, trial: Trial) -> None:
-        """Learn how a trial ended. It may come from an earlier sitting or another proposer, and another space."""
+        """Learn how a trial ended. It may come from an earlier sitting, another proposer or another space."""
         record = dict(trial.params)
         if trial.number in self._proposed:
             self._proposed.remove(trial.number)
@@ -58,7 +58,7 @@ class Proposer:
         """Catch up on a trial that this proposer did not propose."""
 
     def _learn(self, number: int, record: Record, score: float) -> None:
-        """Higher is better. A pruned trial has the score that it was heading for, a failed one minus infinity."""
+        """Higher is better. A pruned trial has its estimate, a failed one minus infinity."""
 
     def _remember(self, record: Record) -> None:
         self._tried.add(_digest(record))

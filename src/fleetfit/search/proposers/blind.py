@@ -18,7 +18,7 @@ _BLOCK = 256  # Points drawn at a time. Sobol's balance needs a power of two.
 
 
 class GridProposer(Proposer):
-    """Every combination, in `GridSearchCV`'s order. A distribution that cannot be listed is drawn anew for each."""
+    """Every combination, in `GridSearchCV`'s order. A distribution that cannot be listed is drawn anew."""
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)

@@ -64,7 +64,7 @@ def _labels(values: list[Any]) -> list[Any]:
 
 
 class _Study(optuna.Study):
-    """Grid and brute-force samplers call `stop` when they are done, which a plain study allows only in `optimize`."""
+    """Exhaustive samplers call `stop` when they are done, which a plain study allows only in `optimize`."""
 
     stopped = False
 
