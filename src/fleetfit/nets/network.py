@@ -14,7 +14,6 @@ from fleetfit.nets.recipe import Layer
 # Rows are converted and compressed a block at a time, while the block is in the cache.
 _BLOCK_CELLS = 1 << 19
 _MOST_BLOCK_ROWS = 1 << 14
-_IN_ORDER = padded_order(np.arange(_MOST_BLOCK_ROWS))
 # Below this many first-layer units, finding the zeros costs more than multiplying them.
 _UNITS_WORTH_COMPRESSING = 96
 
@@ -58,7 +57,7 @@ class Network:
         plan = self._dense_plan
         if inputs.longest_row is not None:
             plan = Plan(planes, self.activation, BATCH, inputs.longest_row)
-        outputs, finite = run_forward(plan, planes, 0, inputs, _IN_ORDER, count, softmax)
+        outputs, finite = run_forward(plan, planes, 0, inputs, padded_order(np.arange(count)), count, softmax)
         if not finite:
             raise InputError(
                 "The net's outputs are not finite: an input is missing, infinite, or far larger than any "
