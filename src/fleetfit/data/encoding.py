@@ -8,8 +8,8 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from fleetfit.data.scaling import ColumnScale, SharedScale, learn_scale, without_missing
-from fleetfit.data.table import Matrix, Table, row_blocks
+from fleetfit.data.scaling import ColumnScale, SharedScale, learn_scale
+from fleetfit.data.table import Matrix, Table, row_blocks, without_missing
 from fleetfit.errors import InputError, unknown_name
 
 SCALINGS = ("standard", "robust")

@@ -42,8 +42,9 @@ class Features:
     def learn(cls, X: Any) -> tuple["Features", Table]:
         """The features of `X`, and `X` as a table."""
         data = _frame_or_matrix(X)
-        if not isinstance(data, pd.DataFrame):
-            features = cls(None, [NUMBER] * prod(data.shape[1:]), [])
+        is_frame = isinstance(data, pd.DataFrame)
+        if not is_frame or _is_one_matrix(data):
+            features = cls(_names_of(data) if is_frame else None, [NUMBER] * prod(data.shape[1:]), [])
             return features, features.transform(data)
         columns = [column for _, column in data.items()]
         kinds = [_kind_of(column) for column in columns]
@@ -59,7 +60,10 @@ class Features:
             if self.all_numbers:
                 return self._table_of_matrix(data)
             data = pd.DataFrame(data.toarray() if sparse.issparse(data) else data.reshape(len(data), -1))
-        columns = zip(self._matched(data).items(), self.kinds, strict=True)
+        data = self._matched(data)
+        if self.all_numbers and _is_one_matrix(data):
+            return self._table_of_matrix(data.to_numpy())
+        columns = zip(data.items(), self.kinds, strict=True)
         return self._table_of_columns(
             [_factorized(column) if kind == CATEGORY else column for (_, column), kind in columns], len(data)
         )
@@ -187,6 +191,12 @@ def _frame_or_matrix(X: Any) -> Any:
     if checked.dtype.kind not in "biuf":
         return pd.DataFrame(X if isinstance(X, list) else checked)  # a list keeps each column's own type
     return checked.astype(_narrowest_dtype([checked]), copy=False)
+
+
+def _is_one_matrix(frame: pd.DataFrame) -> bool:
+    """Whether all columns have the same plain dtype, which spares the work column by column."""
+    first, *others = set(frame.dtypes.tolist())
+    return not others and first in _PLAIN_DTYPES
 
 
 def _names_of(frame: pd.DataFrame) -> list[str] | None:

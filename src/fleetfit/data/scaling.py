@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from fleetfit.data.table import Matrix, Table, row_blocks
+from fleetfit.data.table import Matrix, Table, row_blocks, without_missing
 
 _FEWEST_PIXELS = 64
 _MOST_SAMPLED_ROWS = 50_000
@@ -64,17 +64,11 @@ class ColumnScale:
         if len(self.flagged_columns):
             parts.append(np.isnan(numbers[:, self.flagged_columns]))
         if len(self.ramp_columns):
-            ramps = scaled.astype(np.float32).take(self.ramp_columns, axis=1)
+            ramps = scaled.astype(np.float32, order="C").take(self.ramp_columns, axis=1)
             ramps -= self.ramp_starts
             ramps *= self.ramp_slopes
             parts.append(ramps.clip(0, 1, out=ramps))
         return np.concatenate(parts, axis=1, dtype=np.float32) if len(parts) > 1 else parts[0]
-
-
-def without_missing(numbers: Matrix) -> Matrix:
-    if not sparse.issparse(numbers):
-        return np.nan_to_num(numbers)
-    return sparse.csr_array((np.nan_to_num(numbers.data), numbers.indices, numbers.indptr), numbers.shape)
 
 
 def learn_scale(

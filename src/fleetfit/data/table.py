@@ -53,6 +53,26 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> "Table":
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 
+    def followed_by(self, other: "Table") -> "Table":
+        parts = [self.numbers, other.numbers]
+        numbers = (
+            sparse.vstack([sparse.csr_array(part) for part in parts], "csr")
+            if any(map(sparse.issparse, parts))
+            else np.vstack(parts)
+        )
+        codes = np.vstack([self.codes, other.codes])
+        return replace(self, numbers=numbers, codes=codes, has_missing=self.has_missing or other.has_missing)
+
+    def fingerprints(self) -> np.ndarray:
+        """A number for each row, which equal rows share and others almost never do."""
+        matrix = without_missing(self.matrix())
+        return matrix @ np.sqrt(np.arange(matrix.shape[1]) + np.pi)
+
+    def joined(self) -> np.ndarray:
+        """Numbers, then codes as they are, in one dense float array."""
+        numbers = self.numbers.toarray() if sparse.issparse(self.numbers) else self.numbers
+        return np.hstack([numbers, self.codes], dtype=np.result_type(numbers.dtype, np.float32))
+
     def matrix(self) -> Matrix:
         """Numbers, then codes, as one float matrix for trees. Missing and unknown levels are NaN."""
         numbers = self.numbers.astype(np.result_type(self.numbers.dtype, np.float32), copy=False)
@@ -66,6 +86,12 @@ def matrix_bytes(matrix: Matrix) -> int:
     if sparse.issparse(matrix):
         return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
     return matrix.nbytes
+
+
+def without_missing(numbers: Matrix) -> Matrix:
+    if not sparse.issparse(numbers):
+        return np.nan_to_num(numbers)
+    return sparse.csr_array((np.nan_to_num(numbers.data), numbers.indices, numbers.indptr), numbers.shape)
 
 
 def row_blocks(row_count: int, width: int) -> Iterator[slice]:

@@ -105,21 +105,21 @@ def quantity_array(y: Any) -> np.ndarray:
     return _finite(quantities)
 
 
-def weight_vector(sample_weight: Any, row_count: int) -> np.ndarray | None:
+def weight_vector(sample_weight: Any, row_count: int, name: str = "sample_weight") -> np.ndarray | None:
     if sample_weight is None:
         return None
     try:
         weights = np.asarray(sample_weight, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"sample_weight must be numbers: {error}.") from error
+        raise InputError(f"{name} must be numbers: {error}.") from error
     if weights.ndim == 0:
         weights = np.full(row_count, weights)
     if weights.shape != (row_count,):
-        raise InputError(f"sample_weight has shape {weights.shape}, but X has {row_count} rows.")
+        raise InputError(f"{name} has shape {weights.shape}, but X has {row_count} rows.")
     if not np.isfinite(weights).all() or (weights < 0).any():
-        raise InputError("sample_weight must be finite and not negative.")
+        raise InputError(f"{name} must be finite and not negative.")
     if not weights.any():
-        raise InputError("Sample weights are all zero; at least one weight must be non-zero.")
+        raise InputError(f"{name} is all zero; at least one weight must be non-zero.")
     return weights
 
 

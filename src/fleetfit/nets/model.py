@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from fleetfit.data.encoding import Encoder
+from fleetfit.data.encoding import Encoder, OneHot
+from fleetfit.data.scaling import ColumnScale, SharedScale
 from fleetfit.data.table import Table
 from fleetfit.data.targets import TargetScale
-from fleetfit.errors import InputError
 from fleetfit.nets.network import Network
 from fleetfit.nets.recipe import Layer
 
@@ -32,21 +32,17 @@ class NetModel:
             return np.concatenate(
                 [self.predict(table.take(slice(at, at + _ROWS_PER_BLOCK))) for at in starts]
             )
-        inputs = self.encoder.transform(table)
+        inputs, scale = self.encoder.transform(table), self.encoder.scale
         if self.target is None:
-            return _finite(self._network.probabilities(inputs))
-        return _finite(self.target.decode(self._network.outputs(inputs)))
+            return self._network.probabilities(inputs, scale)
+        return self.target.decode(self._network.outputs(inputs, scale))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_network"}
 
     @cached_property
     def _network(self) -> Network:
-        (weights, bias), *later = self.layers
-        return Network([(weights * np.float32(self.encoder.scale), bias), *later], self.activation)
+        return Network(self.layers, self.activation)
 
 
-def _finite(predictions: np.ndarray) -> np.ndarray:
-    if not np.isfinite(predictions).all():
-        row = (~np.isfinite(predictions)).nonzero()[0][0]
-        raise InputError(
-            f"The net's output overflows in row {row}, whose values lie far beyond the training rows."
-        )
-    return predictions
+PARTS = (NetModel, Encoder, OneHot, ColumnScale, SharedScale, TargetScale)  # the classes in a stored net

@@ -1,0 +1,23 @@
+"""What the exports need to know of a trained net."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from fleetfit.data.encoding import Encoder
+from fleetfit.data.targets import TargetScale
+
+
+class ExportedNet(Protocol):
+    @property
+    def encoder(self) -> Encoder: ...
+
+    @property
+    def layers(self) -> Sequence[tuple[np.ndarray, np.ndarray]]: ...
+
+    @property
+    def activation(self) -> str: ...
+
+    @property
+    def target(self) -> TargetScale | None: ...

@@ -1,0 +1,149 @@
+"""Nets with their preprocessing as an ONNX model, which runs without fleetfit."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fleetfit.data.features import CATEGORY, DATE, NUMBER, Features
+from fleetfit.data.scaling import ColumnScale, SharedScale
+from fleetfit.formats.exported_net import ExportedNet
+from fleetfit.formats.onnx_graph import ML_DOMAIN, Graph, Tensor
+
+Spellings = Mapping[str, Mapping[str, str | None]]  # column -> other spelling -> level, or None for missing
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "elu": lambda x: x.then("Elu"),
+    "gelu": lambda x: x.then("Gelu"),
+    "hard_sigmoid": lambda x: x.then("HardSigmoid", alpha=1 / 6),
+    "leaky_relu": lambda x: x.then("LeakyRelu"),
+    "linear": lambda x: x,
+    "mish": lambda x: x.then("Mish"),
+    "relu": lambda x: x.then("Relu"),
+    "selu": lambda x: x.then("Selu"),
+    "sigmoid": lambda x: x.then("Sigmoid"),
+    "silu": lambda x: x * x.then("Sigmoid"),
+    "softplus": lambda x: x.then("Softplus"),
+    "softsign": lambda x: x.then("Softsign"),
+    "tanh": lambda x: x.then("Tanh"),
+}
+_SECONDS_PER_DAY = 86_400
+
+
+def onnx_bytes(
+    features: Features,
+    weighted_nets: Sequence[tuple[float, ExportedNet]],
+    classes: np.ndarray | None,
+    spellings: Spellings | None = None,
+) -> bytes:
+    """The weighted sum of the nets' predictions. docs/export.md describes the inputs and outputs."""
+    graph = Graph()
+    if features.all_numbers:
+        are_pixels = all(isinstance(net.encoder.numbers, SharedScale) for _, net in weighted_nets)
+        numbers, codes = [graph.input("X", np.float32 if are_pixels else np.float64, len(features.kinds))], []
+    else:
+        numbers, codes = _column_inputs(graph, features, spellings or {})
+    table = [graph.side_by_side(columns) if columns else None for columns in (numbers, codes)]
+    first, *others = (_predictions(net, *table) * weight for weight, net in weighted_nets)
+    _add_outputs(graph, first.then("Sum", *others), weighted_nets[0][1], classes)
+    described = {"columns": features.names, "classes": None if classes is None else classes.tolist()}
+    return graph.serialize({name: json.dumps(value, default=str) for name, value in described.items()})
+
+
+def _column_inputs(
+    graph: Graph, features: Features, spellings: Spellings
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The columns of the plain table's numbers and codes."""
+    names = features.names or [f"x{position}" for position in range(len(features.kinds))]
+    inputs = [
+        graph.input(name, object if kind == CATEGORY else np.float64, 1)
+        for name, kind in zip(names, features.kinds, strict=True)
+    ]
+    numbers = [inputs[at] for at in features.positions(NUMBER)]
+    codes = [
+        _level_codes(inputs[at], levels, spellings.get(names[at], {}))
+        for at, levels in zip(features.positions(CATEGORY), features.levels, strict=True)
+    ]
+    for at in features.positions(DATE):
+        date_numbers, date_codes = _date_parts(inputs[at])
+        numbers += date_numbers
+        codes += date_codes
+    return numbers, codes
+
+
+def _level_codes(text: Tensor, levels: list[str], spellings: Mapping[str, str | None]) -> Tensor:
+    own: dict[Any, int] = {level: code for code, level in enumerate(levels)}
+    others = {
+        spelling: own.get(level, -1 if level is None else len(own)) for spelling, level in spellings.items()
+    }
+    codes = {"": -1} | others | own
+    return text.then(
+        "LabelEncoder",
+        dtype=np.int64,
+        domain=ML_DOMAIN,
+        keys_strings=list(codes),
+        values_int64s=list(codes.values()),
+        default_int64=len(levels),
+    )
+
+
+def _date_parts(seconds: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """Calendar fields by Howard Hinnant's civil_from_days, whose years begin in March."""
+    seconds = seconds.then("Floor")
+    whole_days = seconds // _SECONDS_PER_DAY
+    day_of_era = (whole_days + 719_468) % 146_097
+    year_of_era = (day_of_era - day_of_era // 1460 + day_of_era // 36_524 - day_of_era // 146_096) // 365
+    day_of_year = day_of_era - (year_of_era * 365 + year_of_era // 4 - year_of_era // 100)
+    month = (day_of_year * 5 + 2) // 153
+    day = day_of_year - (month * 153 + 2) // 5 + 1
+    codes = ((month + 2) % 12, (whole_days + 3) % 7, seconds % _SECONDS_PER_DAY // 3600)
+    return [seconds / _SECONDS_PER_DAY, day], [code.filled(-1).cast(np.int64) for code in codes]
+
+
+def _predictions(net: ExportedNet, numbers: Tensor | None, codes: Tensor | None) -> Tensor:
+    values = _first_layer(net, numbers, codes)
+    for weights, bias in net.layers[1:]:
+        values = _ACTIVATIONS[net.activation](values) @ weights + bias
+    if net.target is None:
+        return values.then("Softmax")
+    return values.cast(np.float64) * net.target.deviation + net.target.mean
+
+
+def _first_layer(net: ExportedNet, numbers: Tensor | None, codes: Tensor | None) -> Tensor:
+    """A category's one-hot block is a look-up of one row of the weights."""
+    (weights, bias), encoder = net.layers[0], net.encoder
+    terms = []
+    if numbers is not None:
+        terms.append(_scaled(numbers, encoder.numbers) @ weights[: encoder.numbers.width])
+    if codes is not None:
+        rows = np.vstack([weights[encoder.numbers.width :], np.zeros_like(bias)])  # slot -1 finds the zeros
+        slots = (codes + encoder.categories.starts).look_up(encoder.categories.slots)
+        axis = codes.graph.constant([1], np.int64)
+        terms.append(slots.look_up(rows).then("ReduceSum", axis, dtype=np.float32, keepdims=0))
+    return terms[0].then("Sum", *terms[1:]) + bias
+
+
+def _scaled(numbers: Tensor, scale: SharedScale | ColumnScale) -> Tensor:
+    if isinstance(scale, SharedScale):
+        return numbers.filled(0).cast(np.float32) * scale.factor
+    scaled = (numbers.filled(scale.fills) - scale.shifts) * scale.factors
+    parts = [scaled if scale.clip is None else scaled / (scaled * scaled / scale.clip**2 + 1).then("Sqrt")]
+    if len(scale.flagged_columns):
+        parts.append(numbers.columns(scale.flagged_columns).is_missing())
+    if len(scale.ramp_columns):
+        ramps = (scaled.cast(np.float32).columns(scale.ramp_columns) - scale.ramp_starts) * scale.ramp_slopes
+        parts.append(ramps.then("Clip", 0, 1))
+    return numbers.graph.side_by_side([part.cast(np.float32) for part in parts])
+
+
+def _add_outputs(graph: Graph, predictions: Tensor, net: ExportedNet, classes: np.ndarray | None) -> None:
+    if classes is not None:
+        likeliest = predictions.then("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+        labels = classes if classes.dtype.kind in "biuf" else np.array(list(map(str, classes)), object)
+        graph.output("prediction", likeliest.look_up(labels), ())
+        graph.output("probabilities", predictions, (len(classes),))
+    elif net.target is not None and net.target.is_vector:
+        graph.output("prediction", predictions.columns(np.array(0)), ())
+    else:
+        graph.output("prediction", predictions, net.layers[-1][1].shape)
