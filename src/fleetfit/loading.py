@@ -50,7 +50,7 @@ def load(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> Any:
         It predicts exactly as the fitted model did.
     """
     folder = _model_folder(Path(run_dir))
-    names = set(trusted)
+    names = {*trusted, *(f"fleetfit.{path}" for path in _CLASSES.values())}  # a pipeline may end in a net
 
     def build(kind: str, state: dict[str, Any]) -> Any:
         if kind == Foreign.plain_kind:

@@ -7,14 +7,22 @@ from typing import Annotated
 import typer
 
 from fleetfit import __version__
-from fleetfit.cli import export, inspect, predict, report, train, tune
+from fleetfit.cli import export, inspect, predict, report, sweep, train, tune
 from fleetfit.cli.output import INTERRUPTED, say
 from fleetfit.errors import FleetfitError
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for command in (tune.tune, train.train, predict.predict, inspect.inspect, report.report, export.export):
+for command in (
+    tune.tune,
+    train.train,
+    sweep.sweep,
+    predict.predict,
+    inspect.inspect,
+    report.report,
+    export.export,
+):
     app.command()(command)
 
 

@@ -69,9 +69,9 @@ class Resources:
 def read_config(path: Path | None, settings: Sequence[str] = (), **overrides: str | None) -> Config:
     """The file's configuration, with `name=value` settings added to `fixed`, and keys overridden."""
     config = Config() if path is None else _from_file(path)
-    fixed = {**config.fixed, **dict(map(_setting, settings))}
+    fixed = {**config.fixed, **dict(map(parse_setting, settings))}
     given = {key: value for key, value in overrides.items() if value is not None}
-    return replace(config, fixed={name: _tupled(value) for name, value in fixed.items()}, **given)  # type: ignore[arg-type]
+    return replace(config, fixed={name: tupled(value) for name, value in fixed.items()}, **given)  # type: ignore[arg-type]
 
 
 def _from_file(path: Path) -> Config:
@@ -87,7 +87,7 @@ def _from_file(path: Path) -> Config:
     return Config(**keys)
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def parse_setting(text: str) -> tuple[str, Any]:
     """A value is TOML, or a list of such without brackets, or else a bare word."""
     name, is_pair, value = (part.strip() for part in text.partition("="))
     if not is_pair or not name:
@@ -100,8 +100,8 @@ def _setting(text: str) -> tuple[str, Any]:
     return name, float(value) if value.replace(".", "", 1).isdecimal() else value
 
 
-def _tupled(value: Any) -> Any:
+def tupled(value: Any) -> Any:
     """TOML has neither tuples nor a null, so lists and the word "none" stand for them."""
     if isinstance(value, list):
-        return tuple(map(_tupled, value))
+        return tuple(map(tupled, value))
     return None if value in ("none", "None") else value

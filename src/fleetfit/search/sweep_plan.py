@@ -1,0 +1,142 @@
+"""Which trials a sweep runs: the base, each change of one factor, then the best values together."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fleetfit.errors import InputError
+from fleetfit.evaluate.sweeps import score_name
+from fleetfit.records import Candidate, Trial
+from fleetfit.search.evaluators import is_net
+from fleetfit.search.ranges import Choice
+
+SHAPE_FACTORS = {"width", "depth"}  # of a net: they stand for its `hidden`
+
+_BASE = 0  # the number of its trial
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where a setting's scores are found: in which trial, and after which epoch (None: at the end)."""
+
+    trial: int
+    epoch: int | None = None
+
+
+class SweepPlan:
+    """The proposer of a sweep. Values are named by their labels, as the run record keeps them."""
+
+    def __init__(self, estimator: Any, factors: Mapping[str, Any], seeds: int) -> None:
+        self._base_params, self._seeds = estimator.get_params(), seeds
+        self._base_widths = tuple(np.atleast_1d(estimator.hidden).tolist()) if is_net(estimator) else None
+        self._choices = {name: _choice(name, values) for name, values in factors.items()}
+        self._changes: list[dict[str, Any]] = [{}]  # of each trial
+        self._trials: dict[int, Trial] = {}
+        self.base = Point(_BASE)
+        self.epochs_by_trial: dict[int, list[int]] = {}
+        # A schedule stretches over all epochs: only at a constant rate is a short fit a long one's start.
+        if "epochs" in factors and is_net(estimator) and estimator.schedule == "constant":
+            epochs = _rising_epochs([estimator.epochs, *self._choices["epochs"].values])
+            self.epochs_by_trial[_BASE] = epochs
+            self.base = Point(_BASE, int(estimator.epochs))
+        self.points = {
+            name: [(label, self._point_of({name: label})) for label in choice.points()]
+            for name, choice in self._choices.items()
+        }
+        self._first_round = len(self._changes)
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [{name: choice.describe() for name, choice in self._choices.items()}]
+
+    def propose(self, number: int) -> Candidate | None:
+        if number >= self._first_round and len(self._trials) >= self._first_round:
+            self.combined()
+        if number >= len(self._changes):
+            return None
+        changes = self._changes[number]
+        if number in self.epochs_by_trial:
+            changes = {"epochs": self.epochs_by_trial[number][-1]}
+        return Candidate(self.params(changes), changes, race=None)
+
+    def observe(self, trial: Trial) -> None:
+        self._trials[trial.number] = trial
+
+    def params(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        params = {name: self.value(name, label) for name, label in labels.items()}
+        if self._base_widths is not None and SHAPE_FACTORS & params.keys():
+            params["hidden"] = _reshaped(
+                self._base_widths, params.pop("width", None), params.pop("depth", None)
+            )
+        return params
+
+    def value(self, name: str, label: Any) -> Any:
+        return self._choices[name].live(label)
+
+    def scores(self, point: Point, part: str) -> np.ndarray:
+        """A "train" or "val" score for each seed, higher being better. NaN if the trial failed."""
+        trial = self._trials[point.trial]
+        if trial.state != "complete":
+            return np.full(self._seeds, np.nan)
+        folds = sorted(trial.folds, key=lambda each: each.fold)
+        by_fold = [fold.scores[score_name(part, point.epoch)] for fold in folds]
+        return np.reshape(by_fold, (self._seeds, -1)).mean(axis=1)
+
+    def error(self, point: Point) -> str | None:
+        return self._trials[point.trial].error
+
+    def best_labels(self) -> dict[str, Any]:
+        """For each factor, the listed value with the best mean validation score; the first of equals."""
+        best = {}
+        for name, points in self.points.items():
+            means = np.array([self.scores(point, "val").mean() for _, point in points])
+            if not np.isnan(means).all():
+                best[name] = points[int(np.nanargmax(means))][0]
+        return best
+
+    def combined(self) -> Point:
+        return self._point_of(self.best_labels())
+
+    def _point_of(self, labels: Mapping[str, Any]) -> Point:
+        """Adds a trial unless one gives this setting's scores already."""
+        changes = {name: label for name, label in labels.items() if not self._is_base(name, label)}
+        if not changes:
+            return self.base
+        if self.epochs_by_trial and changes.keys() == {"epochs"}:
+            return Point(_BASE, changes["epochs"])
+        if changes not in self._changes:
+            self._changes.append(changes)
+        return Point(self._changes.index(changes))
+
+    def _is_base(self, name: str, label: Any) -> bool:
+        if self._base_widths is not None and name in SHAPE_FACTORS:
+            return self.params({name: label})["hidden"] == self._base_widths
+        if name not in self._base_params:
+            return False
+        return label == next(Choice([self._base_params[name]]).points())
+
+
+def _choice(name: str, values: Any) -> Choice:
+    if isinstance(values, Choice):
+        return values
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not (listed := list(values)):
+        raise InputError(f"A sweep needs a list of values for {name!r}, not {values!r}.")
+    return Choice(listed)
+
+
+def _reshaped(widths: tuple[int, ...], width: Any, depth: Any) -> tuple[int, ...]:
+    """A deeper net repeats its last layer."""
+    if not widths:
+        raise InputError("To vary width or depth, the base needs a hidden layer.")
+    if depth is not None:
+        if not isinstance(depth, int) or depth < 0:
+            raise InputError(f"A depth must be a whole number from 0 up, not {depth!r}.")
+        widths = (widths + widths[-1:] * depth)[:depth]
+    return widths if width is None else (width,) * len(widths)
+
+
+def _rising_epochs(values: list[Any]) -> list[int]:
+    if not all(isinstance(value, int | np.integer) and value >= 1 for value in values):
+        raise InputError(f"epochs must be whole numbers of at least 1, not {values!r}.")
+    return sorted(set(map(int, values)))

@@ -1,0 +1,99 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import is_classifier
+from sklearn.datasets import load_digits, load_iris
+
+from fleetfit import NetClassifier, NetRegressor
+from fleetfit.errors import InputError
+from fleetfit.evaluate.nets import NetFamily
+from fleetfit.evaluate.problem import Problem
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.evaluate.scoring import Scoring
+from fleetfit.records import FINAL, Candidate, Task
+
+X, y = load_iris(return_X_y=True)
+FRAME = pd.DataFrame(X, columns=list("abcd")).assign(level=[f"v{row // 4}" for row in range(150)])
+SMALL = {"hidden": (8,), "epochs": 12, "patience": 3, "learning_rate": 0.02}
+
+
+def family_for(estimator, X=FRAME, y=y, **options):
+    scoring = Scoring.of("accuracy" if is_classifier(estimator) else "rmse")
+    problem = Problem.of(X, y, is_classification=is_classifier(estimator), scoring=scoring, cv=3, **options)
+    return NetFamily(estimator, problem), problem
+
+
+def task(fold=0, share=1.0, steps=None, **params):
+    return Task(0, fold, Candidate(params, params, share=share), seed=7, steps=steps)
+
+
+def finished(family, task):
+    fit = family.start(task)
+    fit.advance(None, Stop())
+    assert fit.finished
+    return fit
+
+
+@pytest.mark.parametrize("share", [1.0, 0.5])
+@pytest.mark.parametrize("net", [NetClassifier(**SMALL, class_weight="balanced"), NetRegressor(**SMALL)])
+def test_a_fold_s_fit_is_the_estimator_s_own_on_those_rows(net, share):
+    family, problem = family_for(net)
+    fit = finished(family, task(share=share, embedding_bins=4))
+    train, held = problem.split(task(share=share))
+    alone = type(net)(**net.get_params() | {"embedding_bins": 4, "random_state": 7})
+    alone.fit(FRAME.iloc[train], y[train], X_val=FRAME.iloc[held], y_val=y[held])
+    method = "predict_proba" if is_classifier(net) else "predict"
+    assert (fit.step, fit.best_step) == (alone.n_epochs_, alone.best_epoch_)
+    assert_allclose(fit.predictions(), getattr(alone, method)(FRAME.iloc[held]), atol=1e-5)
+    assert_allclose(getattr(fit.model(), method)(FRAME.iloc[held]), fit.predictions(), atol=1e-5)
+
+
+def test_pausing_and_pickling_the_family_change_nothing():
+    family, _ = family_for(NetClassifier(**SMALL))
+    paused, stop = family.start(task()), Stop()
+    for epoch in (1, 2, 5, None):
+        paused.advance(epoch, stop)
+    assert_array_equal(
+        paused.predictions(), finished(pickle.loads(pickle.dumps(family)), task()).predictions()
+    )
+
+
+def test_a_request_to_stop_is_heeded():
+    fit, stop = family_for(NetClassifier(**SMALL))[0].start(task()), Stop()
+    stop.set()
+    fit.advance(None, stop)
+    assert (fit.step, fit.finished) == (0, False)
+
+
+def test_an_honest_fit_never_reads_the_held_targets():
+    held = family_for(NetRegressor())[1].folds[0].held
+    spoiled = np.where(np.isin(np.arange(150), held), 99.0, y)
+    families = (family_for(NetRegressor(**SMALL), y=target, honest=True)[0] for target in (y, spoiled))
+    assert_array_equal(*(finished(family, task()).predictions() for family in families))
+
+
+def test_candidates_share_a_fold_and_folds_share_their_images():
+    family, _ = family_for(NetClassifier(**SMALL), *load_digits(return_X_y=True))
+    tasks = task(), task(hidden=(3,)), task(fold=1)
+    first, same_fold, other_fold = (family.encoded_fold(each, family.settings(each)) for each in tasks)
+    assert first is same_fold
+    assert first.prepared.examples.inputs is other_fold.prepared.examples.inputs
+
+
+def test_the_final_fit_trains_on_all_rows_for_the_folds_best_length():
+    model = finished(family_for(NetClassifier(**SMALL))[0], task(FINAL, steps=5)).model()
+    assert model.n_epochs_ == 5 and set(model.history_) == {"loss", "accuracy"}
+    assert len(model.coefs_[0]) == 4 + FRAME["level"].nunique()
+
+
+def test_a_class_absent_from_a_fold_still_has_its_column():
+    family, _ = family_for(NetClassifier(**SMALL), y=np.append(y[:-1], 9))
+    assert all(finished(family, task(fold)).predictions().shape == (50, 4) for fold in range(3))
+
+
+def test_an_unknown_parameter_is_named():
+    with pytest.raises(InputError, match="'hidden'"):
+        family_for(NetClassifier())[0].start(task(hiden=(3,)))

@@ -1,0 +1,102 @@
+import io
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+
+from fleetfit import NetClassifier, NetRegressor
+from fleetfit.formats.onnx_export import onnx_bytes
+from fleetfit.nets.formulas import ACTIVATIONS
+
+X = np.random.default_rng(0).normal(size=(200, 4))
+SMALL = {"hidden": (9, 5), "epochs": 3, "random_state": 0}
+
+
+def run_onnx(model, data):
+    runtime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnx").checker.check_model(model, full_check=True)
+    session = runtime.InferenceSession(model)
+    if isinstance(data, pd.DataFrame):
+        return session.run(None, {name: as_input(column)[:, None] for name, column in data.items()})
+    dtype = np.float32 if session.get_inputs()[0].type == "tensor(float)" else np.float64
+    return session.run(None, {"X": data.reshape(len(data), -1).astype(dtype)})
+
+
+def as_input(column):
+    if column.dtype.kind == "M":
+        return (column - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+    return column.to_numpy() if column.dtype.kind == "f" else column.fillna("").to_numpy(object)
+
+
+@pytest.fixture(params=["onnx", "torch"])
+def exported(request, tmp_path):
+    """A net's probabilities or predictions, as its export computes them."""
+
+    def by_onnx(net, data):
+        pytest.importorskip("onnx")
+        net.to_onnx(tmp_path / "net.onnx")
+        return run_onnx((tmp_path / "net.onnx").read_bytes(), data)[-1]
+
+    def by_torch(net, data):
+        torch = pytest.importorskip("torch")
+        rows = net.to_numbers(data) if isinstance(data, pd.DataFrame) else data
+        outputs = net.to_torch()(torch.tensor(rows)).detach().numpy()
+        return softmax(outputs, axis=1) if isinstance(net, NetClassifier) else outputs.squeeze()
+
+    return by_onnx if request.param == "onnx" else by_torch
+
+
+def assert_agree(actual, expected):
+    assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_every_activation(exported, activation):
+    net = NetRegressor(activation=activation, dropout=0.1, **SMALL).fit(X, X[:, :2] * 1000)
+    assert_agree(exported(net, X * 3), net.predict(X * 3))
+
+
+@pytest.mark.parametrize("encoding", [{}, {"scaling": "robust", "clip": 3, "embedding_bins": 8}])
+@pytest.mark.parametrize("columns", [slice(None), ["city"]])
+def test_every_kind_of_column(exported, frame, labels, encoding, columns):
+    frame = frame.loc[:, columns]
+    net = NetClassifier(**SMALL, **encoding).fit(frame[:200], labels[:200])
+    assert_agree(exported(net, frame), net.predict_proba(frame))
+
+
+def test_images(exported):
+    images = np.random.default_rng(0).integers(256, size=(50, 5, 5), dtype=np.uint8)
+    net = NetRegressor(**SMALL).fit(images, images[:, 0, 0])
+    assert_agree(exported(net, images), net.predict(images))
+
+
+def test_onnx_gives_labels_blends_and_knows_other_spellings(frame, labels):
+    pytest.importorskip("onnx")
+    nets = [NetClassifier(**SMALL, embedding_bins=bins).fit(frame, labels) for bins in (0, 4)]
+    members = [(0.25, nets[0].model_), (0.75, nets[1].model_)]
+    model = onnx_bytes(nets[0].features_, members, nets[0].classes_, {"city": {" oslo": "Oslo"}})
+    predictions, probabilities = run_onnx(model, frame.replace("Oslo", " oslo"))
+    assert_agree(probabilities, 0.25 * nets[0].predict_proba(frame) + 0.75 * nets[1].predict_proba(frame))
+    assert_array_equal(predictions, nets[0].classes_[probabilities.argmax(axis=1)])
+
+
+def test_a_saved_torch_module_needs_only_torch(frame, labels):
+    torch = pytest.importorskip("torch")
+    net = NetClassifier(**SMALL).fit(frame, labels)
+    torch.save(net.to_torch(), file := io.BytesIO())
+    archive = zipfile.ZipFile(file)
+    assert not any(b"fleetfit" in archive.read(name) for name in archive.namelist())
+    file.seek(0)
+    rows = torch.tensor(net.to_numbers(frame))
+    assert torch.equal(torch.load(file, weights_only=False)(rows), net.to_torch()(rows))
+
+
+def test_without_preprocessing_the_torch_module_is_just_the_layers():
+    pytest.importorskip("torch")
+    net = NetRegressor(preprocess=None, **SMALL).fit(X, X[:, 0])
+    module = net.to_torch()
+    assert [type(each).__name__ for each in module] == ["Linear", "ReLU", "Linear", "ReLU", "Linear"]
+    assert_array_equal(module[0].weight.detach().T, net.coefs_[0])
