@@ -66,6 +66,7 @@ class FoldScore:
     best_step: int = 0
     checkpoints: Checkpoints = ()
     curves: Mapping[str, Any] = field(default_factory=dict)  # arrays of one length, a value for each step
+    train_scores: Mapping[str, float] = field(default_factory=dict)  # by name, if they were asked for
 
 
 @dataclass(frozen=True, slots=True)

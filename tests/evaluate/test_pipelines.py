@@ -40,13 +40,13 @@ BOOSTING = {"n_estimators": 15, "min_child_samples": 5, "n_jobs": 1, "verbose": 
 
 
 def assert_as_scikit_learn(estimator, grid, X, y, fit_params=None, **options):
-    options = {"cv": 3} | options
+    options = {"cv": 3, "return_train_score": True} | options
     peer = GridSearchCV(estimator, grid, **options).fit(X, y, **fit_params or {})
     ours = SearchCV(estimator, grid, sampler="grid", prune=False, n_jobs=1, **options).fit(
         X, y, **fit_params or {}
     )
     assert ours.cv_results_.keys() - {"state"} == peer.cv_results_.keys()
-    for key in (key for key in peer.cv_results_ if "_test_" in key):
+    for key in (key for key in peer.cv_results_ if "_test_" in key or "_train_" in key):
         np.testing.assert_allclose(
             ours.cv_results_[key], peer.cv_results_[key], rtol=1e-9, atol=1e-12, err_msg=key
         )
@@ -115,6 +115,10 @@ def test_fold_scores_equal_scikit_learns(case):
 def test_scorers_with_weights_equal_scikit_learns(scoring):
     weighted = {"sample_weight": WEIGHTS}
     assert_as_scikit_learn(LogisticRegression(), {"C": [0.01, 1]}, X, y + 1, weighted, scoring=scoring)
+
+
+def test_a_scorer_gets_a_kernel_matrix_cut_to_the_training_rows():
+    assert_as_scikit_learn(*CASES["kernel matrix"], scoring=get_scorer("roc_auc"))
 
 
 def test_several_scorers_and_callables():

@@ -14,7 +14,7 @@ import numpy as np
 from fleetfit.errors import FleetfitError
 from fleetfit.evaluate.metrics import Metric
 from fleetfit.evaluate.pacing import is_hopeless, pauses
-from fleetfit.evaluate.predictions import Predictions
+from fleetfit.evaluate.predictions import ModelPredictions, Predictions
 from fleetfit.evaluate.problem import Problem, take_rows
 from fleetfit.evaluate.protocol import Stop
 from fleetfit.evaluate.scoring import Scoring, call_scorer
@@ -107,8 +107,8 @@ class FitEvaluator:
 
 def main_score(problem: Problem, task: Task, fit: Fit) -> float:
     """A paused fit's score by the metric that selects."""
-    scoring = problem.scoring.only_main()
-    return _scores(problem, scoring, task, fit, _predictions(problem, fit))[scoring.selecting]
+    scoring, held = problem.scoring.only_main(), problem.folds[task.fold].held
+    return _scores(problem, scoring, task, held, fit, _predictions(problem, fit))[scoring.selecting]
 
 
 def conclude(
@@ -122,7 +122,7 @@ def conclude(
         )
     started = time.perf_counter()
     predictions = _predictions(problem, fit)
-    scores = _scores(problem, problem.scoring, task, fit, predictions)
+    scores = _scores(problem, problem.scoring, task, problem.folds[task.fold].held, fit, predictions)
     score = scores[problem.scoring.selecting]
     if not math.isfinite(score):
         return failure(task, FleetfitError(f"The score is {score}."), fit_seconds)
@@ -131,6 +131,8 @@ def conclude(
     outcome = FoldScore(
         task.fold, state, score, named, fit_seconds, score_seconds, checkpoints=checkpoints, **steps
     )
+    if problem.scores_training_rows and state == "complete":
+        outcome = replace(outcome, train_scores=_train_scores(problem, task, fit))
     if state != "complete" or score <= task.keep_above:
         return Result(task.trial, outcome)
     kept = predictions.array if task.keep_predictions else None
@@ -147,18 +149,25 @@ def _predictions(problem: Problem, fit: Fit) -> Predictions:
     return predictions if isinstance(predictions, Predictions) else Predictions(predictions, problem.classes)
 
 
+def _train_scores(problem: Problem, task: Task, fit: Fit) -> dict[str, float]:
+    rows = problem.split(task).train
+    predictions = ModelPredictions(
+        fit.model(), problem.features(task, rows), take_rows(problem.y, rows), problem.classes
+    )
+    return _scores(problem, problem.scoring, task, rows, fit, predictions)
+
+
 def _scores(
-    problem: Problem, scoring: Scoring, task: Task, fit: Fit, predictions: Predictions
+    problem: Problem, scoring: Scoring, task: Task, rows: np.ndarray, fit: Fit, predictions: Predictions
 ) -> dict[str, float]:
-    held = problem.folds[task.fold].held
-    weights = problem.weights_of(held)
+    weights = problem.weights_of(rows)
     scores = {}
     for name, scorer in scoring.scorers.items():
         if isinstance(scorer, Metric):
-            scores[name] = scorer.score(take_rows(problem.truth, held), predictions, weights)
-            continue
-        rows = take_rows(problem.X, held), take_rows(problem.y, held)
-        scores |= call_scorer(name, scorer, fit.model(), *rows, weights)
+            scores[name] = scorer.score(take_rows(problem.truth, rows), predictions, weights)
+        else:
+            data = problem.features(task, rows), take_rows(problem.y, rows)
+            scores |= call_scorer(name, scorer, fit.model(), *data, weights)
     if scoring.selecting not in scores:
         raise FleetfitError(f"The scorer gives {', '.join(scores)}. Name the one that selects with `refit`.")
     return scores

@@ -8,7 +8,6 @@ import numpy as np
 import sklearn
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -46,7 +45,6 @@ class EstimatorFamily:
         self._estimator, self._problem, self._stop_boosting = clone(estimator), problem, stop_boosting
         self._cache_bytes = cache_limit(problem.X) if cache_bytes is None else cache_bytes
         self._cache = FoldCache(self._cache_bytes, _Shared.count_bytes)
-        self._is_pairwise = hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
         self._y = _quick_to_sort(problem)
         self._boosting: Any = None
 
@@ -56,7 +54,7 @@ class EstimatorFamily:
         y = take_rows(self._problem.y if task.fold == FINAL else self._y, fold.train)
         fit_params = self._fit_params(model, fold.train)
         if not _can_take_apart(model, fit_params):
-            inputs = Inputs(*self._raw(fold.train, fold.held), y, fit_params)
+            inputs = Inputs(*self._raw(task), y, fit_params)
             return self._fit(task, _seeded(model, task.seed), inputs, source_key=())
         *transformers, (name, final) = model.steps
         n_shared = _count_untouched(model.steps, task.candidate.params)
@@ -76,15 +74,13 @@ class EstimatorFamily:
             return self._boosting.start(task, model, inputs, source_key)
         return plain_or_staged_fit(self._problem, task, model, inputs)
 
-    def _raw(self, train: np.ndarray, held: np.ndarray) -> tuple[Any, Any]:
-        X = self._problem.X
-        if self._is_pairwise:
-            return X[np.ix_(train, train)], X[np.ix_(held, train)] if len(held) else None
-        return take_rows(X, train), take_rows(X, held) if len(held) else None
+    def _raw(self, task: Task) -> tuple[Any, Any]:
+        train, held = self._problem.split(task)
+        return self._problem.features(task, train), self._problem.features(task, held) if len(held) else None
 
     def _shared(self, task: Task, steps: Steps, y: Any, fit_params: Mapping[str, Any]) -> _Shared:
         def build() -> _Shared:
-            raw = _Shared([], *self._raw(*self._problem.split(task)))
+            raw = _Shared([], *self._raw(task))
             return _transform(_seeded_steps(steps, self._problem.seed % 2**31), raw, y, fit_params)
 
         if not steps or task.fold == FINAL:

@@ -29,6 +29,8 @@ class Problem:
     fit_params: Mapping[str, Any]
     honest: bool  # whether a fit must stop early on rows split from its training part, not on the held rows
     seed: int
+    is_pairwise: bool = False  # whether X has a column for each row, as a kernel matrix has
+    scores_training_rows: bool = False
 
     @classmethod
     def of(
@@ -75,6 +77,10 @@ class Problem:
         if self.honest or task.fold == FINAL:
             return holdout(self.rows.only(fold.train), fraction, self.seed)
         return fold
+
+    def features(self, task: Task, rows: np.ndarray) -> Any:
+        """Some rows of X, as the task's model takes them."""
+        return self.X[np.ix_(rows, self.split(task).train)] if self.is_pairwise else take_rows(self.X, rows)
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.weights is None else self.weights[rows]

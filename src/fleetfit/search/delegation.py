@@ -48,7 +48,7 @@ class RecordViews:
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not hasattr(self, "record_"):
-            return {"text/plain": repr(self)}
+            return super()._repr_mimebundle_(**options)  # type: ignore[misc]
         from fleetfit.report.page import summary_html
 
         return {"text/plain": repr(self), "text/html": summary_html(self.record_)}

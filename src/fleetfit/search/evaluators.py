@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import get_tags
 
 from fleetfit.data.targets import label_vector
 from fleetfit.errors import InputError, unknown_name
@@ -56,6 +57,10 @@ def check_estimator_and_names(estimator: Any, names: Iterable[str]) -> None:
         takes_any = type(owner).__module__.startswith(("lightgbm", "xgboost", "catboost"))
         if not takes_any and not any(name.startswith(f"{other}__") for other in searched):
             raise unknown_name(f"parameter of {type(estimator).__name__}", name, known)
+
+
+def is_pairwise(estimator: Any) -> bool:
+    return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
 
 
 def target_for(estimator: Any, y: Any) -> Any:

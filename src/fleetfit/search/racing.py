@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fleetfit.evaluate.pacing import score_at
 from fleetfit.records import Candidate, FoldScore, Pace, Trial
 
-_STANDARD_ERRORS = 2.0
+_CONFIDENCE = 0.96  # one-sided: about two standard errors, and more while the noise is barely known
 _RIVALS_POOLED = 8
 _PACEMAKERS = 3
 
@@ -23,7 +24,7 @@ class _Standings:
     leader: Trial | None = None
     rivals: list[Trial] = field(default_factory=list)  # the best trials that finished two folds or more
     pacemakers: list[FoldScore] = field(default_factory=list)  # the best finished fits on the first fold
-    noise: float = 0.0  # the deviation of the difference between two good candidates on one fold
+    noise: float = 0.0  # how far one good candidate may trail another on one fold, by chance
     n_trials: int = 0
 
     def add(self, trial: Trial) -> None:
@@ -56,7 +57,8 @@ class _Standings:
         others = [rival.folds for rival in self.rivals if rival is not self.leader]
         variances = [own, *(min(np.var(self.gaps(folds), ddof=1), 2 * own) for folds in others)]
         freedoms = [1, *(len(folds) - 1 for folds in others)]
-        return math.sqrt(np.average(variances, weights=freedoms))
+        quantile = stdtrit(sum(freedoms) + len(self.leader.folds) - 2, _CONFIDENCE)
+        return float(quantile) * math.sqrt(np.average(variances, weights=freedoms))
 
 
 class Race:
@@ -105,7 +107,7 @@ class Race:
 def _margin(standings: _Standings, n_seen: int) -> float:
     """How far the mean gap on the folds seen may lie from the mean gap on all of them."""
     assert standings.leader is not None
-    return _STANDARD_ERRORS * standings.noise * math.sqrt(1 / n_seen - 1 / len(standings.leader.folds))
+    return standings.noise * math.sqrt(1 / n_seen - 1 / len(standings.leader.folds))
 
 
 def _score_beside(outcome: FoldScore, rival: FoldScore) -> float:

@@ -4,6 +4,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.exceptions import FitFailedWarning
@@ -59,6 +60,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         Memory in each worker for a pipeline's shared steps. By default twice the data, and at least 256 MiB.
     honest : bool, default=False
         Stop early on rows split from each fold's training part, and not on the rows that are scored.
+    return_train_score : bool, default=False
+        Also score each fold's training rows, for `cv_results_`.
     keep_predictions : bool, default=False
         Keep the best trial's out-of-fold predictions.
     keep_fold_model : bool, default=False
@@ -106,6 +109,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         client: Any = None,
         cache_bytes: int | None = None,
         honest: bool = False,
+        return_train_score: bool = False,
         keep_predictions: bool = False,
         keep_fold_model: bool = False,
         log_dir: Folder | None = None,
@@ -127,6 +131,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         self.client = client
         self.cache_bytes = cache_bytes
         self.honest = honest
+        self.return_train_score = return_train_score
         self.keep_predictions = keep_predictions
         self.keep_fold_model = keep_fold_model
         self.log_dir = log_dir
@@ -173,6 +178,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
                 fit_params=fit_params,
                 honest=self.honest,
             )
+            is_pairwise = evaluators.is_pairwise(self.estimator)
+            problem = replace(problem, is_pairwise=is_pairwise, scores_training_rows=self.return_train_score)
             self.__dict__.update(Sitting(self, space, problem, store, started).run())
         self.compile_seconds_ = compile_seconds
         self._log_to_tensorboard()

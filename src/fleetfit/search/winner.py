@@ -43,8 +43,11 @@ class Refit:
     def reserve(self, contenders: Iterable[Sequence[FoldScore]]) -> float:
         """Seconds to hold back, whichever contender wins. None for a refit that would eat the search."""
         most = _LARGEST_SHARE_OF_LIMIT * (self._budget.timeout or math.inf)
-        needs = (_SAFETY_FACTOR * self._seconds(folds) for folds in contenders)
-        return max((seconds for seconds in needs if seconds <= most), default=0.0)
+        affordable = (folds for folds in contenders if _SAFETY_FACTOR * self._seconds(folds) <= most)
+        longest = max(map(self._seconds, affordable), default=None)
+        if longest is None:
+            return 0.0
+        return min(_SAFETY_FACTOR * (longest + self._seconds_to_prepare * self._growth), most)
 
     def model(
         self, trial: Trial, candidate: Candidate, fold_model: Any, is_hurried: bool
@@ -77,7 +80,7 @@ class Refit:
         return [result and result.predictions for result in results]
 
     def _seconds(self, folds: Sequence[FoldScore]) -> float:
-        return (fmean(fold.fit_seconds for fold in folds) + self._seconds_to_prepare) * self._growth
+        return fmean(fold.fit_seconds for fold in folds) * self._growth
 
     def _fit(self, trial: Trial, candidate: Candidate, fold: int, seconds: float = math.inf) -> Result | None:
         deadline = time.monotonic() + seconds

@@ -29,7 +29,7 @@ CREATE TABLE trials (
 CREATE TABLE folds (
     trial INTEGER NOT NULL, fold INTEGER NOT NULL, state TEXT NOT NULL, score REAL, scores TEXT,
     fit_seconds REAL NOT NULL, score_seconds REAL NOT NULL, step INTEGER NOT NULL, best_step INTEGER NOT NULL,
-    checkpoints TEXT, curve_names TEXT, curves BLOB, PRIMARY KEY (trial, fold)
+    checkpoints TEXT, curve_names TEXT, curves BLOB, train_scores TEXT, PRIMARY KEY (trial, fold)
 ) WITHOUT ROWID;
 COMMIT;
 """
@@ -42,7 +42,7 @@ def insert_trial(database: sqlite3.Connection, trial: Trial) -> None:
     )
     database.execute("INSERT INTO trials VALUES (?,?,?,?,?,?,?,?,?,?,?)", row)
     rows = [_fold_row(trial.number, fold) for fold in trial.folds]
-    database.executemany("INSERT INTO folds VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+    database.executemany("INSERT INTO folds VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 
 
 def select_trials(database: sqlite3.Connection) -> Iterator[Trial]:
@@ -71,21 +71,27 @@ to_json = json.JSONEncoder(default=_plain).encode
 
 
 def _fold_row(trial: int, fold: FoldScore) -> tuple[Any, ...]:
-    scores, checkpoints, names = (
-        to_json(part) if part else None for part in (fold.scores, fold.checkpoints, list(fold.curves))
-    )
+    parts = fold.scores, fold.checkpoints, list(fold.curves), fold.train_scores
+    scores, checkpoints, names, train_scores = (to_json(part) if part else None for part in parts)
     curves = np.array(list(fold.curves.values()), dtype=_CURVE_TYPE).tobytes() if names else None
     timing = fold.fit_seconds, fold.score_seconds, int(fold.step), int(fold.best_step)
-    return trial, fold.fold, fold.state, fold.score, scores, *timing, checkpoints, names, curves
+    return trial, fold.fold, fold.state, fold.score, scores, *timing, checkpoints, names, curves, train_scores
 
 
 def _fold(fold: int, state: Any, score: float | None, scores: str | None, *rest: Any) -> FoldScore:
-    fit_seconds, score_seconds, step, best_step, checkpoints, names, curves = rest
+    fit_seconds, score_seconds, step, best_step, checkpoints, names, curves, train_scores = rest
     return FoldScore(
-        *(fold, state, _number(score), json.loads(scores) if scores else {}),
-        *(fit_seconds, score_seconds, step, best_step),
+        fold=fold,
+        state=state,
+        score=_number(score),
+        scores=json.loads(scores) if scores else {},
+        fit_seconds=fit_seconds,
+        score_seconds=score_seconds,
+        step=step,
+        best_step=best_step,
         checkpoints=tuple(map(tuple, json.loads(checkpoints))) if checkpoints else (),
         curves=_curves(json.loads(names), curves) if names else {},
+        train_scores=json.loads(train_scores) if train_scores else {},
     )
 
 

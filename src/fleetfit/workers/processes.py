@@ -1,10 +1,12 @@
 """Workers that are processes, each of which can crash or be ended without harm to the others."""
 
 import atexit
+import math
 import os
 import pickle
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +26,9 @@ from fleetfit.records import Result, Task
 from fleetfit.workers.child import Assignment, serve
 from fleetfit.workers.shipping import Shipment
 
+# A cancelled task gets as long to end by itself as a new process would take to start.
+_SECONDS_TO_REPLACE = 1.0
+
 
 class _Worker:
     """A process started afresh by loky, which neither forks nor imports the caller's script."""
@@ -37,6 +42,7 @@ class _Worker:
         self.owner = os.getpid()
         self.has_worked = self.is_ready = False
         self.task: Task | None = None
+        self.end_at = math.inf  # when to give up waiting for a cancelled task
         _alive.add(self)
         # Registered last, so that it runs before multiprocessing waits for its children.
         atexit.unregister(_end_all)
@@ -107,12 +113,14 @@ class ProcessWorkers:
         for worker in list(self._workers):
             if worker.connection in ready or not worker.process.is_alive():
                 results += self._hear(worker)
+            elif time.monotonic() > worker.end_at:
+                self._dismiss(worker)
         return results
 
     def cancel(self, trial: int) -> None:
-        for worker in list(self._workers):
+        for worker in self._workers:
             if worker.task is not None and worker.task.trial == trial:
-                self._dismiss(worker)
+                worker.end_at = time.monotonic() + _SECONDS_TO_REPLACE
 
     def close(self) -> None:
         for worker in self._waiting():
@@ -144,7 +152,7 @@ class ProcessWorkers:
                 f"A worker process cannot load the estimator or the data ({answer}). {_IN_PROCESS}"
             )
         worker.has_worked = worker.is_ready = True
-        worker.task = None
+        worker.task, worker.end_at = None, math.inf
         return answer or []
 
     def _mourn(self, worker: _Worker) -> list[Result]:
