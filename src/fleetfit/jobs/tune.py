@@ -1,9 +1,10 @@
 """`fleetfit tune`: search within limits, then score the winner once on rows that the search never saw."""
 
 import time
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from fleetfit.data.features import Features
 from fleetfit.data.splits import folds
 from fleetfit.errors import InputError
 from fleetfit.jobs.baseline import allowance, untuned_baseline
@@ -14,7 +15,7 @@ from fleetfit.jobs.options import Config, Protocol, Resources
 from fleetfit.jobs.run import Run, Say, Summary, opened_run
 from fleetfit.jobs.searching import configured_estimator, search_for
 from fleetfit.search.budget import check_limits
-from fleetfit.search.evaluators import check_estimator_and_names, is_net
+from fleetfit.search.evaluators import check_estimator_and_names, compile_if_needed
 from fleetfit.search.space import Space
 
 USUAL_SECONDS = 60.0
@@ -36,60 +37,55 @@ class Limits:
         return USUAL_SECONDS if self.seconds is None and self.trials is None else self.seconds
 
 
+class _Found(NamedTuple):
+    search: Any
+    winner: Any
+    features: Features | None
+    params: dict[str, Any]
+
+
 def tune(
     data: DataOptions, protocol: Protocol, config: Config, limits: Limits, resources: Resources, say: Say
 ) -> Summary:
     check_limits(limits.trials, limits.timeout, limits.trial_seconds)
     is_automatic = _is_automatic(config, limits, resources)
     name = config.model or (AUTO if is_automatic else NET)
-    space = None if is_automatic else _space(name, config)
+    config = replace(config, model=name, space={} if is_automatic else _space(name, config))
     experiment = prepare_experiment(data, protocol, name)
     estimator = None if is_automatic else configured_estimator(experiment, name, config, resources)
     if estimator is not None:
-        check_estimator_and_names(estimator, Space(space).names)
+        check_estimator_and_names(estimator, Space(config.space).names)
     identity = {"command": "tune", "--model": name, "--cv": protocol.cv}
     request = {"config": config, "limits": limits}
     with opened_run(experiment, resources, identity, config, say) as run:
-        if (summary := run.finished_summary(request)) is not None:
-            return summary
-        run.begin()
-        compile_seconds = _compile() if name in (AUTO, NET) or is_net(estimator) else 0.0
-        spent = _fit_baseline(run, name, limits.timeout)
-        timeout = None if limits.timeout is None else max(limits.timeout - spent, limits.timeout / 2)
-        with run.searching():
-            if is_automatic:
-                search = _automatic_search(run, name, limits, timeout, resources)
-                winner, features, params = search, None, search.best_params_
-            else:
-                model = prepare_model(estimator, run.train.X)
-                search = search_for(
-                    *(run, model, space, resources),
-                    sampler=config.sampler or "auto",
-                    n_trials=limits.trials,
-                    timeout=timeout,
-                    trial_timeout=limits.trial_seconds,
-                    cv=_validation_folds(run),
-                    prune=config.prune,
-                ).fit(model.X, run.train.y, **run.train.fit_arguments(), **model.fit_params)
-                if not hasattr(search, "best_estimator_"):
-                    raise KeyboardInterrupt
-                winner, features = search.best_estimator_, model.features
-                recorded = search.record_.trials[search.best_index_].params
-                params = {key.removeprefix(model.prefix): value for key, value in recorded.items()}
-        n_trials, reason = len(search.record_.trials), run.store.get("stop_reason")
-        verdict = run.deliver(
-            winner, features, [n_trials, reason == "interrupted", limits.single, limits.max_latency]
-        )
-        return run.finish(
-            request,
-            verdict,
-            cv_score=experiment.metric.sign * search.best_score_,
-            trials=n_trials,
-            best_params=params,
-            seconds=run.store.get("seconds") + spent,
-            compile_seconds=compile_seconds,
-            stop_reason=reason,
-        )
+        return run.finished_summary(request) or _tune(run, estimator, config, limits, resources, request)
+
+
+def _tune(
+    run: Run, estimator: Any, config: Config, limits: Limits, resources: Resources, request: Any
+) -> Summary:
+    """With no `estimator`, the search is the automatic one."""
+    run.begin()
+    compile_seconds = _compile(estimator, config)
+    spent = _fit_baseline(run, config, limits.timeout)
+    remaining = replace(limits, seconds=limits.timeout and max(limits.timeout - spent, limits.timeout / 2))
+    with run.searching():
+        if estimator is None:
+            found = _search_automatically(run, config, remaining, resources)
+        else:
+            found = _search_space(run, estimator, config, remaining, resources)
+    n_trials, reason = len(found.search.record_.trials), run.store.get("stop_reason")
+    version = [n_trials, reason == "interrupted", limits.single, limits.max_latency]
+    return run.finish(
+        request,
+        run.deliver(found.winner, found.features, version),
+        cv_score=run.experiment.metric.sign * found.search.best_score_,
+        trials=n_trials,
+        best_params=found.params,
+        seconds=run.store.get("seconds") + spent,
+        compile_seconds=compile_seconds,
+        stop_reason=reason,
+    )
 
 
 def _is_automatic(config: Config, limits: Limits, resources: Resources) -> bool:
@@ -116,17 +112,20 @@ def _space(name: str, config: Config) -> Any:
     }
 
 
-def _compile() -> float:
-    from fleetfit.nets.cpu.compilation import ensure_compiled
+def _compile(estimator: Any, config: Config) -> float:
+    if estimator is not None:
+        return compile_if_needed(estimator)
+    from fleetfit.auto.estimators import compile_for
 
-    return ensure_compiled()
+    return compile_for(str(config.model))
 
 
-def _fit_baseline(run: Run, name: str, timeout: float | None) -> float:
+def _fit_baseline(run: Run, config: Config, timeout: float | None) -> float:
     """Once in a run's life. Gives the seconds that it took, which count against the limit."""
     if run.judge is not None and run.remembered("baseline") is None:
         started = time.monotonic()
-        use_net = name == NET or run.train.y.ndim > 1 or (name == AUTO and run.train.X.ndim > 2)
+        is_images = config.model == AUTO and run.train.X.ndim > 2
+        use_net = config.model == NET or is_images or run.train.y.ndim > 1  # LightGBM has one output.
         baseline = untuned_baseline(use_net, run.train, run.judge, allowance(timeout), run.seed)
         run.remember(baseline=baseline, baseline_seconds=time.monotonic() - started)
     return run.remembered("baseline_seconds") or 0.0
@@ -140,18 +139,35 @@ def _validation_folds(run: Run) -> Any:
     )
 
 
-def _automatic_search(
-    run: Run, name: str, limits: Limits, timeout: float | None, resources: Resources
-) -> Any:
+def _search_space(run: Run, estimator: Any, config: Config, limits: Limits, resources: Resources) -> _Found:
+    model = prepare_model(estimator, run.train.X)
+    search = search_for(
+        *(run, model, config.space, resources),
+        sampler=config.sampler or "auto",
+        n_trials=limits.trials,
+        timeout=limits.seconds,
+        trial_timeout=limits.trial_seconds,
+        cv=_validation_folds(run),
+        prune=config.prune,
+    )
+    search.fit(model.X, run.train.y, **run.train.fit_arguments(), **model.fit_params)
+    if not hasattr(search, "best_estimator_"):  # Interrupted before any model was at hand.
+        raise KeyboardInterrupt
+    recorded = search.record_.trials[search.best_index_].params
+    params = {name.removeprefix(model.prefix): value for name, value in recorded.items()}
+    return _Found(search, search.best_estimator_, model.features, params)
+
+
+def _search_automatically(run: Run, config: Config, limits: Limits, resources: Resources) -> _Found:
     from fleetfit.auto.estimators import AutoClassifier, AutoRegressor
 
     search = (AutoRegressor if run.classes is None else AutoClassifier)(
-        timeout=timeout,
+        timeout=limits.seconds,
         scoring=run.experiment.metric.name,
         out=run.store,
         n_jobs=resources.jobs,
         random_state=run.seed,
-        model=name,
+        model=str(config.model),
         n_trials=limits.trials,
         cv=run.experiment.protocol.folds,
         single=limits.single,
@@ -159,4 +175,5 @@ def _automatic_search(
         client=resources.scheduler,
         verbose=0 if resources.quiet else None,
     )
-    return search.fit(run.train.X, run.train.y, **run.train.fit_arguments())
+    search.fit(run.train.X, run.train.y, **run.train.fit_arguments())
+    return _Found(search, search, None, search.best_params_)

@@ -1,0 +1,192 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, root_mean_squared_error
+
+from fleetfit import load, read_table
+from fleetfit.search.search_cv import SearchCV
+from fleetfit.store.run import read_run
+
+NETS = """
+model = "net"
+sampler = "random"
+[fixed]
+epochs = 30
+[space]
+hidden = { depth = [1, 2], width = [8, 16] }
+learning_rate = { low = 3e-3, high = 3e-2, log = true }
+"""
+TUNE = "tune shops.csv --target busy --drop sales --config nets.toml --jobs 1 --out run --json"
+
+
+@pytest.fixture(autouse=True)
+def config(tmp_path, shops):
+    (tmp_path / "nets.toml").write_text(NETS)
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """The arguments of each SearchCV.fit, with its folds."""
+    calls, fit = [], SearchCV.fit
+
+    def spy(self, X, y, **arguments):
+        calls.append({"X": X, "cv": self.cv, **arguments})
+        return fit(self, X, y, **arguments)
+
+    monkeypatch.setattr(SearchCV, "fit", spy)
+    return calls
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_the_test_score_is_the_saved_models_on_rows_that_the_search_never_saw(fleetfit, shops, searched):
+    result = fleetfit(f"{TUNE} --trials 3 --metric accuracy").json
+    unseen = shops[~shops["opened"].isin(searched[0]["X"]["opened"])]
+    assert len(unseen) == result["test_rows"] == 60
+    assert result["test_score"] == accuracy_score(unseen["busy"], load("run").predict(unseen)) > 0.75
+    assert result["test_interval"][0] < result["test_score"] < result["test_interval"][1]
+    assert [each["name"] for each in result["baselines"]] == ["constant", "untuned"]
+    assert (result["task"], result["trials"], result["dropped"]) == (
+        "classification",
+        3,
+        ["id", "country", "sales"],
+    )
+    assert set(result["best_params"]) == {"hidden", "learning_rate"}
+    assert Path("run/report.html").exists()
+
+
+def test_a_finished_command_changes_nothing_and_a_larger_limit_extends_it(fleetfit, searched):
+    first = fleetfit(f"{TUNE} --trials 2 --seed 7").json
+    before = contents("run")
+    assert fleetfit(f"{TUNE} --trials 2").json == first
+    assert contents("run") == before
+    extended = fleetfit(f"{TUNE} --trials 4").json
+    assert (extended["trials"], extended["times_scored"], extended["seed"]) == (4, 2, 7)
+    assert searched[0]["X"].equals(searched[1]["X"])
+    assert fleetfit(f"{TUNE} --trials 3").json["times_scored"] == 2
+
+
+def test_another_experiment_is_refused_and_leaves_the_run_alone(fleetfit):
+    assert fleetfit(f"{TUNE} --trials 1").status == 0
+    before = contents("run")
+    changes = {
+        "--seed 3": "--seed is 0",
+        "--metric auc": "--metric is log_loss",
+        "--test-size 0.3": "--test-size",
+        "--drop zip": "other data",
+        "--set epochs=5": "epochs=30",
+    }
+    for change, reason in changes.items():
+        assert reason in fleetfit(f"{TUNE} --trials 2 {change}").error
+    assert contents("run") == before
+
+
+def test_groups_and_time_hold_in_the_test_split_and_the_folds(fleetfit, shops, searched):
+    assert fleetfit(f"{TUNE} --trials 1 --group chain").status == 0
+    groups = searched[0]["groups"]
+    assert shops["chain"].isin(groups).sum() == len(groups)
+    assert all(not set(groups[train]) & set(groups[held]) for train, held in searched[0]["cv"])
+    assert fleetfit(f"{TUNE} --trials 1 --time-column opened --out later").status == 0
+    times = searched[1]["times"]
+    assert (shops["opened"] <= times.max()).sum() == len(times) == 240
+    assert all(times[train].max() < times[held].min() for train, held in searched[1]["cv"])
+
+
+def test_a_given_test_file_with_weights_and_repeated_rows(fleetfit, shops):
+    shops[:200].to_csv("train.csv", index=False)
+    shops[180:].to_csv("test.csv", index=False, sep=";", decimal=",")
+    line = (
+        "tune train.csv --test test.csv --target sales --weight chain --config nets.toml --trials 1 --out run"
+    )
+    result = fleetfit(f"{line} --json").json
+
+    def rmse(rows):
+        return root_mean_squared_error(rows["sales"], load("run").predict(rows), sample_weight=rows["chain"])
+
+    assert result["test_score"] == pytest.approx(rmse(shops[180:]))
+    assert result["duplicates"] == pytest.approx({"share": 20 / 120, "score_without": rmse(shops[200:])})
+
+
+def test_the_automatic_search_needs_no_settings(fleetfit, shops):
+    outcome = fleetfit("tune shops.csv --target sales --drop busy --trials 3 --jobs 1")
+    assert "used for selection" in outcome.out and "Dropped: 'id'" in outcome.err
+    (folder,) = Path("runs").iterdir()
+    assert root_mean_squared_error(shops["sales"], load(folder).predict(shops)) < 1.5
+
+
+@pytest.mark.parametrize("model", ["boost", "sklearn.ensemble.ExtraTreesClassifier"])
+def test_other_models_take_the_same_file(fleetfit, shops, model):
+    Path("other.toml").write_text(f'model = "{model}"\n[space]\nn_estimators = [10, 20]')
+    result = fleetfit(f"{TUNE} --trials 2 --config other.toml --cv 2").json
+    assert list(result["best_params"]) == ["n_estimators"]
+    assert accuracy_score(shops["busy"], load("run").predict(read_table("shops.csv"))) > 0.8
+
+
+def test_images_with_one_hot_labels_and_their_own_test_set(fleetfit):
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 3, 260)
+    images = (random.integers(0, 60, (260, 3, 3)) + 190 * np.eye(3)[labels][:, None]).astype(np.uint8)
+    one_hot = np.eye(3)[labels]
+    np.savez(
+        "images.npz", x_train=images[:200], y_train=one_hot[:200], x_test=images[200:], y_test=one_hot[200:]
+    )
+    result = fleetfit("tune images.npz --config nets.toml --trials 1 --metric accuracy --out run --json").json
+    assert (result["test_rows"], result["test_score"]) == (60, 1.0)
+    assert fleetfit("predict run images.npz").out.split() == ["prediction", *map(str, labels[:200])]
+
+
+def test_train_gives_each_fold_and_the_pooled_score(fleetfit):
+    result = fleetfit("train shops.csv --target sales --set hidden=8,8 --cv 5 --out run --json").json
+    assert result["best_params"] == {"hidden": [8, 8]} and result["test_score"] is None
+    assert result["oof_score"] == pytest.approx(np.sqrt(np.mean(np.square(result["fold_scores"]))))
+    assert len(result["fold_scores"]) == 5 and read_run("run").notes["honest"]
+
+
+def test_train_on_a_holdout_fits_once(fleetfit):
+    result = fleetfit("train shops.csv --target sales --out run --json").json
+    (fold,) = read_run("run").trials[0].folds
+    assert result["test_score"] == pytest.approx(-fold.score, rel=1e-4)
+    assert result["test_score"] < result["baselines"][0]["score"] / 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tune shops.csv", "--target"),
+        ("tune shops.csv --target bussy", "Did you mean 'busy'"),
+        ("tune absent.csv --target busy", "no file"),
+        ("tune empty.csv --target busy", "is empty"),
+        ("tune few.csv --target busy", "Too few rows"),
+        ("tune shops.csv --target country", "only one class"),
+        ("tune shops.csv --target busy --metric acuracy", "Did you mean 'accuracy'"),
+        ("tune shops.csv --target busy --metric rmse", "is for regression"),
+        ("tune shops.csv --target busy --config key.toml", "Did you mean 'sampler'"),
+        ("tune shops.csv --target busy --set hiden=3", "Did you mean 'hidden'"),
+        ("train shops.csv --target busy --model json.loads", "not a scikit-learn estimator"),
+        ("tune shops.csv --target busy --time 0", "positive"),
+        ("tune shops.csv --target busy --time-column town", "dates or numbers"),
+        ("train shops.csv --target busy --config nets.toml", "fleetfit tune"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(fleetfit, shops, line, message):
+    Path("empty.csv").touch()
+    shops[:6].to_csv("few.csv", index=False)
+    Path("key.toml").write_text('samplr = "tpe"')
+    assert message in fleetfit(f"{line} --out run").error
+    assert not Path("run").exists()
+
+
+def test_a_net_that_cannot_fit_is_refused(fleetfit):
+    assert "Too many weights" in fleetfit("train shops.csv --target busy --set hidden=200000,200000").error
+
+
+def test_other_files_in_the_folder_are_kept(fleetfit):
+    Path("run").mkdir()
+    Path("run/report.html").write_text("mine")
+    assert "would be replaced" in fleetfit(f"{TUNE} --trials 1").error
+    Path("run/report.html").rename("run/notes.html")
+    assert fleetfit(f"{TUNE} --trials 1").status == 0
+    assert Path("run/notes.html").read_text() == "mine"
