@@ -43,7 +43,7 @@ def standings(findings: Findings) -> list[Standing]:
 
 def usage(findings: Findings, folder: Path) -> list[str]:
     """Lines of code that use the winner."""
-    if findings.best is None or "sweep" in findings.notes:
+    if findings.best is None:
         return []
     if "results_file" in findings.notes:
         return [f"estimator.set_params(**{dict(findings.best.params)!r}).fit(X, y)"]
@@ -52,5 +52,5 @@ def usage(findings: Findings, folder: Path) -> list[str]:
             f"fleetfit predict {shlex.quote(str(folder))} new.csv --out predictions.csv",
             f"fleetfit.load({folder.as_posix()!r}).predict(new_rows)",
         ]
-    is_usable = findings.notes.get("stop_reason") and "command" not in findings.notes
+    is_usable = findings.notes.get("stop_reason") and not {"command", "sweep"} & findings.notes.keys()
     return ["search.predict(new_rows)"] if is_usable else []

@@ -87,16 +87,28 @@ def _log_ticks(low: float, high: float) -> np.ndarray:
 
 def dimensions_of(trials: Sequence[Trial], space: Any) -> list[Dimension]:
     """An axis for each parameter that varies, or several for a list of layer widths."""
-    names = list(dict.fromkeys(name for trial in trials for name in trial.params))
-    found = [_levels("family", [trial.family for trial in trials])]
-    for name, label in wording.short_names(names).items():
-        values = [trial.params.get(name, INACTIVE) for trial in trials]
-        found += _dimensions(label, values, _described(space, name))
-    searched = [each for each in found if len(each.distinct) > 1 or (each.active.any() and each.ends)]
-    conditional = [each for each in found if len(each.distinct) == 1 and not each.active.all()]
-    has_families = len(found[0].distinct) > 1
-    kept = {id(each) for each in (searched if has_families else searched + conditional)}
-    return [each for each in found if id(each) in kept]
+    family = _levels("family", [trial.family for trial in trials])
+    found = [
+        each for column in _columns(trials) for each in _dimensions(*column[1:], _described(space, column[0]))
+    ]
+    if len(family.distinct) > 1:
+        return [family, *(each for each in found if len(each.distinct) > 1)]
+    # A parameter with one value still tells trials apart if some lack it.
+    return [each for each in found if len(each.distinct) > 1 or 0 < each.active.sum() < len(trials)]
+
+
+def _columns(trials: Sequence[Trial]) -> Iterator[tuple[str, str, list[Any]]]:
+    """Name, label and values. A net's learning rate is not a booster's, so families share no column."""
+    owners: dict[str, dict[str, None]] = {}
+    for trial in trials:
+        for name in trial.params:
+            owners.setdefault(name, {})[trial.family] = None
+    for name, label in wording.short_names(list(owners)).items():
+        for family in owners[name]:
+            values = [
+                each.params.get(name, INACTIVE) if each.family == family else INACTIVE for each in trials
+            ]
+            yield name, f"{family} {label}" if len(owners[name]) > 1 else label, values
 
 
 def _described(space: Any, name: str) -> list[Mapping[str, Any]]:
@@ -126,7 +138,7 @@ def _are_layers(values: list[Any], ranges: list[Mapping[str, Any]]) -> bool:
 
 
 def _layers(name: str, values: list[Any], ranges: list[Mapping[str, Any]]) -> Iterator[Dimension]:
-    nets = [[] if value is INACTIVE else value for value in values]
+    nets: list[list[int]] = [[] if value is INACTIVE else value for value in values]
     widths = [each["width"] for each in ranges]
     depths = [INACTIVE if value is INACTIVE else len(value) for value in values]
     yield _numbers(f"{name}: depth", depths, [each["depth"] for each in ranges])

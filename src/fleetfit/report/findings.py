@@ -14,6 +14,8 @@ from fleetfit.report.importance import importances
 _EDGE = 0.05  # of a range, on its own scale
 _TRIALS_TO_GUESS_A_RANGE = 30
 _OUTLIER_SPREADS = 3
+_MOST_AXES = 16
+_MOST_AXES_OF_FAMILIES = 8
 
 
 class Findings:
@@ -51,10 +53,17 @@ class Findings:
         """Each dimension's share of the variation in rank, largest first. Empty if the trials are too few."""
         return importances(self.dimensions, self.gains)
 
-    def leading_dimensions(self, count: int) -> list[Dimension]:
-        """Those that matter most, in the order of the space."""
-        ranked = [*self.importances] or [each.name for each in self.dimensions]
-        return [each for each in self.dimensions if each.name in ranked[:count] or each.name == "family"]
+    @cached_property
+    def leading_dimensions(self) -> list[Dimension]:
+        """As many as a page has room for, in the order of the space: those that matter, then the winner's."""
+
+        def priority(dimension: Dimension) -> tuple[bool, float, bool]:
+            is_winners = self.best_position is not None and dimension.active[self.best_position]
+            return dimension.name == "family", round(self.importances.get(dimension.name, 0), 2), is_winners
+
+        room = _MOST_AXES_OF_FAMILIES if any(trial.family for trial in self.scored) else _MOST_AXES
+        kept = {each.name for each in sorted(self.dimensions, key=priority, reverse=True)[:room]}
+        return [each for each in self.dimensions if each.name in kept]
 
     @cached_property
     def floor(self) -> float:

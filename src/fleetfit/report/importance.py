@@ -1,7 +1,8 @@
 """Which parameters matter: an additive model of the trials' ranks.
 
-Ranks keep a few diverged trials from deciding the answer. Fitting all effects together keeps a parameter from
-taking credit for one that an adaptive sampler moved along with it.
+Ranks keep a few diverged trials from deciding the answer. Two things allow for adaptive samplers. All effects
+are fitted together, so a parameter takes no credit for one that was moved along with it. And each part of a
+range counts alike, however soon the sampler left it.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from fleetfit.report.dimensions import Dimension
 
+_TRIALS_PER_DIMENSION = 2
 _FEWEST_TRIALS = 6
 _MOST_BINS = 10
 _TRIALS_PER_BIN = 8
@@ -18,37 +20,45 @@ _PASSES = 12
 
 def importances(dimensions: Sequence[Dimension], gains: np.ndarray) -> dict[str, float]:
     """The share of the variance in rank that each dimension explains alone, beyond what chance would."""
-    if len(gains) < _FEWEST_TRIALS or len(dimensions) < 2 or np.ptp(gains) == 0:
+    is_enough = len(gains) >= max(_FEWEST_TRIALS, _TRIALS_PER_DIMENSION * len(dimensions))
+    if not is_enough or len(dimensions) < 2 or np.ptp(gains) == 0:
         return {}
     ordered = np.sort(gains)
     ranks = np.searchsorted(ordered, gains, "left") + np.searchsorted(ordered, gains, "right")
-    residuals = (ranks - ranks.mean()) / ranks.std()
     bins = [_bins(each) for each in dimensions]
-    effects = np.zeros((len(dimensions), len(gains)))
-    for _ in range(_PASSES):
-        for effect, bin_of in zip(effects, bins, strict=True):
-            residuals += effect
-            effect[:] = _bin_means(residuals, bin_of)
-            residuals -= effect
-    freedoms = np.array([len(np.unique(each)) - 1 for each in bins])
-    noise = (residuals**2).sum() / max(len(gains) - 1 - freedoms.sum(), 1)
-    shares = np.maximum(effects.var(axis=1) - noise * freedoms / len(gains), 0)
-    shares /= max(shares.sum(), 1)
+    effects, residuals = _backfit(ranks - ranks.mean(), bins)
+    freedoms = sum(len(np.unique(each)) - 1 for each in bins)
+    noise = (residuals**2).sum() / max(len(gains) - 1 - freedoms, len(gains) / 2)
+    variances = np.array([_variance(*pair, noise) for pair in zip(effects, bins, strict=True)])
+    shares = variances / (variances.sum() + noise)
     return {dimensions[index].name: float(shares[index]) for index in np.argsort(-shares, kind="stable")}
 
 
 def _bins(dimension: Dimension) -> np.ndarray:
-    """Bin 0 holds the trials in which the dimension is inactive."""
-    active = dimension.values[dimension.active]
-    count = min(max(len(active) // _TRIALS_PER_BIN, 2), _MOST_BINS)
-    is_grid = len(dimension.distinct) <= min(len(active) / 2, _MOST_BINS)
-    if dimension.levels or is_grid:
-        edges = dimension.distinct[1:]
+    """Equal parts of the range, or its few values. Bin 0 holds the trials in which it is inactive."""
+    n_active = dimension.active.sum()
+    if dimension.levels or len(dimension.distinct) <= min(n_active / 2, _MOST_BINS):
+        bins = np.searchsorted(dimension.distinct, dimension.values)
     else:
-        edges = np.quantile(active, np.arange(1, count) / count)
-    return np.where(dimension.active, 1 + np.searchsorted(edges, dimension.values, "right"), 0)
+        count = min(max(n_active // _TRIALS_PER_BIN, 2), _MOST_BINS)
+        bins = np.searchsorted(np.arange(1, count) / count, dimension.to_unit(dimension.values))
+    return np.where(dimension.active, 1 + bins, 0)
 
 
-def _bin_means(values: np.ndarray, bin_of: np.ndarray) -> np.ndarray:
-    """Shrunk as if each bin had one more trial with no effect, which steadies a fit to few trials."""
-    return (np.bincount(bin_of, values) / (np.bincount(bin_of) + 1))[bin_of]
+def _backfit(values: np.ndarray, bins: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each bin's effect, and the residuals. Effects shrink as if each bin had one more trial with none."""
+    effects = [np.zeros(bin_of.max() + 1) for bin_of in bins]
+    for _ in range(_PASSES):
+        for effect, bin_of in zip(effects, bins, strict=True):
+            values = values + effect[bin_of]
+            effect[:] = np.bincount(bin_of, values) / (np.bincount(bin_of) + 1)
+            values = values - effect[bin_of]
+    return effects, values
+
+
+def _variance(effect: np.ndarray, bin_of: np.ndarray, noise: float) -> float:
+    counts = np.bincount(bin_of)
+    inactive = counts[0] / len(bin_of)
+    weights = np.append(inactive, (1 - inactive) * (counts[1:] > 0) / np.count_nonzero(counts[1:]))
+    by_chance = noise * (weights * (1 - weights)) @ (counts / (counts + 1) ** 2)
+    return max(float(weights @ (effect - weights @ effect) ** 2 - by_chance), 0.0)

@@ -14,7 +14,7 @@ from fleetfit.records import RunRecord
 from fleetfit.report import answer, wording
 from fleetfit.report.charts.catalogue import charts_of
 from fleetfit.report.charts.comparison import progress_by_metric
-from fleetfit.report.charts.search import MOST_AXES, MOST_POINTS
+from fleetfit.report.charts.search import MANY_TRIALS, MOST_POINTS
 from fleetfit.report.findings import Findings
 from fleetfit.report.table import trial_table
 
@@ -32,7 +32,7 @@ def write_report(record: RunRecord, path: FilePath, folder: FilePath | None = No
         usage=answer.usage(findings, Path(path).parent if folder is None else Path(folder)),
         charts=charts_of(findings),
         table=trial_table(findings),
-        most_axes=MOST_AXES,
+        many_trials=MANY_TRIALS,
         most_points=MOST_POINTS,
     )
 
@@ -69,7 +69,7 @@ def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("fleetfit.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    for each in (wording.number, wording.setting, wording.duration, wording.counted, wording.shortened):
-        templates.filters[each.__name__] = each
+    for name in ("number", "score", "setting", "duration", "counted", "shortened"):
+        templates.filters[name] = getattr(wording, name)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return templates

@@ -13,7 +13,13 @@ def number(value: float | None, digits: int = 4) -> str:
         return "–"
     if 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value:.{digits}g}".replace("e-0", "e-")
+    return f"{value + 0.0:.{digits}g}".replace("e-0", "e-")
+
+
+def score(value: float | None) -> str:
+    """With trailing zeros, so that scores line up."""
+    is_plain = value is not None and 1e-4 <= abs(value) < 999
+    return f"{value:#.4g}" if is_plain else number(value)
 
 
 def setting(value: Any) -> str:

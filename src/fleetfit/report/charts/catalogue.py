@@ -17,7 +17,7 @@ def charts_of(findings: Findings) -> dict[str, Chart]:
 
 
 def _search_charts(findings: Findings) -> dict[str, Chart | None]:
-    dimensions = findings.leading_dimensions(search.MOST_AXES) if len(findings.scored) > 1 else []
+    dimensions = findings.leading_dimensions if len(findings.scored) > 1 else []
     varying = [each for each in dimensions if len(each.distinct) > 1]
     return {
         "progress": search.progress(findings),

@@ -11,7 +11,8 @@ from fleetfit.report.dimensions import Dimension, round_ticks
 from fleetfit.report.findings import Findings
 
 MOST_POINTS = 600  # A browser draws each as an element of the page.
-MOST_AXES = 16
+_MOST_BARS = 10
+_LEAST_SHARE = 0.01
 _MANY_TRIALS = 30
 _INACTIVE_PLACE = -0.14
 _MOST_CELLS_A_SIDE = 30
@@ -80,7 +81,7 @@ def _trial_points(
     return [
         style.points(
             *(x[chosen], findings.drawn_scores[chosen], name, marker),
-            text=[_hover(findings, position, dimension) for position in np.flatnonzero(chosen)],
+            text=[_hover(findings, position, dimension) for position in np.flatnonzero(chosen).tolist()],
             hoverinfo="text",
             showlegend=bool(chosen.any()),
         )
@@ -107,7 +108,7 @@ def _hover(findings: Findings, position: int, dimension: Dimension | None) -> st
 
 def parallel(findings: Findings) -> Chart | None:
     """A line for each scored trial, in `line_order`. Axes hold places from 0 to 1, ticks the true values."""
-    dimensions = findings.leading_dimensions(MOST_AXES)
+    dimensions = findings.leading_dimensions
     if len(findings.scored) < 2 or not dimensions:
         return None
     order = line_order(findings)
@@ -139,7 +140,7 @@ def _parallel_axis(dimension: Dimension, order: np.ndarray) -> dict[str, Any]:
         places, texts = [_INACTIVE_PLACE, *places], ["not used", *texts]
     values = np.where(dimension.active, dimension.to_unit(dimension.values), _INACTIVE_PLACE)
     return {
-        "label": wording.in_chart(dimension.name, 20),
+        "label": wording.in_chart(dimension.name, 19),
         "values": values[order].round(4).tolist(),
         "range": [min(places[0], 0), 1],
         "tickvals": places,
@@ -168,8 +169,8 @@ def _score_axis(findings: Findings, order: np.ndarray) -> dict[str, Any]:
 
 
 def importance(findings: Findings) -> Chart | None:
-    leading = list(findings.importances.items())[:MOST_AXES][::-1]
-    if not leading:
+    leading = list(findings.importances.items())[:_MOST_BARS][::-1]
+    if not leading or leading[-1][1] < _LEAST_SHARE:
         return None
     names, shares = map(list, zip(*leading, strict=True))
     bars = {
@@ -187,7 +188,7 @@ def importance(findings: Findings) -> Chart | None:
     y_axis = style.labelled_axis("", names, ticklabelstandoff=6)
     return chart(
         [bars],
-        max(320, 60 + 22 * len(names)),
+        320,
         xaxis=x_axis,
         yaxis=y_axis,
         bargap=max(0.35, 1 - len(names) / 10),

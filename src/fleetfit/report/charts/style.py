@@ -13,7 +13,7 @@ INK, MUTED, GRID, FAINT = "#1c2430", "#5b6675", "#e8ebef", "#aeb7c2"
 BLUE, ORANGE = "#1f5fbf", "#d9650f"
 SERIES = (BLUE, ORANGE, "#12866f", "#9a4bb5", "#b8323f", "#7a6a1f", "#3d8fb0", MUTED)
 FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, sans-serif'
-_WORST_TO_BEST = ("#ecdfb4", "#bfd6a0", "#6dbb9e", "#2f8fa8", "#25559b", "#1a1f5e")
+_WORST_TO_BEST = ("#e0c987", "#a9c986", "#56b091", "#2f8fa8", "#25559b", "#1a1f5e")
 _SQUEEZED_STOPS = (
     0,
     0.45,
