@@ -39,6 +39,16 @@ def test_a_parameter_gets_no_credit_for_moving_with_one_that_matters():
     assert shares["cause"] > 0.8 > 0.02 > shares["bystander"]
 
 
+def test_a_choice_that_the_sampler_soon_dropped_still_matters():
+    rng = np.random.default_rng(0)
+    kinds = ["poor"] * 8 + ["good"] * 192
+    trials = [
+        ({"kind": kind, "x": x}, rng.normal() + x - 9 * (kind == "poor"))
+        for kind, x in zip(kinds, rng.random(200).tolist(), strict=True)
+    ]
+    assert next(iter(Findings(record_of(trials)).importances)) == "kind"
+
+
 def test_a_log_axis_has_true_values_on_evenly_spaced_ticks(run_of):
     axis = parallel_axes(run_of())["learning_rate"]
     assert axis.ticktext == ("0.0001", "0.001", "0.01", "0.1")

@@ -108,7 +108,7 @@ def test_a_sweep(browser, tmp_path):
     assert {trace.xaxis for trace in result.figure().data} == {"x", "x2"}
     result.report(tmp_path / "sweep.html")
     with opened(browser, tmp_path / "sweep.html") as page:
-        assert "max_depth" in page.inner_text("#answer")
+        assert "max_depth" in page.inner_text("#findings")
         assert page.locator("[data-chart='sweep:criterion'] .xtick").all_text_contents() == [
             "gini",
             "entropy",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fleetfit.records import Trial
 from fleetfit.report import wording
 from fleetfit.report.charts.search import line_order
 from fleetfit.report.charts.style import compact
@@ -26,10 +27,7 @@ def trial_table(findings: Findings) -> dict[str, Any]:
         {"name": "trial", "values": [trial.number for trial in trials]},
         _texts("state", [trial.state for trial in trials]),
         {"name": findings.metric, "values": compact([findings.sign * trial.score for trial in trials], 5)},
-        {
-            "name": "folds",
-            "values": [sum(fold.state == "complete" for fold in each.folds) for each in trials],
-        },
+        {"name": "seeds" if "sweep" in findings.notes else "folds", "values": [*map(_folds_done, trials)]},
         {"name": "seconds", "values": compact([trial.seconds for trial in trials], 2)},
     ]
     if len({trial.family for trial in trials}) > 1:
@@ -42,6 +40,10 @@ def trial_table(findings: Findings) -> dict[str, Any]:
         columns.append(_texts("cause", causes))
     lines = {findings.scored[position].number: line for line, position in enumerate(line_order(findings))}
     return {"columns": columns, "lines": [lines.get(trial.number) for trial in trials]}
+
+
+def _folds_done(trial: Trial) -> int:
+    return sum(fold.state == "complete" for fold in trial.folds)
 
 
 def _parameter(label: str, name: str, params: list[Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fleetfit.report.findings import Findings
 MOST_POINTS = 600  # A browser draws each as an element of the page.
 _MOST_BARS = 10
 _LEAST_SHARE = 0.01
-_MANY_TRIALS = 30
+MANY_TRIALS = 30
 _INACTIVE_PLACE = -0.14
 _MOST_CELLS_A_SIDE = 30
 _BEST_MARKER = {
@@ -53,9 +53,13 @@ def progress(findings: Findings) -> Chart | None:
 
 def _range_of_the_race(findings: Findings) -> list[float] | None:
     """Among many trials, the better half: there the lead's last steps can be seen."""
+    middle = float(np.median(findings.gains))
+    is_zoomed = len(findings.gains) >= MANY_TRIALS and middle < findings.gains.max()
+    return _score_range(findings, middle if is_zoomed else findings.floor)
+
+
+def _score_range(findings: Findings, bottom: float) -> list[float] | None:
     top = findings.gains.max()
-    bottom = np.median(findings.gains) if len(findings.gains) >= _MANY_TRIALS else findings.floor
-    bottom = bottom if bottom < top else findings.floor
     margin = 0.06 * (top - bottom)
     return sorted(float(findings.sign * end) for end in (bottom - margin, top + margin)) if margin else None
 
@@ -65,7 +69,8 @@ def score_against(findings: Findings, dimension: Dimension) -> Chart:
     if dimension.levels:
         places = places + np.random.default_rng(0).uniform(-0.2, 0.2, len(places))
     traces = _trial_points(findings, places, dimension)
-    return chart(traces, 230, xaxis=style.dimension_axis(dimension), yaxis=axis(findings.metric))
+    y_axis = axis(findings.metric, range=_score_range(findings, findings.floor))
+    return chart(traces, 230, xaxis=style.dimension_axis(dimension), yaxis=y_axis)
 
 
 def _trial_points(
@@ -74,7 +79,7 @@ def _trial_points(
     shown = _thinned(findings.gains, ~np.isnan(x))
     is_best = np.arange(len(x)) == findings.best_position
     groups = [
-        ("pruned (estimate)", shown & ~findings.complete, {"color": style.FAINT, "size": 5, "opacity": 0.7}),
+        ("pruned", shown & ~findings.complete, {"color": style.FAINT, "size": 5, "opacity": 0.7}),
         ("complete", shown & findings.complete, {"color": style.BLUE, "size": 6, "opacity": 0.6}),
         ("best", is_best & ~np.isnan(x), _BEST_MARKER),
     ]
@@ -83,7 +88,7 @@ def _trial_points(
             *(x[chosen], findings.drawn_scores[chosen], name, marker),
             text=[_hover(findings, position, dimension) for position in np.flatnonzero(chosen).tolist()],
             hoverinfo="text",
-            showlegend=bool(chosen.any()),
+            showlegend=name != "best" and bool(chosen.any()),
         )
         for name, chosen, marker in groups
     ]

@@ -22,12 +22,13 @@ _MARKS = {
 
 def factor_charts(findings: Findings) -> dict[str, Chart]:
     factors: dict[str, list[Row]] = {}
-    for row in (findings.notes.get("sweep") or {}).get("rows", ()):
+    sweep = findings.notes.get("sweep") or {}
+    for row in sweep.get("rows", ()):
         factors.setdefault(row["parameter"], []).append(row)
-    return {name: _factor_chart(name, rows, findings.metric) for name, rows in factors.items()}
+    return {name: _factor_chart(name, rows, findings.metric, sweep["base"]) for name, rows in factors.items()}
 
 
-def _factor_chart(name: str, rows: list[Row], metric: str) -> Chart:
+def _factor_chart(name: str, rows: list[Row], metric: str, base: Row) -> Chart:
     is_numeric = all(type(row["value"]) in (int, float) for row in rows)
     if is_numeric:
         rows = sorted(rows, key=lambda row: row["value"])
@@ -44,6 +45,13 @@ def _factor_chart(name: str, rows: list[Row], metric: str) -> Chart:
         ]
         scores = [rows[i]["val_mean"] for i in marked]
         traces.append(style.points([places[i] for i in marked], scores, mark, marker, hoverinfo="skip"))
+    if base["val_mean"] is not None:
+        level = style.line(
+            [places[0], places[-1]], [base["val_mean"]] * 2, "base", style.MUTED, hoverinfo="skip"
+        )
+        traces.insert(
+            0, level | {"line": {"color": style.MUTED, "width": 1, "dash": "dot"}, "showlegend": False}
+        )
     return chart(traces, 320, xaxis=x_axis, yaxis=axis(metric), showlegend=True)
 
 
