@@ -118,6 +118,17 @@ def test_sparse_and_dense_inputs_agree():
     assert_allclose(dense.predict_proba(sparse.csr_array(thin)), compressed.predict_proba(thin), atol=1e-5)
 
 
+@pytest.mark.parametrize("offset", [0, 1e7])
+def test_predictions_are_those_of_coefs_on_the_scaled_rows_on_any_number_of_threads(offset):
+    net = NetRegressor((2048,), epochs=1, patience=None, random_state=0).fit(X + offset, y)
+    rows = np.tile(X, (150, 1))
+    hidden = ((X - X.mean(axis=0)) / X.std(axis=0) @ net.coefs_[0] + net.intercepts_[0]).clip(0)
+    expected = (hidden @ net.coefs_[1] + net.intercepts_[1])[:, 0] * y.std() + y.mean()
+    one, two = (net.set_params(n_jobs=n_jobs).predict(rows + offset) for n_jobs in (1, 2))
+    assert_allclose(one[-150:], expected, atol=1e-5)
+    assert_array_equal(one, two)
+
+
 def test_a_one_hot_target_is_labels():
     one_hot = np.eye(3)[y]
     net = small().fit(X, one_hot)

@@ -11,6 +11,7 @@ from fleetfit.data.table import Matrix, Table, row_blocks, without_missing
 _FEWEST_PIXELS = 64
 _MOST_SAMPLED_ROWS = 50_000
 _MOST_SAMPLED_VALUES = 4_000_000
+_MOST_FOLDED_DECADES, _MOST_FOLDED_DEVIATIONS = 15, 10
 _QUARTILES_PER_DEVIATION = 1.349  # in a normal distribution
 
 
@@ -53,12 +54,24 @@ class ColumnScale:
     @property
     def keeps_zeros(self) -> bool:
         """Whether scaling the stored values of a sparse matrix is all there is to do."""
-        is_plain = self.clip is None and self.width == len(self.factors)
-        return is_plain and not (self.shifts.any() or self.fills.any())
+        return self._is_affine and not (self.shifts.any() or self.fills.any())
+
+    @property
+    def is_foldable(self) -> bool:
+        """Whether float32 weights can take over shifts and factors with no loss of precision that shows."""
+        are_moderate = np.abs(np.log10(self.factors)) < _MOST_FOLDED_DECADES
+        are_near_zero = np.abs(self.shifts * self.factors) < _MOST_FOLDED_DEVIATIONS
+        return self._is_affine and bool((are_moderate & are_near_zero).all())
+
+    @property
+    def _is_affine(self) -> bool:
+        return self.clip is None and self.width == len(self.factors)
+
+    def filled(self, numbers: np.ndarray, has_missing: bool) -> np.ndarray:
+        return np.where(np.isnan(numbers), self.fills, numbers) if has_missing else numbers
 
     def apply(self, numbers: np.ndarray, has_missing: bool) -> np.ndarray:
-        filled = np.where(np.isnan(numbers), self.fills, numbers) if has_missing else numbers
-        scaled = filled - self.shifts
+        scaled = self.filled(numbers, has_missing) - self.shifts
         scaled *= self.factors
         parts = [scaled if self.clip is None else scaled / np.sqrt(1 + np.square(scaled / self.clip))]
         if len(self.flagged_columns):

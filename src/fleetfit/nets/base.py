@@ -15,6 +15,7 @@ from fleetfit.data.splits import Rows, holdout
 from fleetfit.data.table import Table
 from fleetfit.data.targets import check_same_length, weight_vector
 from fleetfit.errors import InputError
+from fleetfit.nets.cores import prediction_threads, training_threads
 from fleetfit.nets.dataset import Dataset
 from fleetfit.nets.fitting import Fitting
 from fleetfit.nets.model import NetModel
@@ -82,7 +83,7 @@ class BaseNet(BaseEstimator, ABC):
     log_dir : path or None
         A folder for TensorBoard logs.
     n_jobs : int or None
-        Cores for this one net. None is 1, and -1 is all.
+        Cores for this one net; -1 is all. None trains on one, and predicts on as many as NumPy uses.
     random_state : int, generator or None
         One seed gives one result.
 
@@ -198,7 +199,7 @@ class BaseNet(BaseEstimator, ABC):
         prepared = dataset.prepare(*coding, dataset.class_factors(train, self.class_weight))
         recipe = settings.recipe_for(len(train), **({"patience": None} if val is None else {}))
         layers = settings.initial_layers(prepared)
-        fitting = Fitting(recipe, layers, prepared, train, val, self.log_dir, settings.threads)
+        fitting = Fitting(recipe, layers, prepared, train, val, self.log_dir, training_threads(self.n_jobs))
         fitting.advance()
         self._unfinished: Fitting | None = None
         return self.adopt(features, dataset.classes, fitting)
@@ -318,7 +319,9 @@ class BaseNet(BaseEstimator, ABC):
             fitting.train_once_on(prepared)
         else:
             layers = settings.initial_layers(prepared) if model is None else model.layers
-            fitting = Fitting(recipe, layers, prepared, log_dir=self.log_dir, threads=settings.threads)
+            fitting = Fitting(
+                recipe, layers, prepared, log_dir=self.log_dir, threads=training_threads(self.n_jobs)
+            )
             fitting.earlier_history = {} if model is None else self.history_
             fitting.advance()
         self._unfinished = fitting
@@ -351,4 +354,6 @@ class BaseNet(BaseEstimator, ABC):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
 
     def _predict(self, X: Any) -> np.ndarray:
-        return self._fitted_model().predict(self.features_.transform(X))
+        model, table = self._fitted_model(), self.features_.transform(X)
+        useful = model.useful_threads(len(table))
+        return model.predict(table, 1 if useful == 1 else min(useful, prediction_threads(self.n_jobs)))

@@ -35,8 +35,10 @@ class NetClassifier(ClassifierMixin, BaseNet):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""
-        likeliest = self._predict(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        probabilities = self._predict(X)
+        if len(self.classes_) == 2:  # argmax is slow along so short an axis
+            return self.classes_.take(probabilities[:, 1] > probabilities[:, 0])
+        return self.classes_.take(probabilities.argmax(axis=1))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities of shape (rows, classes), in the order of `classes_`."""

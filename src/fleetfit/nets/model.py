@@ -1,6 +1,7 @@
 """A trained net with its preprocessing: from a plain table to predictions."""
 
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import ClassVar
 
@@ -13,7 +14,8 @@ from fleetfit.data.targets import TargetScale
 from fleetfit.nets.network import Network
 from fleetfit.nets.recipe import Layer
 
-_ROWS_PER_BLOCK = 1 << 16
+_MOST_ROWS_ENCODED_AT_ONCE = 1 << 14
+_WORK_A_THREAD = 50_000_000  # multiply-adds, about half a millisecond
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,24 +27,58 @@ class NetModel:
     activation: str
     target: TargetScale | None  # None for a classifier
 
-    def predict(self, table: Table) -> np.ndarray:
-        """Class probabilities, or quantities in the target's own units."""
-        if len(table) > _ROWS_PER_BLOCK and not self.encoder.passes_through:
-            starts = range(0, len(table), _ROWS_PER_BLOCK)
-            return np.concatenate(
-                [self.predict(table.take(slice(at, at + _ROWS_PER_BLOCK))) for at in starts]
-            )
-        inputs, scale = self.encoder.transform(table), self.encoder.scale
-        if self.target is None:
-            return self._network.probabilities(inputs, scale)
-        return self.target.decode(self._network.outputs(inputs, scale))
+    def predict(self, table: Table, threads: int = 1) -> np.ndarray:
+        """Class probabilities, or quantities in the target's own units. Threads change no result."""
+        block_rows = min(-(-len(table) // threads), _MOST_ROWS_ENCODED_AT_ONCE)
+        if len(table) <= block_rows:
+            return self._predict_block(table)
+        blocks = (table.take(slice(start, start + block_rows)) for start in range(0, len(table), block_rows))
+        if threads == 1:
+            return np.concatenate([self._predict_block(block) for block in blocks])
+        with ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(self._predict_block, blocks)))
+
+    def useful_threads(self, row_count: int) -> int:
+        return max(row_count * self._weight_count // _WORK_A_THREAD, 1)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_network"}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def _predict_block(self, table: Table) -> np.ndarray:
+        if self._folded_scale is not None and isinstance(table.numbers, np.ndarray):
+            network, inputs = (
+                self._folded_network,
+                self._folded_scale.filled(table.numbers, table.has_missing),
+            )
+        else:
+            network, inputs = self._network, self.encoder.transform(table)
+        if self.target is None:
+            return network.probabilities(inputs, self.encoder.scale)
+        return self.target.decode(network.outputs(inputs, self.encoder.scale))
+
+    @cached_property
+    def _weight_count(self) -> int:
+        return sum(weights.size for weights, _ in self.layers)
 
     @cached_property
     def _network(self) -> Network:
         return Network(self.layers, self.activation)
+
+    @cached_property
+    def _folded_scale(self) -> ColumnScale | None:
+        """The scaling, if it is all the preprocessing and the first layer can do it at no cost."""
+        scale = self.encoder.numbers
+        if isinstance(scale, ColumnScale) and scale.is_foldable and not self.encoder.categories.width:
+            return scale
+        return None
+
+    @cached_property
+    def _folded_network(self) -> Network:
+        scale, ((weights, bias), *later) = self._folded_scale, self.layers
+        assert scale is not None
+        scaled = weights * scale.factors[:, None]
+        first = scaled.astype(np.float32), (bias - scale.shifts @ scaled).astype(np.float32)
+        return Network([first, *later], self.activation)
 
 
 PARTS = (NetModel, Encoder, OneHot, ColumnScale, SharedScale, TargetScale)  # the classes in a stored net

@@ -67,18 +67,6 @@ class NetSettings:
             changes["batch_size"] = min(max(power_of_two, _SMALLEST_BATCH), _LARGEST_BATCH)
         return replace(self.recipe, **changes) if changes else self.recipe
 
-    @property
-    def threads(self) -> int:
-        n_jobs = self.params["n_jobs"]
-        if n_jobs is None or n_jobs == 1:
-            return 1
-        if not isinstance(n_jobs, Integral) or n_jobs == 0:
-            raise InputError(f"n_jobs must be a whole number other than 0, or None, not {n_jobs!r}.")
-        from loky import cpu_count
-
-        # Threads of one net wait for each other, so more of them than cores would only slow it.
-        return min(int(n_jobs), cpu_count()) if n_jobs > 0 else max(cpu_count() + 1 + int(n_jobs), 1)
-
     def initial_layers(self, prepared: Prepared) -> list[Layer]:
         widths = (prepared.encoder.width, *self.hidden, prepared.output_count)
         return initial_layers(
