@@ -8,6 +8,7 @@ UNTIMED_SECONDS = 120.0
 
 _SLICES = 7
 _QUICK_SECONDS = 0.7
+_TRAINING_SHARE = 0.88  # of a fold's time; the rest goes to predicting and handing over the model
 _PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
 
 
@@ -46,7 +47,7 @@ class Schedule:
     def _limit(self) -> float:
         """One worker is free now, and each of the others once it has ended its fold."""
         left, busy = self._left(), max(self._fold_limits.values(), default=0.0)
-        return 0.92 * max(left / self._n_folds, (left - busy) / self._rounds, 1e-3)
+        return _TRAINING_SHARE * max(left / self._n_folds, (left - busy) / self._rounds, 1e-3)
 
 
 def core_seconds(timeout: float | None, n_workers: int) -> float:

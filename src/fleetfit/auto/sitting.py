@@ -57,7 +57,7 @@ class Sitting:
         self._latency = Latency(options.max_latency, self._features, problem.X)
         self._pool = Pool(self._objective, self._latency, store.folder)
         self._evaluator = make_evaluator(self._kinds, problem, self._features, table)
-        self._refit = Refit(problem, budget, partial(open_workers, self._evaluator, 1))
+        self._refit = Refit(problem, budget, self._evaluator, has_processes=False)
 
     def run(self) -> Outcome:
         self._pool.restore(list(self._store.trials()))

@@ -10,7 +10,7 @@ from fleetfit.data.splits import Fold, Rows, folds, holdout
 from fleetfit.records import Candidate, FoldScore, Pace
 from fleetfit.search.racing import Race
 
-_TRIALS_WANTED = 10
+_TRIALS_WANTED, _FEWEST_TRIALS = 10, 4
 _MOST_FOLDS = 8
 _MOST_FOLDS_IN_TIME = 3  # earlier ones would train on few and stale rows
 _MOST_HELD_ROWS = 25_000
@@ -26,7 +26,10 @@ def plan_folds(kinds: Sequence[Kind], rows: Rows, core_seconds: float) -> dict[s
     starts = [(kind, params) for kind in kinds for params in kind.starts()[:3]]
     n_rows = len(rows)
     seconds = fmean(kind.steps(params, n_rows) * kind.step_seconds(params, n_rows) for kind, params in starts)
-    used = min(max(round(core_seconds / seconds / _TRIALS_WANTED), 1), _MOST_FOLDS)
+    fits = core_seconds / seconds
+    # Few rows need several folds before any comparison means much, even at the price of fewer trials.
+    needed = min(5 * _HELD_ROWS_WANTED / n_rows, 5, fits / _FEWEST_TRIALS)
+    used = min(round(max(fits / _TRIALS_WANTED, needed, 1)), _MOST_FOLDS)
     parts = min(max(used * n_rows // _HELD_ROWS_WANTED, used, 5), 10)
     if used == _MOST_FOLDS:
         parts = used

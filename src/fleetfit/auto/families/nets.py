@@ -24,24 +24,26 @@ _USUAL: Params = {
     "depth": 2,
     "width": 128,
     "activation": "relu",
-    "learning_rate": 0.006,
-    "weight_decay": 0.05,
+    "learning_rate": 0.005,
+    "weight_decay": 0.1,
     "dropout": 0.0,
     "input_dropout": 0.0,
-    "input_noise": 0.0,
-    "epochs": 128,
-    "scaling": "robust",
+    "epochs": 48,
+    "scaling": "standard",
+    "clip": 6.0,
     "embedding_bins": 0,
 }
 _STARTS: tuple[Params, ...] = (
-    {"width": 64, "epochs": 32, "embedding_bins": 8},
-    {"depth": 0, "scaling": "standard", "epochs": 64, "learning_rate": 0.02},
-    {"depth": 3, "embedding_bins": 24, "target": "sqrt"},
-    {"depth": 3, "activation": "silu"},
-    {"dropout": 0.15, "embedding_bins": 8},
+    {"width": 64, "epochs": 24, "embedding_bins": 16},
+    {"depth": 0, "clip": None, "learning_rate": 0.02, "weight_decay": 0.003},
+    {"depth": 3, "width": 64, "learning_rate": 0.012, "epochs": 64, "scaling": "robust"},
+    {"embedding_bins": 48, "epochs": 40, "target": "sqrt"},
+    {"depth": 3, "activation": "silu", "dropout": 0.15, "learning_rate": 0.01, "embedding_bins": 8},
+    {"depth": 3, "epochs": 128, "target": "sqrt"},
+    {"width": 256, "input_dropout": 0.1, "dropout": 0.1, "embedding_bins": 16, "learning_rate": 0.003},
 )
-_PIXEL_USUAL: Params = _USUAL | {"learning_rate": 0.002, "input_dropout": 0.15, "dropout": 0.1}
-_PIXEL_STARTS: tuple[Params, ...] = ({"epochs": 16}, {"width": 1024})
+_PIXEL_USUAL: Params = _USUAL | {"learning_rate": 0.002, "input_dropout": 0.2, "dropout": 0.1, "epochs": 128}
+_PIXEL_STARTS: tuple[Params, ...] = ({"epochs": 32}, {"width": 1024})
 
 
 class NetKind(Kind):
@@ -60,12 +62,12 @@ class NetKind(Kind):
             "activation": Choice("relu", "silu"),
             "learning_rate": Float(0.001, 0.03, log=True),
             "weight_decay": Float(0.003, 1.0, log=True),
-            "dropout": Float(0.0, 0.4),
-            "input_dropout": Float(0.0, 0.3),
-            "epochs": Int(16, 512, log=True),
+            "dropout": Choice(0.0, 0.05, 0.15, 0.3),
+            "input_dropout": Choice(0.0, 0.03, 0.1, 0.2),
+            "epochs": Int(8, 512, log=True),
         }
         if self.shape.numbers:
-            ranges |= {"scaling": Choice("robust", "standard"), "embedding_bins": Choice(0, 8, 24)}
+            ranges |= {"scaling": Choice("robust", "standard"), "embedding_bins": Choice(0, 8, 16, 48)}
         return ranges
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
@@ -104,9 +106,8 @@ class NetKind(Kind):
     def fit_params(self, params: Params) -> Params:
         params = dict(params)
         hidden = (params.pop("width"),) * params.pop("depth")
-        clip = 3.0 if params["scaling"] == "robust" else None
         # The schedule ends at zero, so every epoch runs. Patience only keeps the best weights.
-        return params | {"hidden": hidden, "clip": clip, "patience": params["epochs"]}
+        return params | {"hidden": hidden, "patience": params["epochs"], "averaging": params["epochs"] / 16}
 
     def predictor(self, model: Any) -> Predictor:
         return model.model_  # type: ignore[no-any-return]
@@ -116,7 +117,7 @@ class NetKind(Kind):
 
     def _affordable_bins(self, bins: int, rows: int) -> int:
         most = min(_MOST_EMBEDDED_INPUTS, _MOST_ENCODED_CELLS / rows) / max(self.shape.numbers, 1)
-        return next((each for each in (bins, 8, 4) if each <= min(bins, most) and self.shape.numbers), 0)
+        return next((each for each in (bins, 16, 8, 4) if each <= min(bins, most) and self.shape.numbers), 0)
 
 
 def _batch_size(rows: int) -> int:
@@ -125,7 +126,7 @@ def _batch_size(rows: int) -> int:
 
 def _enough_epochs(rows: int) -> int:
     """Below this, a narrower net that trains for longer does better."""
-    return max(4, min(32, round(6000 / math.sqrt(rows))))
+    return max(4, min(24, round(3000 / math.sqrt(rows))))
 
 
 def _narrower(width: int) -> int:
