@@ -28,6 +28,7 @@ _CLASSES = {
     "one_hot": "data.encoding.OneHot",
     "parsed": "data.parsed.ParsedModel",
     "rescaled": "auto.blend.Rescaled",
+    "ramps": "data.embedding.Ramps",
     "shared_scale": "data.scaling.SharedScale",
     "target_scale": "data.targets.TargetScale",
 }

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,11 +50,13 @@ def test_robust_scaling_and_smooth_clipping():
     assert_allclose(encode(X, scaling="robust", clip=3)[0], scaled / np.hypot(1, scaled / 3), atol=1e-5)
 
 
-def test_ramps_rise_between_quantiles():
-    values = np.arange(101.0)
-    inputs, _ = encode(values[:, None], embedding_bins=4)
-    expected = [np.interp(values, [start, start + 25], [0, 1]) for start in (0, 25, 50, 75)]
-    assert_allclose(inputs[:, 1:], np.transpose(expected), atol=1e-5)
+@pytest.mark.parametrize(("bins", "height"), [(4, 1), (16, 0.5)])
+def test_centred_ramps_rise_between_quantiles(bins, height):
+    values = np.arange(161.0) ** 2
+    inputs, _ = encode(values[:, None], embedding_bins=bins)
+    edges = np.quantile(values, np.linspace(0, 1, bins + 1))
+    expected = np.transpose([np.interp(values, pair, [0, height]) for pair in pairwise(edges)])
+    assert_allclose(inputs[:, 1:], expected - expected.mean(axis=0), atol=1e-4)
 
 
 def test_a_common_value_leaves_the_bins_to_the_others():

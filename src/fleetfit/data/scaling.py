@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
+from fleetfit.data.embedding import Ramps
 from fleetfit.data.table import Matrix, Table, row_blocks, without_missing
 
 _FEWEST_PIXELS = 64
@@ -32,8 +33,7 @@ class SharedScale:
 class ColumnScale:
     """Each column is filled, shifted, scaled and optionally clipped, and extra columns follow.
 
-    The extra columns are a flag for each column that had missing values, then the ramps of a
-    piecewise-linear embedding (Gorishniy, Rubachev and Babenko, 2022). Each rises from 0 to 1 over one bin.
+    The extra columns are a flag for each column that had missing values, then the embedding's ramps.
     """
 
     plain_kind: ClassVar[str] = "column_scale"
@@ -43,13 +43,11 @@ class ColumnScale:
     factors: np.ndarray
     clip: float | None
     flagged_columns: np.ndarray
-    ramp_columns: np.ndarray
-    ramp_starts: np.ndarray  # in scaled units
-    ramp_slopes: np.ndarray
+    ramps: Ramps
 
     @property
     def width(self) -> int:
-        return len(self.factors) + len(self.flagged_columns) + len(self.ramp_columns)
+        return len(self.factors) + len(self.flagged_columns) + len(self.ramps.columns)
 
     @property
     def keeps_zeros(self) -> bool:
@@ -76,11 +74,8 @@ class ColumnScale:
         parts = [scaled if self.clip is None else scaled / np.sqrt(1 + np.square(scaled / self.clip))]
         if len(self.flagged_columns):
             parts.append(np.isnan(numbers[:, self.flagged_columns]))
-        if len(self.ramp_columns):
-            ramps = scaled.astype(np.float32, order="C").take(self.ramp_columns, axis=1)
-            ramps -= self.ramp_starts
-            ramps *= self.ramp_slopes
-            parts.append(ramps.clip(0, 1, out=ramps))
+        if len(self.ramps.columns):
+            parts.append(self.ramps.apply(scaled))
         return np.concatenate(parts, axis=1, dtype=np.float32) if len(parts) > 1 else parts[0]
 
 
@@ -111,16 +106,16 @@ def _pixel_peak(table: Table, rows: np.ndarray) -> float | None:
 
 
 def _look_like_pixels(sample: np.ndarray) -> bool:
-    """Shades on one scale from zero up, which are either bytes or often zero."""
+    """Many columns on one scale from zero up, which hold either bytes, or shades and many zeros."""
     if not sample.min() >= 0:
         return False
     peaks = sample.max(axis=0)
-    peak = peaks.max()
+    is_bright = peaks > peaks.max() / 2
+    enough = max(np.count_nonzero(peaks), _FEWEST_PIXELS) / 2
+    if 224 < peaks.max() <= 255 and (sample == sample.round()).all():
+        return bool(is_bright.sum() >= enough)
     is_shaded = ((sample > 0) & (sample < peaks)).any(axis=0)
-    if np.mean(is_shaded & (peaks >= peak / 2)) < 0.5:
-        return False
-    are_bytes = 224 < peak <= 255 and (sample == sample.round()).all()
-    return bool(are_bytes or np.mean(sample == 0) >= 0.25)
+    return bool((is_bright & is_shaded).sum() >= enough and np.mean(sample == 0) >= 0.25)
 
 
 def _sample(numbers: Matrix, rows: np.ndarray, most_rows: int = _MOST_SAMPLED_ROWS) -> np.ndarray:
@@ -134,7 +129,7 @@ def _learn_sparse_scale(numbers: Matrix) -> ColumnScale:
     peaks = np.zeros(numbers.shape[1], numbers.dtype)
     np.fmax.at(peaks, numbers.indices, np.abs(numbers.data))
     zeros, none = np.zeros(len(peaks)), np.empty(0, np.int64)
-    return ColumnScale(zeros, zeros, _reciprocals(peaks), None, none, *_ramps({}))
+    return ColumnScale(zeros, zeros, _reciprocals(peaks), None, none, Ramps.learn({}, 0))
 
 
 def _learn_column_scale(
@@ -142,7 +137,7 @@ def _learn_column_scale(
 ) -> ColumnScale:
     means, deviations, gaps, is_binary = _moments(table, rows)
     fills, shifts, spreads = means, means, deviations
-    edges = {}
+    samples = {}
     if scaling == "robust" or bins or gaps.any():
         ordered = np.sort(_sample(table.numbers, rows).T.astype(np.float64, order="C"))  # NaN sorts last
         counts = np.count_nonzero(~np.isnan(ordered), axis=1)
@@ -151,10 +146,10 @@ def _learn_column_scale(
             shifts = fills
             spreads = np.where(upper > lower, (upper - lower) / _QUARTILES_PER_DEVIATION, deviations)
         if bins:
-            edges = {at: _bin_edges(ordered[at, : counts[at]], bins) for at in np.flatnonzero(~is_binary)}
+            samples = {at: ordered[at, : counts[at]] for at in np.flatnonzero(~is_binary)}
     shifts, factors = np.where(is_binary, 0, shifts), np.where(is_binary, 1, _reciprocals(spreads))
-    scaled_edges = {at: (values - shifts[at]) * factors[at] for at, values in edges.items()}
-    return ColumnScale(fills, shifts, factors, clip, np.flatnonzero(gaps), *_ramps(scaled_edges))
+    ramps = Ramps.learn({at: (values - shifts[at]) * factors[at] for at, values in samples.items()}, bins)
+    return ColumnScale(fills, shifts, factors, clip, np.flatnonzero(gaps), ramps)
 
 
 def _moments(table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -193,27 +188,3 @@ def _quantiles(ordered: np.ndarray, counts: np.ndarray, share: float, if_empty: 
 
 def _reciprocals(spreads: np.ndarray) -> np.ndarray:
     return 1 / np.where(spreads > 0, spreads, 1).astype(np.float64)
-
-
-def _bin_edges(ordered: np.ndarray, bins: int) -> np.ndarray:
-    """Quantiles, except that a very common value takes one bin and leaves the others to the rest."""
-    values, counts = np.unique(ordered, return_counts=True)
-    if len(values) <= bins + 1:
-        return values
-    descending = np.sort(counts)[::-1][:bins]
-    rows_left = len(ordered) - np.cumsum(descending) + descending
-    rows_per_bin = (rows_left / np.arange(bins, 0, -1)).min()
-    ends = np.cumsum(np.minimum(counts, rows_per_bin))
-    return np.unique(values[np.searchsorted(ends, np.linspace(0, ends[-1], bins + 1))])
-
-
-def _ramps(edges_by_column: dict[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The column, start and slope of each ramp. A column of one bin needs none."""
-    columns, starts, widths = [np.empty(0, np.int64)], [np.empty(0, np.float32)], [np.empty(0, np.float32)]
-    for column, exact_edges in edges_by_column.items():
-        edges = np.unique(exact_edges.astype(np.float32))
-        if len(edges) > 2:
-            columns.append(np.full(len(edges) - 1, column))
-            starts.append(edges[:-1])
-            widths.append(np.diff(edges))
-    return np.concatenate(columns), np.concatenate(starts), 1 / np.maximum(np.concatenate(widths), 1e-6)

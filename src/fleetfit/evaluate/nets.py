@@ -1,8 +1,9 @@
 """Nets as a model family: the table is made once, and each fold is encoded once for all candidates."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -56,6 +57,14 @@ class NetFamily:
         )
         self._folds: FoldCache[EncodedFold] = FoldCache(cache_limit(table), _size_of)
         self._unencoded: dict[float, Examples] = {}  # by scale: inputs that are the table's own numbers
+        # A fold that the cache has evicted is not encoded again while another thread still trains on it.
+        self._in_use: WeakValueDictionary[Hashable, EncodedFold] = WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_unencoded": {}, "_in_use": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _in_use=WeakValueDictionary())
 
     def start(self, task: Task) -> "NetFit":
         settings = self.settings(task)
@@ -93,7 +102,13 @@ class NetFamily:
             settings.encoding,
             repr(settings.params["class_weight"]),
         )
-        return self._folds.get(key, lambda: self._encode(task, settings, fraction))
+
+        def build() -> EncodedFold:
+            return self._in_use.get(key) or self._in_use.setdefault(
+                key, self._encode(task, settings, fraction)
+            )
+
+        return self._folds.get(key, build)
 
     def estimator(self, settings: NetSettings, fitting: Fitting) -> BaseNet:
         return self._type(**settings.params).adopt(self._features, self._dataset.classes, fitting)

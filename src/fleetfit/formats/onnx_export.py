@@ -131,9 +131,9 @@ def _scaled(numbers: Tensor, scale: SharedScale | ColumnScale) -> Tensor:
     parts = [scaled if scale.clip is None else scaled / (scaled * scaled / scale.clip**2 + 1).then("Sqrt")]
     if len(scale.flagged_columns):
         parts.append(numbers.columns(scale.flagged_columns).is_missing())
-    if len(scale.ramp_columns):
-        ramps = (scaled.cast(np.float32).columns(scale.ramp_columns) - scale.ramp_starts) * scale.ramp_slopes
-        parts.append(ramps.then("Clip", 0, 1))
+    if len((ramps := scale.ramps).columns):
+        lines = (scaled.cast(np.float32).columns(ramps.columns) - ramps.centres) * ramps.slopes
+        parts.append(lines.then("Max", ramps.lows).then("Min", ramps.highs))
     return numbers.graph.side_by_side([part.cast(np.float32) for part in parts])
 
 

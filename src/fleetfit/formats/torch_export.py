@@ -81,8 +81,11 @@ class _Preprocess(torch.nn.Module):
         scaled = torch.where(missing, _constant((scale.fills - scale.shifts) * scale.factors), scaled.float())
         clipped = scaled if scale.clip is None else scaled / (1 + (scaled / scale.clip) ** 2).sqrt()
         flags = missing.index_select(1, _constant(scale.flagged_columns)).float()
-        ramps = scaled.index_select(1, _constant(scale.ramp_columns)) - _constant(scale.ramp_starts)
-        return [clipped, flags, (ramps * _constant(scale.ramp_slopes)).clamp(0, 1)]
+        ramps = scale.ramps
+        lines = (scaled.index_select(1, _constant(ramps.columns)) - _constant(ramps.centres)) * _constant(
+            ramps.slopes
+        )
+        return [clipped, flags, lines.clamp(_constant(ramps.lows), _constant(ramps.highs))]
 
 
 def _constant(values: np.ndarray) -> Any:

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fleetfit.data.embedding import Ramps
 from fleetfit.data.encoding import Encoder, OneHot
 from fleetfit.data.scaling import ColumnScale, SharedScale
 from fleetfit.data.table import Table
@@ -81,4 +82,5 @@ class NetModel:
         return Network([first, *later], self.activation)
 
 
-PARTS = (NetModel, Encoder, OneHot, ColumnScale, SharedScale, TargetScale)  # the classes in a stored net
+# The classes in a stored net.
+PARTS = (NetModel, Encoder, OneHot, ColumnScale, Ramps, SharedScale, TargetScale)
