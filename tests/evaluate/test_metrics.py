@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from fleetfit.errors import InputError
 from fleetfit.evaluate.metrics import find_metric
+from fleetfit.evaluate.predictions import Predictions
 from fleetfit.evaluate.scoring import Scoring
 
 
@@ -37,6 +38,7 @@ OF_CLASSES = {
     "matthews_corrcoef": _of_labels(metrics.matthews_corrcoef),
     "log_loss": _of_probabilities(metrics.log_loss),
     "brier": _of_probabilities(metrics.brier_score_loss),
+    "average_precision": _of_probabilities(metrics.average_precision_score),
     "auc": _of_probabilities(metrics.roc_auc_score, multi_class="ovr"),
 }
 OF_VALUES = {
@@ -77,6 +79,28 @@ def test_losses_are_negated_under_every_name():
     for name in ("rmse", "neg_root_mean_squared_error", "max_error", "neg_max_error"):
         metric = find_metric(name)
         assert (metric.value(truth, values), metric.score(truth, values)) == (2, -2)
+
+
+@pytest.mark.parametrize(
+    ("classes", "named", "positive"),
+    [
+        (["fraud", "legit"], "fraud", "fraud"),
+        (["Yes", "no"], None, "Yes"),
+        (["a", "b"], None, "b"),
+        ([1, 2], None, 1),
+    ],
+)
+def test_the_positive_class(classes, named, positive):
+    random, classes = np.random.default_rng(0), np.array(classes)
+    truth, probabilities = random.integers(2, size=30), random.dirichlet([1, 1], 30)
+    predictions, is_positive = Predictions(probabilities, classes), classes[truth] == positive
+    chances = probabilities[:, classes == positive][:, 0]
+    for name, expected in (
+        ("f1", metrics.f1_score(is_positive, chances > 0.5)),
+        ("average_precision", metrics.average_precision_score(is_positive, chances)),
+        ("auc", metrics.roc_auc_score(is_positive, chances)),
+    ):
+        assert find_metric(name, named).value(truth, predictions) == pytest.approx(expected)
 
 
 def test_a_misspelt_metric_gets_the_nearest():

@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import os
 import threading
 import time
 
@@ -90,6 +91,13 @@ def test_a_final_fit_that_overruns_gives_way_to_a_fold_model(tmp_path, time_runs
         search = probing({"x": [0.3]}, Probe(act="hang on all rows", log=log), timeout=1000).fit(X, y)
     assert (search.refitted_, search.best_estimator_.n_rows_) == (False, 15)
     assert search.predict(X)[0] == 0.3
+
+
+def test_a_long_final_fit_gets_a_process_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr("fleetfit.search.winner.SECONDS_TO_START", 0.0)
+    search = probing({}, Probe(log=tmp_path / "fits"), timeout=1000).fit(X, y)
+    assert search.best_estimator_.n_rows_ == 30
+    assert int((tmp_path / "fits").read_text().split()[-1]) != os.getpid()
 
 
 def test_if_no_candidate_finishes_the_error_says_how_long_one_needs(tmp_path, time_runs_out_when):

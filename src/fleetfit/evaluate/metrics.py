@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ class Metric:
     sign: int  # -1 for a loss: its score is its value negated
     needs: Literal["labels", "probabilities", "values", "any"]
     formula: Callable[[np.ndarray, Predictions, Weights], float]
+    positive: Any = None  # the label that the caller named as the positive class
 
     def scorer(self) -> Callable[..., float]:
         """Scikit-learn's scorer of the same thing, for targets that the formula does not cover."""
@@ -47,11 +48,18 @@ class Metric:
         return self.sign * self.value(truth, predictions, weights)
 
 
-def find_metric(name: str) -> Metric:
-    """A metric by its short name or by any of scikit-learn's scorer names, with or without `neg_`."""
+def find_metric(name: str, positive: Any = None) -> Metric:
+    """A metric by its short name or by any of scikit-learn's scorer names, with or without `neg_`.
+
+    `positive` is the label that f1, precision, recall and average_precision measure. Others ignore it.
+    """
     bare = name.removeprefix("neg_")
-    if (short := _ALIASES.get(bare, bare)) in METRICS:
-        return METRICS[short]
+    if (metric := METRICS.get(_ALIASES.get(bare, bare))) is not None:
+        if positive is None or metric.name not in _OF_ONE_CLASS:
+            return metric
+        return replace(
+            metric, formula=partial(_OF_ONE_CLASS[metric.name], positive=positive), positive=positive
+        )
     scorer_names = get_scorer_names()
     for scorer_name, sign in ((bare, 1), (f"neg_{bare}", -1)):
         if scorer_name in scorer_names:
@@ -94,16 +102,35 @@ def _balanced_accuracy(truth: np.ndarray, predictions: Predictions, weights: Wei
     return _ratio(hits, actual)[actual > 0].mean()
 
 
+def _positive_position(classes: Any, positive: Any) -> int | None:
+    """None stands for the mean over the classes: there are more than two, and none was named."""
+    labels = list(classes)
+    if positive is not None:
+        if positive not in labels:
+            raise unknown_name("positive class", positive, labels)
+        return labels.index(positive)
+    if len(labels) > 2:
+        return None
+    return 0 if labels[0] == 1 or str(labels[0]).casefold() in ("yes", "true") else 1
+
+
 def _f_measure(
-    recall_share: float, macro: bool, truth: np.ndarray, predictions: Predictions, weights: Weights
+    recall_share: float,
+    truth: np.ndarray,
+    predictions: Predictions,
+    weights: Weights,
+    positive: Any = None,
+    is_macro: bool = False,
 ) -> float:
-    """Precision (share 0), F1 (0.5) or recall (1): of the positive class if there are two, else the mean."""
+    """Precision (share 0), F1 (0.5) or recall (1)."""
     actual, predicted, hits = _class_counts(truth, predictions, weights)
     by_class = _ratio(hits, recall_share * actual + (1 - recall_share) * predicted)
-    classes = range(len(hits)) if predictions.classes is None else predictions.classes
-    if macro or len(classes) > 2:
+    position = _positive_position(
+        range(len(hits)) if predictions.classes is None else predictions.classes, positive
+    )
+    if is_macro or position is None:
         return by_class[actual + predicted > 0].mean()
-    return by_class[0 if classes[0] == 1 else 1]  # as in scikit-learn, the label 1 is the positive one
+    return by_class[position] if position < len(by_class) else 0.0
 
 
 def _log_loss(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
@@ -119,28 +146,42 @@ def _brier(truth: np.ndarray, predictions: Predictions, weights: Weights) -> flo
     return _mean(np.square(errors).sum(axis=1), weights) / (2 if errors.shape[1] == 2 else 1)
 
 
-def _auc(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
-    """With more than two classes, the mean of each class that is present against the rest."""
-    n_classes = (
-        predictions.probabilities.shape[1] if predictions.classes is None else len(predictions.classes)
+def _of_ranking(
+    area: Callable[[np.ndarray, np.ndarray], float],
+    truth: np.ndarray,
+    predictions: Predictions,
+    weights: Weights,
+    positive: Any = None,
+) -> float:
+    """An area under a curve: the positive class's, or the mean of each class present against the rest."""
+    classes = (
+        range(predictions.probabilities.shape[1]) if predictions.classes is None else predictions.classes
     )
-    if n_classes == 2:
-        return _binary_auc(truth == 1, predictions.ranking, weights)
-    columns = predictions.probabilities.T
-    return float(np.mean([_binary_auc(truth == each, columns[each], weights) for each in np.unique(truth)]))
+    position = _positive_position(classes, positive)
+    weights = np.ones(len(truth)) if weights is None else weights
+    areas = []
+    for each in np.unique(truth) if position is None else [position]:
+        ranking = (
+            (2 * each - 1) * predictions.ranking if len(classes) == 2 else predictions.probabilities[:, each]
+        )
+        _, level = np.unique(-ranking, return_inverse=True)
+        by_level = (
+            np.bincount(level, weights * (truth == each)),
+            np.bincount(level, weights * (truth != each)),
+        )
+        areas.append(math.nan if np.isnan(ranking).any() else area(*by_level))
+    return float(np.mean(areas))
 
 
-def _binary_auc(is_positive: np.ndarray, ranking: np.ndarray, weights: Weights) -> float:
-    weights = np.ones(len(ranking)) if weights is None else weights
-    _, level = np.unique(ranking, return_inverse=True)
-    positives, negatives = (
-        np.bincount(level, weights * is_positive),
-        np.bincount(level, weights * ~is_positive),
-    )
+def _area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """From the weights of both kinds of row at each distinct rank, the highest first."""
     pairs = positives.sum() * negatives.sum()
-    if not pairs or np.isnan(ranking).any():
-        return math.nan
-    return (positives * (negatives.cumsum() - negatives / 2)).sum() / pairs
+    return (negatives * (positives.cumsum() - positives / 2)).sum() / pairs if pairs else math.nan
+
+
+def _average_precision(positives: np.ndarray, negatives: np.ndarray) -> float:
+    precisions = _ratio(positives.cumsum(), (positives + negatives).cumsum())
+    return (positives * precisions).sum() / positives.sum() if positives.any() else 0.0
 
 
 def _errors(truth: np.ndarray, predictions: Predictions) -> np.ndarray:
@@ -167,18 +208,23 @@ def _r2(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
     return np.where(variance > 0, 1 - _ratio(unexplained, variance), 1.0 - np.sign(unexplained)).mean()
 
 
+_OF_ONE_CLASS = {
+    "f1": partial(_f_measure, 0.5),
+    "precision": partial(_f_measure, 0.0),
+    "recall": partial(_f_measure, 1.0),
+    "average_precision": partial(_of_ranking, _average_precision),
+}
 METRICS = {
     metric.name: metric
     for metric in (
         Metric("accuracy", 1, "labels", _accuracy),
         Metric("balanced_accuracy", 1, "labels", _balanced_accuracy),
-        Metric("f1", 1, "labels", partial(_f_measure, 0.5, False)),
-        Metric("f1_macro", 1, "labels", partial(_f_measure, 0.5, True)),
-        Metric("precision", 1, "labels", partial(_f_measure, 0.0, False)),
-        Metric("recall", 1, "labels", partial(_f_measure, 1.0, False)),
+        *(Metric(name, 1, "labels", _OF_ONE_CLASS[name]) for name in ("f1", "precision", "recall")),
+        Metric("f1_macro", 1, "labels", partial(_f_measure, 0.5, is_macro=True)),
+        Metric("average_precision", 1, "probabilities", _OF_ONE_CLASS["average_precision"]),
         Metric("log_loss", -1, "probabilities", _log_loss),
         Metric("brier", -1, "probabilities", _brier),
-        Metric("auc", 1, "probabilities", _auc),
+        Metric("auc", 1, "probabilities", partial(_of_ranking, _area_under_roc)),
         Metric("rmse", -1, "values", _rmse),
         Metric("mse", -1, "values", _mse),
         Metric("mae", -1, "values", _mae),

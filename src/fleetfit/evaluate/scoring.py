@@ -52,7 +52,8 @@ class Scoring:
     def describe(self) -> dict[str, Any]:
         """The selecting metric's name, and the sign that turns its scores into natural values."""
         if isinstance(metric := self.stand_in_for or self.main, Metric):
-            return {"name": metric.name, "sign": metric.sign}
+            named = {} if metric.positive is None else {"positive": str(metric.positive)}
+            return {"name": metric.name, "sign": metric.sign, **named}
         name = getattr(self.main, "__name__", None) or repr(self.main).partition(" at 0x")[0]
         return {"name": name if self.selecting == "score" else self.selecting, "sign": 1}
 

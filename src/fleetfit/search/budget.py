@@ -21,6 +21,7 @@ class Budget:
     ) -> None:
         check_limits(n_trials, timeout, trial_timeout)
         self.n_trials, self.timeout, self.trial_timeout = n_trials, timeout, trial_timeout
+        self.expected_trials = n_trials  # for the progress bar
         self._store = store
         self._spent_before = max(store.get("seconds", 0.0), store.last_moment())
         self._started = time.monotonic() if started is None else started

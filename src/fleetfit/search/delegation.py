@@ -121,6 +121,6 @@ class BestModelMethods(MetaEstimatorMixin, BaseEstimator):
     def _best_model(self) -> Any:
         check_is_fitted(self)
         if not hasattr(self, "best_estimator_"):
-            why = "was interrupted before it had a model" if self.refit else "has refit=False"
+            why = "was interrupted before it could fit its winner" if self.refit else "has refit=False"
             raise NotFittedError(f"This search {why}. Fit a model with best_params_.")
         return self.best_estimator_

@@ -123,7 +123,9 @@ class Loop:
             raise NoResultError("There was no candidate to evaluate.")
         limit = self._budget.timeout or 0.0
         needs = (
-            f"about {self._seconds_needed:.2g}" if self._seconds_needed > limit else f"more than {limit:g}"
+            f"about {float(f'{self._seconds_needed:.2g}'):,g}"
+            if self._seconds_needed > limit
+            else f"more than {limit:g}"
         )
         raise NoResultError(
             f"No candidate finished within the time limit of {limit:g} s. One needs {needs} s."
@@ -160,11 +162,8 @@ class Loop:
             return "n_trials"
         if not self._live and self._is_exhausted:
             return "exhausted"
-        if (
-            self.best is None
-            and self._budget.n_trials is None
-            and self.counts["failed"] >= _FAILURES_TO_GIVE_UP
-        ):
+        has_only_failed = self.best is None and self.counts["failed"] >= _FAILURES_TO_GIVE_UP
+        if has_only_failed and self._budget.expected_trials is None:
             return "failures"
         return "timeout" if self._time_left() <= 0 else None
 

@@ -34,7 +34,7 @@ class Progress(Silence):
         self._bar = progress.Progress(
             *columns, console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
-        self._row = self._bar.add_task("", total=1.0 if budget.n_trials or budget.timeout else None)
+        self._row = self._bar.add_task("", total=1.0 if budget.expected_trials or budget.timeout else None)
         self._is_live = is_live
         self._interval = _SECONDS_BETWEEN_FRAMES if is_live else _SECONDS_BETWEEN_LOG_LINES
         self._last_frame = time.monotonic()
@@ -63,14 +63,14 @@ class Progress(Silence):
     def _share_done(self) -> float:
         budget = self._budget
         return max(
-            self._counts.total() / budget.n_trials if budget.n_trials else 0.0,
+            self._counts.total() / budget.expected_trials if budget.expected_trials else 0.0,
             budget.elapsed() / budget.timeout if budget.timeout else 0.0,
         )
 
     def _status(self) -> str:
         counts, budget = self._counts, self._budget
         seconds = f"{budget.elapsed():.0f}" + (f"/{budget.timeout:g}" if budget.timeout else "")
-        trials = f"{counts.total()}" + (f"/{budget.n_trials}" if budget.n_trials else "")
+        trials = f"{counts.total()}" + (f"/{budget.expected_trials}" if budget.expected_trials else "")
         parts = [f"{seconds} s", f"{trials} trials"]
         parts += [f"{counts[state]} {state}" for state in ("pruned", "failed") if counts[state]]
         if self._best is not None:

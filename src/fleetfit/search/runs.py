@@ -81,18 +81,25 @@ def _difference(store: RunStore, identity: Mapping[str, Any]) -> str | None:
         "seed": "its seed is {old}, not {new}",
         "n_folds": "it has {old} folds, not {new}",
         "folds_fingerprint": "its folds hold other rows (a splitter that shuffles needs a random_state)",
-        "metric": "its metric is {old[name]}, not {new[name]}",
+        "metric": "its metric is {old}, not {new}",
         "honest": "its fits stop early on other rows",
         "estimator": "its estimator is {old}, not {new}",
     }
     for name, reason in reasons.items():
         if (old := store.get(name)) != identity[name]:
-            return reason.format(old=old, new=identity[name])
+            return reason.format(old=_worded(old), new=_worded(identity[name]))
     before = store.get("settings", {})
     for name, new in identity["settings"].items():
         if before.get(name, new) != new:
             return f"its trials have {name}={before[name]}, not {new}"
     return None
+
+
+def _worded(note: Any) -> Any:
+    """A metric by its name and positive class; anything else as it is."""
+    if not isinstance(note, dict):
+        return note
+    return note["name"] + (f" of {note['positive']!r}" if "positive" in note else "")
 
 
 def _as_json(label: Any) -> Any:

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from fleetfit.search.runs import claim
 from fleetfit.search.space import Space
 from fleetfit.search.winner import Refit
 from fleetfit.store.run import RunStore
-from fleetfit.workers.choice import count_workers, open_workers
+from fleetfit.workers.choice import count_workers, needs_processes, open_workers
 
 _USUAL_TRIALS = 50
 _LARGEST_USUAL_GRID = 1000
@@ -35,13 +36,18 @@ class Sitting:
 
     def __init__(self, options: Any, space: Space, problem: Problem, store: RunStore, started: float) -> None:
         self._options, self._space, self._problem, self._store = options, space, problem, store
-        n_trials = _trial_limit(options, space)
+        n_trials, n_expected = _trial_limits(options, space)
         self._budget = Budget(store, n_trials, options.timeout, options.trial_timeout, started)
-        self._proposer = make_proposer(options.sampler, space, problem.seed, n_trials)
+        self._budget.expected_trials = n_expected
+        self._proposer = make_proposer(options.sampler, space, problem.seed, n_expected)
         self._evaluator = evaluators.make_evaluator(
             options.estimator, problem, options.cache_bytes, options.prune
         )
-        self._refit = Refit(problem, self._budget, self._evaluator)
+        self._n_workers = int(
+            min(count_workers(options.n_jobs), (n_expected or math.inf) * len(problem.folds))
+        )
+        has_processes = needs_processes(self._evaluator, self._n_workers, self._budget.is_timed)
+        self._refit = Refit(problem, self._budget, self._evaluator, has_processes)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
         self._loop: Loop
 
@@ -84,26 +90,24 @@ class Sitting:
 
     def _search(self) -> None:
         options, problem, budget = self._options, self._problem, self._budget
-        n_tasks = min(budget.n_trials or math.inf, self._space.size) * len(problem.folds)
-        n_workers = int(min(count_workers(options.n_jobs), n_tasks))
+        needs_model = options.refit or options.keep_fold_model
         may_queue = budget.trial_timeout is None
-        with closing(
-            open_workers(self._evaluator, n_workers, options.client, budget.is_timed, may_queue)
-        ) as workers:
+        workers = open_workers(self._evaluator, self._n_workers, options.client, budget.is_timed, may_queue)
+        with closing(workers):
             self._loop = Loop(
                 *(self._proposer, workers, self._store, budget),
                 n_folds=len(problem.folds),
                 seed=problem.seed,
                 race=Race() if options.prune and self._space.size > 1 else None,
-                keep="all"
-                if options.keep_predictions
-                else "best"
-                if options.refit or options.keep_fold_model
-                else "none",
+                keep="all" if options.keep_predictions else "best" if needs_model else "none",
                 on_trial=self._observe,
                 reserve=self._reserve,
                 verbose=options.verbose,
             )
+            if self._store.folder and budget.timeout and needs_model and not self._evaluator.interruptible:
+                # Saving the model needs this slow import. Make it as the workers start, within the limit.
+                workers.free()
+                import_module("skops.io")
             self._loop.run()
 
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
@@ -149,21 +153,27 @@ class Sitting:
 
     def _save(self, model: Any, winner: dict[str, Any]) -> None:
         """Whoever passed an open store writes the model themselves."""
-        folder = None if self._store.folder is None else self._store.folder / "model"
-        is_ours = folder is not None and self._options.out is not self._store
-        if is_ours and folder and not (self._store.get("winner") == winner and (folder / MANIFEST).exists()):
+        folder = self._store.folder
+        if folder is not None and self._options.out is not self._store:
+            saved = self._store.get("winner") if (folder / "model" / MANIFEST).exists() else None
+            if saved and saved["number"] == winner["number"] and saved["refitted"] >= winner["refitted"]:
+                return
             try:
-                save_model(model, folder)
+                save_model(model, folder / "model")
             except FleetfitError as error:
                 warnings.warn(f"The best model was not saved. {error}", stacklevel=5)
                 return
         self._store.put(winner=winner)
 
 
-def _trial_limit(options: Any, space: Space) -> int | None:
-    if options.n_trials is not None or options.timeout is not None or options.sampler == "grid":
-        return options.n_trials
-    return int(space.size) if space.size <= _LARGEST_USUAL_GRID else _USUAL_TRIALS
+def _trial_limits(options: Any, space: Space) -> tuple[int | None, int | None]:
+    """The most trials allowed, and the number expected if it is known."""
+    size = None if space.size == math.inf else int(space.size)
+    if options.n_trials is not None:
+        return options.n_trials, min(options.n_trials, size or options.n_trials)
+    if options.sampler == "grid" or (options.timeout is None and space.size <= _LARGEST_USUAL_GRID):
+        return None, size
+    return (_USUAL_TRIALS, _USUAL_TRIALS) if options.timeout is None else (None, None)
 
 
 def _check_choices_remain(store: RunStore, space: Space) -> None:

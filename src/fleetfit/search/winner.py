@@ -13,6 +13,8 @@ from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.records import FINAL, Candidate, FoldScore, Result, Task, Trial
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import fit_seed
+from fleetfit.workers.choice import open_workers
+from fleetfit.workers.processes import SECONDS_TO_START
 from fleetfit.workers.threads import ThreadWorkers
 
 _SAFETY_FACTOR = 1.3
@@ -22,14 +24,14 @@ _SECONDS_AFTER_CTRL_C = 0.6
 
 
 class Refit:
-    """Plans the time for the final fit, and makes it.
+    """Plans the time for the final fit, and makes it, on this machine and with all its cores.
 
-    It runs in a thread of this process, on all cores: the winner has shown that it does no harm, and a worker
-    process would have to be started anew if the time limit ended the last one.
+    A short fit runs in a thread. With `has_processes`, a long one gets a process, which can be ended.
     """
 
-    def __init__(self, problem: Problem, budget: Budget, evaluator: Evaluator) -> None:
+    def __init__(self, problem: Problem, budget: Budget, evaluator: Evaluator, has_processes: bool) -> None:
         self._problem, self._budget, self._evaluator = problem, budget, evaluator
+        self._has_processes = has_processes
         self._growth = len(problem.rows) / fmean(len(fold.train) for fold in problem.folds)
         self._seconds_to_prepare = 0.0
         self.was_interrupted = False
@@ -43,11 +45,11 @@ class Refit:
     def reserve(self, contenders: Iterable[Sequence[FoldScore]]) -> float:
         """Seconds to hold back, whichever contender wins. None for a refit that would eat the search."""
         most = _LARGEST_SHARE_OF_LIMIT * (self._budget.timeout or math.inf)
-        affordable = (folds for folds in contenders if _SAFETY_FACTOR * self._seconds(folds) <= most)
-        longest = max(map(self._seconds, affordable), default=None)
+        needs = (_SAFETY_FACTOR * self._seconds(folds) for folds in contenders)
+        longest = max((seconds for seconds in needs if seconds <= most), default=None)
         if longest is None:
             return 0.0
-        return min(_SAFETY_FACTOR * (longest + self._seconds_to_prepare * self._growth), most)
+        return min(longest + _SAFETY_FACTOR * self._seconds_to_prepare * self._growth, most)
 
     def model(
         self, trial: Trial, candidate: Candidate, fold_model: Any, is_hurried: bool
@@ -62,7 +64,7 @@ class Refit:
         try:
             is_worth_trying = allowed > 0.8 * self._seconds(trial.folds)
             if is_worth_trying and (result := self._fit(trial, candidate, FINAL, allowed)):
-                return result.model, True
+                return (fold_model, False) if result.model is None else (result.model, True)
             if fold_model is None and not is_hurried:
                 fold_model = self.fold_model(trial, candidate)
         except KeyboardInterrupt:
@@ -80,18 +82,29 @@ class Refit:
         return [result and result.predictions for result in results]
 
     def _seconds(self, folds: Sequence[FoldScore]) -> float:
-        return fmean(fold.fit_seconds for fold in folds) * self._growth
+        fitting = fmean(fold.fit_seconds for fold in folds) * self._growth
+        return fitting + (SECONDS_TO_START if self._gets_process(folds) else 0.0)
+
+    def _gets_process(self, folds: Sequence[FoldScore]) -> bool:
+        return self._has_processes and fmean(fold.fit_seconds for fold in folds) > SECONDS_TO_START
 
     def _fit(self, trial: Trial, candidate: Candidate, fold: int, seconds: float = math.inf) -> Result | None:
+        """None if the seconds pass first."""
         deadline = time.monotonic() + seconds
         steps = round(fmean(each.best_step for each in trial.folds)) if fold == FINAL else 0
         seed = fit_seed(self._problem.seed, trial.number, fold)
         task = Task(
             trial.number, fold, candidate, seed, None, -math.inf, keep_predictions=True, steps=steps or None
         )
-        with closing(ThreadWorkers(self._evaluator)) as workers:
-            workers.submit([task])
+        in_process = self._gets_process(trial.folds)
+        workers = (
+            open_workers(self._evaluator, 1, is_timed=True) if in_process else ThreadWorkers(self._evaluator)
+        )
+        with closing(workers):
+            unsent = [task]
             while (left := deadline - time.monotonic()) > 0:
+                if unsent and workers.free():
+                    workers.submit([unsent.pop()])
                 for result in workers.collect(min(left, 0.05)):
                     if result.error is not None:
                         raise FinalFitError(f"The best candidate failed in its final fit: {result.error}")

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_info
 
 from fleetfit.errors import InputError
 from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.workers.processes import ProcessWorkers
 from fleetfit.workers.protocol import Workers
 from fleetfit.workers.threads import ThreadWorkers
 
@@ -28,23 +29,23 @@ def open_workers(
     is_timed: bool = False,
     may_queue: bool = True,
 ) -> Workers:
-    """A cluster if there is a client; threads if the evaluator can be stopped in one; else processes.
+    """A cluster if there is a client, else processes or threads.
 
-    A lone worker with no time limit to keep is a thread in any case. Without `may_queue`, a cluster takes
-    no task before it can start it.
+    Without `may_queue`, a cluster takes no task before it can start it.
     """
     if client is not None:
         from fleetfit.workers.dask import DaskWorkers
 
         return DaskWorkers(evaluator, client, may_queue=may_queue)
     count = count_workers(n_jobs)
-    if evaluator.batch_size > 1 or (count == 1 and not is_timed and not evaluator.interruptible):
-        return ThreadWorkers(evaluator)
-    if evaluator.interruptible:
+    if needs_processes(evaluator, count, is_timed):
+        callers_limits = (pool["num_threads"] for pool in threadpool_info())
+        return ProcessWorkers(evaluator, count, min([max(cpu_count() // count, 1), *callers_limits]))
+    if evaluator.interruptible and evaluator.batch_size == 1:
         return ThreadWorkers(evaluator, count, inner_threads=1)
-    from fleetfit.workers.processes import ProcessWorkers
+    return ThreadWorkers(evaluator)
 
-    callers_limits = (pool["num_threads"] for pool in threadpool_info())
-    return ProcessWorkers(
-        evaluator, count, inner_threads=min([max(cpu_count() // count, 1), *callers_limits])
-    )
+
+def needs_processes(evaluator: Evaluator, count: int, is_timed: bool) -> bool:
+    """For fits that hold the GIL or cannot be stopped, unless a lone worker has no time limit to keep."""
+    return not evaluator.interruptible and (count > 1 or is_timed)

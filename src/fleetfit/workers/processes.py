@@ -26,8 +26,7 @@ from fleetfit.records import Result, Task
 from fleetfit.workers.child import Assignment, serve
 from fleetfit.workers.shipping import Shipment
 
-# A cancelled task gets as long to end by itself as a new process would take to start.
-_SECONDS_TO_REPLACE = 1.0
+SECONDS_TO_START = 1.5  # about what a new process needs to import scikit-learn
 
 
 class _Worker:
@@ -118,9 +117,10 @@ class ProcessWorkers:
         return results
 
     def cancel(self, trial: int) -> None:
+        """A task gets as long to end by itself as it would take to replace its process."""
         for worker in self._workers:
             if worker.task is not None and worker.task.trial == trial:
-                worker.end_at = time.monotonic() + _SECONDS_TO_REPLACE
+                worker.end_at = time.monotonic() + SECONDS_TO_START
 
     def close(self) -> None:
         for worker in self._waiting():
