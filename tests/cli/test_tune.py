@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.metrics import accuracy_score, root_mean_squared_error
+from sklearn.metrics import accuracy_score, recall_score, root_mean_squared_error
 
 from fleetfit import load, read_table
 from fleetfit.search.search_cv import SearchCV
@@ -123,6 +123,18 @@ def test_other_models_take_the_same_file(fleetfit, shops, model):
     result = fleetfit(f"{TUNE} --trials 2 --config other.toml --cv 2").json
     assert list(result["best_params"]) == ["n_estimators"]
     assert accuracy_score(shops["busy"], load("run").predict(read_table("shops.csv"))) > 0.8
+
+
+@pytest.mark.parametrize(("option", "positive"), [("", "packed"), ("--positive quiet", "quiet")])
+@pytest.mark.parametrize("search", ["--config nets.toml", "--model boost"])
+def test_recall_is_that_of_the_rarer_or_the_named_class(fleetfit, shops, search, option, positive):
+    shops = shops.assign(busy=np.where(shops["sales"] > 8, "packed", "quiet"))
+    shops.to_csv("shops.csv", index=False)
+    result = fleetfit(
+        "tune shops.csv --test shops.csv --target busy --drop sales --metric recall --trials 1 --out run "
+        f"--json {search} {option}"
+    ).json
+    assert result["test_score"] == recall_score(shops["busy"], load("run").predict(shops), pos_label=positive)
 
 
 def test_images_with_one_hot_labels_and_their_own_test_set(fleetfit):

@@ -140,6 +140,11 @@ def test_late_values_decide_as_early_ones_do(read):
         last_of("seven")
 
 
+def test_years_are_column_names_and_a_lone_column_keeps_its_gaps(read):
+    assert list(read("land,2020,2021\nA,5,3\nB,7,1\n")) == ["land", "2020", "2021"]
+    assert read('x\n1\n""\n\n3\n')["x"].isna().tolist() == [False, True, False]
+
+
 def test_a_late_accent_settles_the_encoding(read):
     assert read(("x,n\n" + "plain,1\n" * 50_000 + "Köln,1\n").encode("cp1252"))["x"].iloc[-1] == "Köln"
 
@@ -164,6 +169,7 @@ def test_a_long_column_of_ids_stays_text_and_one_of_many_levels_is_a_category(re
         (CLEAN.replace(",2,", ",two,"), "line 4, column 'rooms': 'two'"),
         (CLEAN.replace("2.25", "inf"), "line 3, column 'price'.*infinite"),
         (CLEAN + "Total,1229.25,10,\n", "line 6.*totals"),
+        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "--no-header"),
         ("5.1,3.5,4.4,a\n4.9,3.0,1.4,b\n", "--no-header"),
         (column("03/04/2024", "05/04/2024"), "column 'x'.*--date-order"),
         (column("25/04/2024", "04/25/2024", "26/04/2024"), "line 3, column 'x'.*not a date"),

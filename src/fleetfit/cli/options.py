@@ -111,10 +111,13 @@ def protocol_options(
     ] = None,
     cv: Annotated[float | None, option("K", "A number of folds, or a share of rows for one holdout.")] = None,
     seed: Annotated[int | None, option("N", "By default the stored run's, or 0.")] = None,
+    positive: Annotated[
+        str | None, option("CLASS", "The class that f1, precision and recall measure.")
+    ] = None,
 ) -> Any:
     from fleetfit.jobs.options import Protocol
 
-    return Protocol(metric, test, test_size, cv, seed)
+    return Protocol(metric, test, test_size, cv, seed, positive)
 
 
 def config_options(

@@ -59,23 +59,33 @@ class BlockParser:
         as_text = dict.fromkeys(self._all_names, pa.string())
         wished = as_text | dict(wishes.types)
         integers = {name: REPEATED_TEXT for name, kind in wished.items() if pa.types.is_integer(kind)}
+        self.has_skipped_rows = False
         self._has_integers = bool(integers)
         # Each is tried where the one before does not fit a block.
         self._conversions = [
             csv.ConvertOptions(
-                column_types=types, null_values=_USUAL_MISSING_WORDS, decimal_point=wishes.decimal or "."
+                column_types=types,
+                null_values=_USUAL_MISSING_WORDS,
+                check_utf8=False,
+                decimal_point=wishes.decimal or ".",
             )
             for types in ([wished] if integers else []) + [wished | integers, as_text]
         ]
 
     def parse(self, block: bytearray) -> pa.Table:
+        if not block.isascii():
+            block.decode()  # One check for the block is quicker than Arrow's for each cell.
         table = self._read(block)
         extra = (table.column(index) for index in range(len(self._names), table.num_columns))
         if not all(_are_blank(cells).all() for cells in extra):
             raise IrregularBlockError
         if b'"' in block and any(map(_has_line_break, table.itercolumns())):
             raise IrregularBlockError
-        return _without_blank_rows(table.select(range(len(self._names))))
+        table = table.select(range(len(self._names)))
+        if not _may_have_blank_rows(table):
+            return table
+        self.has_skipped_rows = True
+        return table.filter(~_blank_rows(table))
 
     def _read(self, block: bytearray) -> pa.Table:
         reading = csv.ReadOptions(column_names=self._all_names, use_threads=False, block_size=len(block) + 1)
@@ -127,7 +137,3 @@ def _blank_rows(table: pa.Table) -> np.ndarray:
         if not blank.any():
             break
     return blank
-
-
-def _without_blank_rows(table: pa.Table) -> pa.Table:
-    return table.filter(~_blank_rows(table)) if _may_have_blank_rows(table) else table

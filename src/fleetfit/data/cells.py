@@ -1,5 +1,6 @@
 """A table file as named columns of untyped cells, and how to find the header in a grid of text."""
 
+import math
 import re
 import unicodedata
 from abc import ABC, abstractmethod
@@ -32,6 +33,10 @@ class Cells(ABC):
     names: list[str]
     decimal: str | None = "."
     """The decimal mark that the format implies, if it implies one."""
+    usual_decimal: str | None = None
+    """Otherwise, the one to assume if nothing else speaks for either."""
+    has_skipped_rows = False
+    """Whether rows with nothing but separators were met so far."""
     target: str | None = None
     """The column that the source itself says to predict."""
     estimated_rows = 0
@@ -72,6 +77,7 @@ class Grid(Cells):
 
     unit = "row"
     _rows_before_data = 0
+    _header_number = math.inf
 
     @abstractmethod
     def records(self) -> Iterator[tuple[int, list[str]]]:
@@ -81,7 +87,7 @@ class Grid(Cells):
         return self._batches_from(0)
 
     def head(self) -> pa.Table:
-        n_rows = min(1000, max(10, 20_000 // len(self.names)))
+        n_rows = min(500, max(10, 20_000 // len(self.names)))
         return next(self._batches_from(0, n_rows), None) or super().head()
 
     def place(self, row: int) -> str:
@@ -108,6 +114,7 @@ class Grid(Cells):
         self._set_names(
             rows[first] if has_header else [f"column{i + 1}" for i in range(len(rows[first]))], where
         )
+        self._header_number = head[first][0]
         self._least_width = max(i for i, cell in enumerate(rows[first]) if cell) + 1
 
     def _batches_from(self, row: int, most_rows: int | None = None) -> Iterator[pa.Table]:
@@ -153,18 +160,23 @@ def _header_index(rows: list[list[str]]) -> int:
 
 
 def _are_names(row: list[str], below: list[list[str]]) -> bool:
-    recurs = any(cell and cell == other for later in below for cell, other in zip(row, later, strict=False))
-    return not recurs and not any(map(_NUMBER.fullmatch, row))
+    return not _has_recurring_word(row, below) and not any(map(_NUMBER.fullmatch, row))
+
+
+def _has_recurring_word(row: list[str], below: list[list[str]]) -> bool:
+    pairs = (pair for later in below for pair in zip(row, later, strict=False))
+    return any(cell and cell == other and not _NUMBER.fullmatch(cell) for cell, other in pairs)
 
 
 def _is_data(row: list[str], below: list[list[str]]) -> bool:
     """Whether a would-be header has numbers wherever the next row does, and not as years or counters do."""
-    numeric = [bool(_NUMBER.fullmatch(cell)) for cell in row]
-    beneath = zip(row, numeric, below[0] if below else [], strict=False)
-    if not any(numeric) or any(
-        cell and not number and _NUMBER.fullmatch(under) for cell, number, under in beneath
-    ):
+    numbers = [float(cell.replace(",", ".")) for cell in row if _NUMBER.fullmatch(cell)]
+    pairs = zip(row, below[0] if below else [], strict=False)
+    names_numbers = any(
+        cell and not _NUMBER.fullmatch(cell) and _NUMBER.fullmatch(under) for cell, under in pairs
+    )
+    if not numbers or names_numbers:
         return False
-    numbers = [float(cell.replace(",", ".")) for cell, number in zip(row, numeric, strict=True) if number]
-    ordered = numbers in (sorted(numbers), sorted(numbers, reverse=True))
-    return not (ordered and all(a != b for a, b in pairwise(numbers)))
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    is_series = all(step > 0 for step in steps) or all(step < 0 and step % 1 == 0 for step in steps)
+    return not is_series or _has_recurring_word(row, below)

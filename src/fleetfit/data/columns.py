@@ -78,6 +78,13 @@ def is_one_of(texts: pa.Array, words: Sequence[str]) -> np.ndarray:
     return np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array([word.strip().lower() for word in words])))
 
 
+def look_up(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`values[codes]`, without first widening small codes as NumPy would."""
+    if values.itemsize == codes.itemsize == 1:
+        return np.frombuffer(bytearray(codes.data).translate(values.tobytes().ljust(256)), values.dtype)
+    return values.take(codes)
+
+
 def blanked(texts: pa.Array, words: Sequence[str]) -> pa.Array:
     """With nulls in place of empty texts and of these words."""
     are_blank = pa.array(is_one_of(texts, ["", *words])) if words else pc.equal(texts, "")
@@ -93,7 +100,7 @@ def infer_column(name: str, texts: Texts, decimal: str | None, date_order: str |
         return Column(name, "boolean", why="true or false")
     # A sample spares large text columns the full tests.
     sample = filled.take(np.linspace(0, len(filled) - 1, min(len(filled), 200)).astype(int))
-    if not matches(sample, r"\pN").any():
+    if not matches(sample, r"[0-9\x{ff10}-\x{ff19}]").any():
         return _text_or_category(name, texts, "text")
     if dates.look_like_dates(sample).any() and _mostly(texts, dates.look_like_dates(texts.values)):
         return settle(Column(name, "date", why="dates"), texts, decimal, date_order)
@@ -204,7 +211,7 @@ def _levels(column: Column, texts: Texts) -> pd.Categorical:
     found[unseen] = len(column.levels) + np.arange(unseen.sum())
     categories = pa.concat_arrays([column.level_array, texts.values.filter(unseen)])
     by_text = pd.Categorical.from_codes(found, pd.Index(categories.to_pandas(), dtype="str"))
-    return pd.Categorical.from_codes(by_text.codes.take(texts.codes), dtype=by_text.dtype, validate=False)
+    return pd.Categorical.from_codes(look_up(by_text.codes, texts.codes), dtype=by_text.dtype, validate=False)
 
 
 def _texts(column: Column, texts: Texts) -> Any:

@@ -73,8 +73,9 @@ class Delimited(Grid):
         has_spaced_quotes = any(re.search(re.escape(self._separator) + ' +"', line) for line in head)
         self._suits_arrow = not has_spaced_quotes and not any(line.endswith("\r") for line in head)
         self._read_header(options.header)
-        if self._separator == ";" or (self._separator != "," and any("," in line for line in head)):
+        if self._separator != ",":
             self.decimal = None
+            self.usual_decimal = None if self._separator == ";" or any("," in line for line in head) else "."
         if self._encoding == "cp1252" and not options.encoding:
             self.notes.append("The text is read as cp1252 (Western European); --encoding names another.")
         self.estimated_rows = path.stat().st_size * len(head) // sum(map(len, head))
@@ -88,7 +89,9 @@ class Delimited(Grid):
                     if len(lines) > 1 or (cells and cells[-1].endswith("\n")):
                         # Lenient parsing would let a stray quote swallow the rows after it.
                         list(_split(lines, self._separator, strict=True))
-                    if not is_blank(cells) and not (number == 1 and re.fullmatch(r"sep=.\s*", lines[0])):
+                    if is_blank(cells) and not self._is_missing_value(lines[0], number):
+                        self.has_skipped_rows |= len(cells) > 1 and number > self._header_number
+                    elif not (number == 1 and re.fullmatch(r"sep=.\s*", lines[0])):
                         yield number, cells
                     number += len(lines)
                     lines.clear()
@@ -108,9 +111,13 @@ class Delimited(Grid):
         with open_text(self._path, self._encoding) as file:
             return not all(line.endswith(("\n", "\r")) for line in file)
 
+    def _is_missing_value(self, line: str, number: int) -> bool:
+        """In a file of one column, writers quote an empty cell to tell it from a blank line."""
+        return line.strip() == '""' and number > self._header_number and len(self.names) == 1
+
     def _regular_batches(self, wishes: Wishes) -> Iterator[pa.Table]:
         line, first_row = next(islice(self.records(), self._rows_before_data, None), (0, []))
-        if len(first_row) < len(self.names) or not self._suits_arrow:
+        if not 1 < len(self.names) <= len(first_row) or not self._suits_arrow:
             raise IrregularBlockError
         parser = BlockParser(self.names, len(first_row), self._separator, wishes)
         with open_bytes(self._path) as file:
@@ -122,6 +129,7 @@ class Delimited(Grid):
             for _ in range(line - 1):
                 stream.readline()
             yield from in_parallel(parser.parse, blocks_of_lines(stream, block_size(len(first_row))))
+        self.has_skipped_rows |= parser.has_skipped_rows
 
 
 def _split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetfit.data.cells import REPEATED_TEXT
-from fleetfit.data.columns import MISSING_WORDS, Texts, blanked
+from fleetfit.data.columns import MISSING_WORDS, Texts, blanked, look_up
 from fleetfit.data.dates import DTYPE, plain_dates
 from fleetfit.data.numerals import fit_a_float, plain_numbers
 
@@ -110,7 +110,7 @@ class RepeatedTexts:
         indices = np.asarray(merged.indices).astype(np.min_scalar_type(len(merged.dictionary)))
         by_batch = np.split(indices, np.cumsum([len(values) for values in self._values])[:-1])
         codes = np.concatenate(
-            [known.take(codes) for known, codes in zip(by_batch, self._codes, strict=True)]
+            [look_up(known, codes) for known, codes in zip(by_batch, self._codes, strict=True)]
         )
         return Texts(merged.dictionary, codes, self._missing_words)
 

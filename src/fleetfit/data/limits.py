@@ -1,5 +1,8 @@
 """The largest jobs that fleetfit takes on."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 from fleetfit.errors import InputError
@@ -11,6 +14,7 @@ LIMITS = {
     "layers in a net": 1_000,
     "weights in a net": 100_000_000,
 }
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_limit(what: str, count: int, advice: str = "") -> None:
@@ -20,7 +24,14 @@ def check_limit(what: str, count: int, advice: str = "") -> None:
 
 def check_memory(needed_bytes: float, job: str, advice: str) -> None:
     """Refuse a job whose estimated need is more than the memory that is free."""
-    free = psutil.virtual_memory().available
+    free = _free_bytes()
     if needed_bytes > free:
         amounts = f"about {needed_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
         raise InputError(f"{job} needs {amounts}. {advice}")
+
+
+def _free_bytes() -> int:
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # In a container, the machine's figure can be far too high.
+        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    return free

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _CURRENCY = "[$€£¥₹₩₽]"
-_UNIT = rf"(?P<unit>{_CURRENCY}| [\pL°][\pL/°]{{0,9}}$)"
+_UNIT = rf"(?P<unit>{_CURRENCY}| [A-Za-zμΩ°][A-Za-z/]{{0,9}}$)"
 _EXPONENT = r"([eE][-+]?\d+)?"
 _GROUPING = {".": "[, '\u2019]", ",": "[. '\u2019]"}
 # Groups of two digits are Indian usage: 1,23,456.

@@ -113,7 +113,8 @@ class ParsedModel:
 
     @classmethod
     def from_plain(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"columns": [Column(**rules) for rules in state["columns"]]})
+        state["columns"] = [Column(**rules) for rules in state["columns"]]
+        return cls(**state)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "model":

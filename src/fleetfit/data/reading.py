@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,8 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     columns, values = {}, {}
     with naming_damage(cells.label):
         head = cells.head()
-        options = replace(options, decimal=options.decimal or cells.decimal or evident_decimal(head, names))
+        decimal = options.decimal or cells.decimal or evident_decimal(head, names) or cells.usual_decimal
+        options = replace(options, decimal=decimal)
         categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
         collectors = {
             name: _collector(column_of(head, name), name in categorical, options, cells.estimated_rows)
@@ -123,7 +125,11 @@ def naming_the_cell(cells: Cells, name: str, texts: Texts, first_row: int = 0) -
 
 def _collector(head: pa.Array, is_category: bool, options: ReadOptions, n_rows: int) -> Collector:
     for are_dates in () if is_category else (False, True):
-        values = plain_values(head, are_dates, options.decimal, options.missing)
+        parse = partial(
+            plain_values, are_dates=are_dates, decimal=options.decimal, missing_words=options.missing
+        )
+        # Failing is slow, so text is found out on a few cells first.
+        values = None if len(head) > 100 and parse(head[:10]) is None else parse(head)
         if values is not None and not np.isnan(values).all():
             return PlainValues(head, values, options.decimal, options.missing, n_rows)
     hardly_repeats = len(as_strings(head).unique()) > 0.9 * len(head)

@@ -19,14 +19,15 @@ _FEW_VALUES = 10
 def reason_to_drop(column: Column, values: pd.Series) -> str | None:
     """Why a column cannot help a model, if it cannot."""
     if column.kind == "text":
-        return f"an id or free text: {column.why}"
-    head = values.iloc[:1000]
-    if head.nunique(dropna=False) == 1 and values.nunique(dropna=False) == 1:
-        return "empty" if head.isna().all() else "constant"
-    is_whole = column.kind == "number" and (head.dropna() % 1 == 0).all()
+        return "an id or free text: nearly all different"
+    head = np.asarray(values.array[:200])
+    if len(pd.unique(head)) == 1 and values.nunique(dropna=False) == 1:
+        return "empty" if pd.isna(head[0]) else "constant"
+    is_whole = column.kind == "number" and not (head % 1 > 0).any()
     if is_named_like_an_id(column.name) and (is_whole or column.kind == "category"):
         return "an id: named so, and nearly all different" if values.nunique() >= 0.9 * len(values) else None
-    return "an id: it numbers the rows" if is_whole and _numbers_the_rows(values) else None
+    may_count = is_whole and len(pd.unique(head)) == len(head)
+    return "an id: it numbers the rows" if may_count and _numbers_the_rows(values) else None
 
 
 def is_named_like_an_id(name: str) -> bool:
@@ -68,11 +69,7 @@ def gives_target_away(values: pd.Series, truth: np.ndarray, is_classification: b
 
     The rows must come in random order, since that order breaks ties.
     """
-    keys = (
-        values.to_numpy(float, na_value=np.inf)
-        if values.dtype.kind in "iuf"
-        else pd.factorize(values, sort=True)[0]
-    )
+    keys = values.to_numpy() if values.dtype.kind in "iufM" else pd.factorize(values)[0]
     ordered = truth[np.argsort(keys, kind="stable")]
     if is_classification:
         return np.mean(ordered[1:] != ordered[:-1]) < 0.12 * np.mean(truth[1:] != truth[:-1])

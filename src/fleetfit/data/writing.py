@@ -31,13 +31,14 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path | None, raw: bool = F
         if extension in PARQUET_EXTENSIONS:
             _write_parquet(iter(frames), file)
             return
+        separator = "\t" if extension == ".tsv" else ","
         for index, frame in enumerate(frames):
             if extension in JSON_LINES_EXTENSIONS:
                 file.write(frame.to_json(orient="records", lines=True, double_precision=15).encode())
-            else:
-                file.write(
-                    _delimited(frame, "\t" if extension == ".tsv" else ",", raw, with_header=not index)
-                )
+                continue
+            if not index:
+                file.write(_delimited(pd.DataFrame([frame.columns.astype(str)]), separator, raw))
+            file.write(_delimited(frame, separator, raw))
 
 
 def is_delimited(path: Path) -> bool:
@@ -75,21 +76,21 @@ def _write_parquet(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
             writer.write_table(table)
 
 
-def _delimited(frame: pd.DataFrame, separator: str, raw: bool, with_header: bool) -> bytes:
-    rows = [_cells(values, raw) for _, values in frame.items()]
-    lines = pc.binary_join_element_wise(*rows, separator).to_pylist()
-    header = [separator.join(_cells(frame.columns.to_series(), raw).to_pylist())] if with_header else []
-    return "".join(f"{line}\n" for line in header + lines).encode()
+def _delimited(frame: pd.DataFrame, separator: str, raw: bool) -> pa.Buffer:
+    lines = pc.binary_join_element_wise(*(_cells(values, raw) for _, values in frame.items()), separator)
+    ended = pc.binary_join_element_wise(lines, "", "\n")
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(ended)], ended), "")[0].as_buffer()
 
 
 def _cells(values: pd.Series, raw: bool) -> pa.Array:
     if values.dtype.kind in "iuf":
-        return pc.cast(pa.array(values), pa.string()).fill_null("")
-    texts = pa.array(values.astype("str"), pa.string()).fill_null("")
+        return pc.cast(pa.array(values.to_numpy(), from_pandas=True), pa.string()).fill_null("")
+    codes, distinct = pd.factorize(values.astype("str"), use_na_sentinel=False)
+    texts = pa.array(distinct.to_numpy(object), pa.string(), from_pandas=True).fill_null("")
     if not raw:
         risky = pc.and_not(
             *(pc.match_substring_regex(texts, pattern) for pattern in (_FORMULA_START, _NUMBER))
         )
         texts = pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(texts, '[",;\t\r\n]'), quoted, texts)
+    return pc.if_else(pc.match_substring_regex(texts, '[",;\t\r\n]'), quoted, texts).take(codes)

@@ -83,20 +83,19 @@ class Judge:
         return value if math.isfinite(value) else None
 
     def verdict(self, answers: Answers, has_probabilities: bool = True) -> dict[str, Any]:
-        usual = ("rmse", "mae", "r2") if self.classes is None else ("accuracy", "balanced_accuracy")
-        usual += ("log_loss", "auc") if self.classes is not None and has_probabilities else ()
+        usual = ["rmse", "mae", "r2"] if self.classes is None else ["accuracy", "balanced_accuracy"]
+        usual += ["log_loss", "auc"] if self.classes is not None and has_probabilities else []
         others = [name for name in usual if name != self.metric.name]
-        return {
+        verdict = {
             "metric": self.metric.name,
             "score": self.score(answers),
             "interval": self.interval(answers),
             "rows": len(self.test),
             "other_scores": {name: self.score(answers, metric=find_metric(name)) for name in others},
-        } | (
-            {"residuals": self._residuals(answers)}
-            if self.classes is None
-            else {"confusion": self._confusion(answers)}
-        )
+        }
+        if self.classes is None:
+            return verdict | {"residuals": self._residuals(answers)}
+        return verdict | {"confusion": self._confusion(answers)}
 
     def constant_baseline(self, train: Sample) -> dict[str, Any]:
         """The best that can be said without looking at a row: class shares, or the mean or median."""

@@ -1,6 +1,7 @@
 """An untuned model, to show what the search gained."""
 
 import threading
+import time
 from typing import Any
 
 from fleetfit.data.features import Features
@@ -16,8 +17,9 @@ from fleetfit.jobs.experiment import rows_of
 from fleetfit.jobs.models import NET, named_estimator
 from fleetfit.records import FINAL, Candidate, Task
 
-_SECONDS_WITHOUT_A_LIMIT = 10.0
-_CELLS_A_SECOND = {"net": 5e7, "LightGBM": 3e6}  # roughly what each can prepare and learn something from
+_SECONDS_WITHOUT_A_LIMIT = 5.0
+# Roughly how much can be prepared and learned from in a second. Nets take image bytes as they are.
+_CELLS_A_SECOND, _PIXELS_A_SECOND = 2e6, 4e7
 _FEWEST_ROWS = 2000
 
 
@@ -28,9 +30,10 @@ def allowance(timeout: float | None) -> float:
 
 def untuned_baseline(use_net: bool, train: Sample, judge: Judge, seconds: float, seed: int) -> dict[str, Any]:
     """The test score of a default net or LightGBM. Its label says so if it was cut short to fit the time."""
-    kind, is_classification = "net" if use_net else "LightGBM", judge.classes is not None
-    label = f"untuned {kind}"
-    n_rows = max(_FEWEST_ROWS, int(seconds * _CELLS_A_SECOND[kind] * len(train) / train.X.size))
+    deadline, is_classification = time.monotonic() + seconds, judge.classes is not None
+    label = "untuned net" if use_net else "untuned LightGBM"
+    rate = _PIXELS_A_SECOND if use_net and train.X.ndim > 2 else _CELLS_A_SECOND
+    n_rows = max(_FEWEST_ROWS, int(seconds * rate * len(train) / train.X.size))
     if n_rows < len(train):
         train = train.take(
             holdout(rows_of(Sample(None, train.y), is_classification), n_rows / len(train), seed).held
@@ -49,7 +52,7 @@ def untuned_baseline(use_net: bool, train: Sample, judge: Judge, seconds: float,
     fit = _family(use_net, problem, features, table).start(
         Task(0, 0 if use_net else FINAL, Candidate({}, {}), seed)
     )
-    _advance(fit, seconds)
+    _advance(fit, max(deadline - time.monotonic(), seconds / 2))
     if not fit.finished:
         label += f", stopped after {seconds:.2g} s"
     if use_net:

@@ -20,7 +20,7 @@ from fleetfit.data.roles import CLASSIFICATION, REGRESSION
 from fleetfit.data.sources import open_cells
 from fleetfit.errors import InputError, unknown_name
 
-FEATURE, DROPPED = "feature", "dropped"
+FEATURE, TIME_FEATURE, DROPPED = "feature", "time, feature", "dropped"
 
 # No class is called this. NA, None and a dash can be, so they stay.
 _NO_LABEL = ("?", "n/a", "#n/a", "nan", "null", "<na>")
@@ -58,7 +58,7 @@ class Sample:
         parts = (self.X, self.y, self.weights, self.groups, self.times)
         return type(self)(*(None if part is None else part.take(rows, axis=0) for part in parts))  # type: ignore[arg-type]
 
-    def fit_arguments(self) -> dict[str, np.ndarray]:
+    def fit_arguments(self) -> dict[str, Any]:
         given = {"sample_weight": self.weights, "groups": self.groups, "times": self.times}
         return {name: values for name, values in given.items() if values is not None}
 
@@ -93,7 +93,11 @@ class Dataset:
         return self.task == CLASSIFICATION
 
     def feature_columns(self) -> list[Column]:
-        return [self.columns[use.name] for use in self.uses if use.role == FEATURE and self.columns]
+        return [
+            self.columns[use.name]
+            for use in self.uses
+            if use.role in (FEATURE, TIME_FEATURE) and self.columns
+        ]
 
 
 def load_dataset(options: DataOptions) -> Dataset:
@@ -177,9 +181,8 @@ def _decide_task(dataset: Dataset, table: TypedFrame, cells: Cells, options: Dat
     if column is None or not _has_target(values).any():
         raise InputError(f"The target {name!r} has no values.")
     if column.kind in ("date", "text") or (options.task == REGRESSION and column.kind == "category"):
-        raise InputError(
-            f"The target {name!r} holds {column.why}, so it is no {options.task or 'usable'} target."
-        )
+        wanted = "quantities" if options.task == REGRESSION else "classes or quantities"
+        raise InputError(f"The target {name!r} must hold {wanted}, but holds {column.why}.")
     values = values[_has_target(values)]
     dataset.task, dataset.task_reason = _task(name, values, options)
     if (
@@ -199,7 +202,8 @@ def _decide_task(dataset: Dataset, table: TypedFrame, cells: Cells, options: Dat
 
 def _is_written_plainly(cells: Cells, name: str, values: pd.Series) -> bool:
     first_texts = texts_of(column_of(cells.head(), name)).filled()
-    return values.dtype.kind in "iuf" and (values % 1 == 0).all() and matches(first_texts, r"^-?\d+$").all()
+    are_whole = values.dtype.kind in "iuf" and (values % 1 == 0).all()
+    return bool(are_whole and matches(first_texts, r"^-?\d+$").all())
 
 
 def _task(name: str, values: pd.Series, options: DataOptions) -> tuple[str, str]:
@@ -219,11 +223,13 @@ def _use_of(
     why = column.why
     if role == "time" and column.kind not in ("number", "date"):
         raise InputError(f"The time column {column.name!r} must hold dates or numbers, not {column.why}.")
+    if role == "time" and column.kind == "date" and not is_dropped:
+        role = TIME_FEATURE  # Its month, weekday and hour often matter.
     if role == "weight" and (column.kind != "number" or (values < 0).any()):
         raise InputError(f"The weight column {column.name!r} must hold numbers that are not negative.")
     if role == FEATURE and not is_kept and (reason := roles.reason_to_drop(column, values)):
         role, why = DROPPED, reason
-    return ColumnUse(column.name, column.kind, float(values.isna().mean()), role, why)
+    return ColumnUse(column.name, column.kind, float(pd.isna(values.array).mean()), role, why)
 
 
 def _from_arrays(options: DataOptions) -> Dataset:

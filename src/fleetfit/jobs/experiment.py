@@ -16,10 +16,10 @@ from fleetfit.data.parsed import parse_batches
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION
 from fleetfit.data.sources import open_cells
 from fleetfit.data.splits import Rows, holdout
-from fleetfit.errors import InputError
+from fleetfit.errors import InputError, unknown_name
 from fleetfit.evaluate.metrics import Metric, find_metric
 from fleetfit.jobs.dataset import DataOptions, Dataset, Sample, array_sample, load_dataset, table_sample
-from fleetfit.jobs.models import task_of_model
+from fleetfit.jobs.models import named_estimator, task_of_model
 from fleetfit.jobs.options import Protocol
 from fleetfit.store.fingerprint import fingerprint
 
@@ -46,6 +46,7 @@ class Experiment:
         return {
             "data": fingerprint(parts[0]),
             "test data": fingerprint(parts[1]),
+            "--positive": self.metric.positive,
             "--test-size": self.protocol.test_size,
         }
 
@@ -89,8 +90,35 @@ def prepare_experiment(
         dataset.test = None
     elif dataset.test is None:
         protocol = replace(protocol, test_size=usual_test_size)
-    metric = metric or find_metric("log_loss" if dataset.is_classification else "rmse")
+    metric = _metric(protocol.metric or _usual_metric(dataset, model), protocol.positive, dataset)
     return Experiment(options, protocol, dataset, metric, time.monotonic() - started)
+
+
+def _metric(name: str, positive: str | None, dataset: Dataset) -> Metric:
+    """Of two classes, f1 and its kin measure the one asked for, else a yes, else the rarer."""
+    counts = pd.Series(dataset.sample.y).value_counts(ascending=True) if dataset.is_classification else None
+    if counts is None or len(counts) != 2:
+        if positive is not None:
+            raise InputError("--positive is for a target of two classes.")
+        return find_metric(name)
+    labels = {str(dataset.spellings.get(label, label)).lower(): label for label in counts.index.tolist()}
+    if positive is not None and positive.strip().lower() not in labels:
+        raise unknown_name("class", positive, labels.values())
+    wanted = [(positive or "").strip().lower(), "1", "+1", "1.0", "true", "yes", "y", *labels]
+    metric = find_metric(name, next(labels[word] for word in wanted if word in labels))
+    if metric.positive is not None:
+        dataset.notes.append(
+            f"{metric.name} is that of the class {metric.positive!r}; --positive picks the other."
+        )
+    return metric
+
+
+def _usual_metric(dataset: Dataset, model: str | None) -> str:
+    if not dataset.is_classification:
+        return "rmse"
+    is_imported = model is not None and task_of_model(model)
+    has_probabilities = not is_imported or hasattr(named_estimator(str(model), True, {}), "predict_proba")
+    return "log_loss" if has_probabilities else "accuracy"
 
 
 def rows_of(sample: Sample, is_classification: bool) -> Rows:
@@ -135,7 +163,8 @@ def _read_test(source: str, dataset: Dataset, options: DataOptions) -> Sample:
             for role, name in dataset.special.items()
             if role in ("target", "weight") or match_column(name, cells.names)
         }
-        columns = [*dataset.feature_columns(), *(dataset.columns[name] for name in special.values())]
+        names = dict.fromkeys([*(column.name for column in dataset.feature_columns()), *special.values()])
+        columns = [dataset.columns[name] for name in names]
         frame = pd.concat(parse_batches(cells, columns, options.reading), ignore_index=True)
         frame = frame.astype({column.name: "category" for column in columns if column.kind == "category"})
         test = table_sample(frame, replace(dataset, special=special), cells.label)

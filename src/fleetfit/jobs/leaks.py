@@ -1,6 +1,7 @@
 """Signs that a score will flatter the model."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from fleetfit.data import roles
 from fleetfit.jobs.dataset import Dataset, Sample
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 5000
+_MOST_CELLS = 2_000_000
 
 
 def leak_warnings(dataset: Dataset, train: Sample, test: Sample | None) -> Iterator[str]:
@@ -34,7 +36,8 @@ def seen_in_training(train: Sample, test: Sample) -> np.ndarray:
 
 
 def _column_warnings(dataset: Dataset, train: Sample) -> Iterator[str]:
-    some = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS])
+    n_rows = np.clip(_MOST_CELLS // max(1, train.X.shape[1]), 500, _MOST_ROWS)
+    some = train.take(np.random.default_rng(0).permutation(len(train))[:n_rows])
     truth = pd.factorize(some.y)[0] if dataset.is_classification else some.y
     for name, values in some.X.items():
         if roles.gives_target_away(values, truth, dataset.is_classification):
@@ -50,8 +53,10 @@ def _column_warnings(dataset: Dataset, train: Sample) -> Iterator[str]:
 
 def _row_hashes(sample: Sample) -> np.ndarray:
     if isinstance(sample.X, pd.DataFrame):
-        numbers = {name: float for name, dtype in sample.X.dtypes.items() if dtype.kind in "biu"}
-        inputs = pd.util.hash_pandas_object(sample.X.astype(numbers), index=False).to_numpy()
+        numbers = sample.X.select_dtypes(["number", "bool"])
+        inputs = _array_hashes(numbers.to_numpy(float, na_value=np.nan) + 0.0)  # Adding 0 turns -0 into 0.
+        for _, values in sample.X.drop(columns=numbers.columns).items():
+            inputs = inputs * np.uint64(31) + pd.util.hash_pandas_object(values, index=False).to_numpy()
     else:
         inputs = _array_hashes(sample.X)
     return inputs * np.uint64(31) + (
@@ -61,7 +66,7 @@ def _row_hashes(sample: Sample) -> np.ndarray:
 
 def _array_hashes(array: np.ndarray) -> np.ndarray:
     """A random linear hash of each row's bytes."""
-    rows = np.ascontiguousarray(array).reshape(len(array), -1)
-    words = rows.view(np.uint8 if rows[0].nbytes % 4 else np.uint32)
+    rows = np.ascontiguousarray(array).reshape(len(array), array[0].size)
+    words: Any = rows.view(np.uint8 if rows[0].nbytes % 4 else np.uint32)
     factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
     return np.einsum("ij,j->i", words, factors, dtype=np.uint64)

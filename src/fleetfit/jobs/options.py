@@ -38,6 +38,7 @@ class Protocol:
     test_size: float | None = None
     cv: float | None = None  # a number of folds, or a share of rows for one holdout
     seed: int | None = None
+    positive: str | None = None
 
     def __post_init__(self) -> None:
         if self.test is not None and self.test_size is not None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from fleetfit.data.writing import is_delimited, write_table
 from fleetfit.errors import InputError
 from fleetfit.loading import load
 
-_CELLS_IN_A_BATCH = 2**23
+_ROWS_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def predict_file(
 
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal n_rows
-        for X, copied in _batches(model, source, reading, output.copied):
+        for X, copied in _batches(model, source, reading, output.copied, say):
             n_rows += len(X)
             unseen.update(_count_unseen(X, model.columns))
             yield pd.DataFrame(copied | _predictions(model, X, output))
@@ -91,24 +92,31 @@ def _with_rules(model: Any) -> ParsedModel:
 
 
 def _batches(
-    model: ParsedModel, source: str, reading: ReadOptions, copied: Sequence[str]
+    model: ParsedModel, source: str, reading: ReadOptions, copied: Sequence[str], say: Callable[[str], None]
 ) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Inputs ready for the model, each with the columns to copy."""
     if holds_arrays(source):
         if copied:
             raise InputError(f"{source} holds arrays, which have no columns to copy.")
-        X = read_arrays(source).X
-        step = max(1, _CELLS_IN_A_BATCH // X[0].size)
-        return ((model.parsed(X[start : start + step]), {}) for start in range(0, len(X), step))
+        yield from ((model.parsed(X), {}) for X in _slices(read_arrays(source).X))
+        return
     reading = replace(reading, missing=[*model.missing_words, *reading.missing])
     cells = open_cells(source, reading)
-    names = find_columns(copied, cells.names)
-    if not model.columns:
-        frame = read_cells(cells, reading).frame
-        return iter([(_inputs_without_rules(model, frame), {name: frame[name] for name in names})])
-    frames = parse_batches(cells, model.columns, reading, names)
-    inputs = [column.name for column in model.columns]
-    return ((frame[inputs], {name: frame[copy_key(name)] for name in names}) for frame in frames)
+    names, inputs = find_columns(copied, cells.names), [column.name for column in model.columns]
+    if model.columns:
+        for frame in chain.from_iterable(map(_slices, parse_batches(cells, model.columns, reading, names))):
+            yield frame[inputs] if names else frame, {name: frame[copy_key(name)].array for name in names}
+    else:
+        for frame in _slices(read_cells(cells, reading).frame):
+            yield _inputs_without_rules(model, frame), {name: frame[name].array for name in names}
+    if cells.has_skipped_rows:
+        say("Note: rows with no values at all were skipped. To match rows up, use --copy.")
+
+
+def _slices(rows: Any) -> Iterator[Any]:
+    if len(rows) <= _ROWS_AT_ONCE:
+        return iter([rows])
+    return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
 
 
 def _inputs_without_rules(model: ParsedModel, frame: pd.DataFrame) -> Any:
@@ -145,7 +153,7 @@ def _predictions(model: ParsedModel, X: Any, output: Output) -> dict[str, Any]:
         return {f"prediction_{index}": column for index, column in enumerate(values.T)}
     is_text = output.path is None or is_delimited(output.path)
     columns = {
-        "prediction": pd.Series(values.astype(int)).map(model.spellings)
+        "prediction": pd.Series(values.astype(int)).map(model.spellings).array
         if model.spellings and is_text
         else values
     }

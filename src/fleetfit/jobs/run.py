@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from fleetfit.jobs.experiment import Experiment
 from fleetfit.jobs.leaks import leak_warnings, seen_in_training
 from fleetfit.jobs.options import Resources
 from fleetfit.store.fingerprint import fingerprint
-from fleetfit.store.run import RECORD_FILE, RunStore
+from fleetfit.store.run import LOCK_FILE, RECORD_FILE, RunStore
 
 REPORT_FILE, MODEL_FOLDER = "report.html", "model"
 
@@ -41,7 +41,7 @@ class Run:
         # A folder with no trials holds nothing worth keeping, so a corrected command may start it afresh.
         self._earlier = store.get("job", {}) if store.has_trials() else {}
         self.seed = self._earlier.get("seed", 0) if seed is None else seed
-        self._job = self._earlier | {"identity": identity, "seed": self.seed}
+        self._job: dict[str, Any] = self._earlier | {"identity": identity, "seed": self.seed}
         self._check_same_experiment()
         self.train, self.test, self._job["split"] = experiment.split(self.seed, self._earlier.get("split"))
         targets = [part.y for part in (self.train, self.test) if part is not None]
@@ -110,8 +110,7 @@ class Run:
                     self.write_report()
                 raise
         for message in list(dict.fromkeys(" ".join(str(each.message).split()) for each in caught))[:5]:
-            self.say(f"Note: {message}")
-            self.warnings.append(message)
+            self._warn(message)
 
     def deliver(self, estimator: Any, features: Features | None, version: Any) -> dict[str, Any] | None:
         """Save the model and give its verdict on the test rows.
@@ -124,6 +123,8 @@ class Run:
         model = ParsedModel(estimator, dataset.feature_columns(), missing_words, dataset.spellings, features)
         save_model(model if model.columns or features else estimator, self.folder / MODEL_FOLDER)
         verdict = None if self.judge is None else self._verdict(model, self.judge)
+        if verdict is not None and not _beats_a_constant(verdict, self.experiment.metric.sign):
+            self._warn(f"By test {verdict['metric']}, the model is not clearly better than a constant.")
         self._job["delivered"] = version
         self.store.put(job=self._job, test=verdict)
         return verdict
@@ -168,6 +169,10 @@ class Run:
 
         write_report(self.store.read(), self.folder / REPORT_FILE)
 
+    def _warn(self, message: str) -> None:
+        self.say(f"Note: {message}")
+        self.warnings.append(message)
+
     def _verdict(self, model: ParsedModel, judge: Judge) -> dict[str, Any]:
         answers = Answers.of_model(model.model, model.model_input(judge.test.X), judge.classes)
         seen = seen_in_training(self.train, judge.test)
@@ -195,6 +200,12 @@ class Run:
                 )
 
 
+def _beats_a_constant(verdict: Mapping[str, Any], sign: int) -> bool:
+    """Whether the whole interval does. Without one there is nothing to say against the model."""
+    constant = verdict["baselines"][0]["score"]
+    return constant is None or all(sign * (end - constant) > 0 for end in verdict["interval"] or ())
+
+
 @contextmanager
 def opened_run(
     experiment: Experiment, resources: Resources, identity: Mapping[str, Any], settings: Any, say: Say
@@ -203,8 +214,23 @@ def opened_run(
     identity = {**identity, "--metric": experiment.metric.name, **experiment.identity()}
     folder = resources.out or _usual_folder(experiment, (identity, settings, experiment.protocol.seed or 0))
     check_run_folder(folder)
+    is_new = not folder.exists()
     with RunStore(folder) as store:
-        yield Run(store, experiment, identity, say)
+        try:
+            yield Run(store, experiment, identity, say)
+        except BaseException:
+            if is_new and not store.has_trials():
+                store.close()
+                _remove_unused(folder)
+            raise
+
+
+def _remove_unused(folder: Path) -> None:
+    """A job that failed before its first trial leaves no folder behind."""
+    with suppress(OSError):
+        for name in (RECORD_FILE, LOCK_FILE):
+            (folder / name).unlink()
+        folder.rmdir()
 
 
 def check_run_folder(folder: Path) -> None:

@@ -20,10 +20,16 @@ def configured_estimator(experiment: Experiment, name: str, config: Config, reso
         raise InputError(
             f"{name} gives no probabilities. Choose a metric of labels, such as --metric accuracy."
         )
-    if resources.device is not None:
-        if not is_net(estimator):
-            raise InputError("--device is for nets.")
-        estimator.set_params(device=resources.device)
+    if is_net(estimator):
+        from fleetfit.nets.settings import NetSettings
+
+        estimator.set_params(device=resources.device or estimator.device)
+        if (
+            not config.space
+        ):  # With a space, settings that depend on each other can be judged only in a trial.
+            NetSettings.of(estimator.get_params(), experiment.dataset.is_classification, 0)
+    elif resources.device not in (None, "cpu", "auto"):
+        raise InputError(f"Only nets run on --device {resources.device}.")
     return estimator
 
 
@@ -36,7 +42,7 @@ def search_for(run: Run, model: Model, space: Any, resources: Resources, **optio
     return SearchCV(
         model.estimator,
         prefixed,
-        scoring=run.experiment.metric.name,
+        scoring=run.experiment.metric,
         out=run.store,
         n_jobs=resources.jobs,
         verbose=0 if resources.quiet else None,

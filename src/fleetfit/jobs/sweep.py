@@ -95,7 +95,7 @@ def _sweep(run: Run, model: Model, factors: Mapping[str, Any], seeds: int, resou
         run.train.y,
         seeds=seeds,
         cv=run.experiment.protocol.folds or sweeps.USUAL_HOLDOUT,
-        scoring=run.experiment.metric.name,
+        scoring=run.experiment.metric,
         out=run.store,
         n_jobs=resources.jobs,
         verbose=0 if resources.quiet else None,
@@ -113,7 +113,7 @@ def _fit_best(run: Run, model: Model, result: Any, resources: Resources) -> Sear
     if resources.tensorboard and is_net(best):
         best.set_params(log_dir=run.folder / TENSORBOARD_FOLDER / "best")
     cv = folds(rows_of(run.train, run.classes is not None), sweeps.USUAL_HOLDOUT, run.seed)
-    search = SearchCV(best, {}, cv=cv, scoring=run.experiment.metric.name, verbose=0, random_state=run.seed)
+    search = SearchCV(best, {}, cv=cv, scoring=run.experiment.metric, verbose=0, random_state=run.seed)
     search.fit(model.X, run.train.y, **run.train.fit_arguments(), **model.fit_params)
     if search.stop_reason_ == "interrupted":
         raise KeyboardInterrupt

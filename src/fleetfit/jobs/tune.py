@@ -66,6 +66,8 @@ def _tune(
 ) -> Summary:
     """With no `estimator`, the search is the automatic one."""
     run.begin()
+    if estimator is not None:
+        run.say(f"Search: {config.model}, over {', '.join(Space(config.space).names)}.")
     compile_seconds = _compile(estimator, config)
     spent = _fit_baseline(run, config, limits.timeout)
     remaining = replace(limits, seconds=limits.timeout and max(limits.timeout - spent, limits.timeout / 2))
@@ -90,8 +92,8 @@ def _tune(
 
 def _is_automatic(config: Config, limits: Limits, resources: Resources) -> bool:
     """The automatic search chooses everything itself, so any setting of the user's rules it out."""
-    has_settings = config.space or config.fixed or config.sampler or not config.prune
-    has_settings = has_settings or limits.trial_seconds or resources.device or resources.tensorboard
+    has_settings = any([config.space, config.fixed, config.sampler, not config.prune, limits.trial_seconds])
+    has_settings = has_settings or resources.tensorboard or resources.device not in (None, "cpu", "auto")
     is_automatic = config.model in (None, AUTO, NET, BOOST) and not has_settings
     if config.model == AUTO and not is_automatic:
         raise InputError('The model "auto" chooses its own settings. To give yours, name "net" or "boost".')
@@ -161,9 +163,10 @@ def _search_space(run: Run, estimator: Any, config: Config, limits: Limits, reso
 def _search_automatically(run: Run, config: Config, limits: Limits, resources: Resources) -> _Found:
     from fleetfit.auto.estimators import AutoClassifier, AutoRegressor
 
+    metric = run.experiment.metric
     search = (AutoRegressor if run.classes is None else AutoClassifier)(
         timeout=limits.seconds,
-        scoring=run.experiment.metric.name,
+        scoring=metric.name if metric.positive is None else metric,
         out=run.store,
         n_jobs=resources.jobs,
         random_state=run.seed,
