@@ -17,6 +17,7 @@ _CLASSES = {
     "auto_regressor": "auto.estimators.AutoRegressor",
     "blend": "auto.blend.Blend",
     "boosted": "auto.families.boosting.Boosted",
+    "calibration": "auto.blend.Calibration",
     "column_scale": "data.scaling.ColumnScale",
     "encoder": "data.encoding.Encoder",
     "features": "data.features.Features",
@@ -27,9 +28,9 @@ _CLASSES = {
     "net_regressor": "nets.estimators.NetRegressor",
     "one_hot": "data.encoding.OneHot",
     "parsed": "data.parsed.ParsedModel",
-    "rescaled": "auto.blend.Rescaled",
     "ramps": "data.embedding.Ramps",
     "shared_scale": "data.scaling.SharedScale",
+    "squared": "auto.blend.Squared",
     "target_scale": "data.targets.TargetScale",
 }
 

@@ -7,9 +7,6 @@ import numpy as np
 
 from fleetfit.data.table import Table
 
-# How a skewed target is evened out for training, and the way back.
-TARGET_SCALES = {"sqrt": (np.sqrt, np.square), "log": (np.log1p, np.expm1)}
-
 
 class Predictor(Protocol):
     def predict(self, table: Table) -> np.ndarray:
@@ -17,20 +14,36 @@ class Predictor(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Rescaled:
-    """A model that was trained on a transformed target."""
+class Squared:
+    """A model that was trained on the square root of a skewed target."""
 
-    plain_kind: ClassVar[str] = "rescaled"
+    plain_kind: ClassVar[str] = "squared"
 
     model: Predictor
-    scale: str
 
     def predict(self, table: Table) -> np.ndarray:
-        return in_target_units(self.model.predict(table), self.scale)
+        return from_roots(self.model.predict(table))
 
 
-def in_target_units(outputs: np.ndarray, scale: str) -> np.ndarray:
-    return TARGET_SCALES[scale][1](outputs.clip(0, 50 if scale == "log" else None))
+def from_roots(roots: np.ndarray) -> np.ndarray:
+    return np.square(np.maximum(roots, 0))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A line through quantities, or through the logarithms of probabilities."""
+
+    plain_kind: ClassVar[str] = "calibration"
+
+    of_probabilities: bool
+    slope: float
+    offset: float = 0.0
+
+    def apply(self, predictions: np.ndarray) -> np.ndarray:
+        if not self.of_probabilities:
+            return self.slope * predictions + self.offset
+        sharpened = predictions**self.slope
+        return sharpened / sharpened.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +52,9 @@ class Blend:
 
     models: list[Predictor]
     weights: list[float]
+    calibration: Calibration | None = None
 
     def predict(self, table: Table) -> np.ndarray:
-        parts = (
-            weight * model.predict(table) for model, weight in zip(self.models, self.weights, strict=True)
-        )
-        return sum(parts, np.zeros(()))
+        pairs = zip(self.models, self.weights, strict=True)
+        mean = sum((weight * model.predict(table) for model, weight in pairs), np.zeros(()))
+        return mean if self.calibration is None else self.calibration.apply(mean)

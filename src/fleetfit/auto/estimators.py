@@ -38,7 +38,8 @@ _UNTIL_PLANNED = [([0], [0])]  # stands for the folds, which are planned once th
 
 
 def _has_only_nets(auto: "BaseAuto") -> bool:
-    return all(isinstance(model, NetModel) for model in auto.blend_.models)
+    blend = auto.blend_
+    return blend.calibration is None and all(isinstance(model, NetModel) for model in blend.models)
 
 
 def _is_one_net(auto: "BaseAuto") -> bool:
@@ -171,12 +172,13 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
         return score_model(self, X, label_vector(y) if is_classifier else y, sample_weight, scoring)
 
     @available_if(_has_only_nets)
-    def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write a blend of nets, with its preprocessing, as one ONNX model."""
+    def to_onnx(self, path: str | os.PathLike[str], lenient: bool = False) -> None:
+        """Write a blend of nets as one ONNX model, as `NetClassifier.to_onnx` writes one net."""
         from fleetfit.formats.onnx_export import onnx_bytes
 
         nets: list[Any] = list(zip(self.blend_.weights, self.blend_.models, strict=True))
-        write_atomically(Path(path), onnx_bytes(self.features_, nets, getattr(self, "classes_", None)))
+        classes = getattr(self, "classes_", None)
+        write_atomically(Path(path), onnx_bytes(self.features_, nets, classes, lenient, self.class_factors_))
 
     @available_if(_is_one_net)
     def to_torch(self) -> Any:
@@ -185,6 +187,11 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
 
         net: Any = self.blend_.models[0]
         return torch_module(net)
+
+    @available_if(_is_one_net)
+    def to_numbers(self, X: Any) -> np.ndarray:
+        """`X` as the input of `to_torch()`'s module."""
+        return self.features_.transform(X).joined()
 
     def to_plain(self) -> dict[str, Any]:
         params = {name: getattr(self, name) for name in _STORED_PARAMS}

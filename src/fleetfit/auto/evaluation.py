@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fleetfit.auto.blend import TARGET_SCALES, Predictor, Rescaled, in_target_units
+from fleetfit.auto.blend import Predictor, Squared, from_roots
 from fleetfit.auto.families.kind import Kind
 from fleetfit.data.features import Features
 from fleetfit.data.table import Table
@@ -22,7 +22,7 @@ def make_evaluator(kinds: Sequence[Kind], problem: Problem, features: Features, 
 
 
 class _Family:
-    """Opens a family when it is first needed, once for each scale of the target."""
+    """Opens a family when it is first needed, once for the target and once for its square root."""
 
     interruptible = True
 
@@ -32,22 +32,22 @@ class _Family:
 
     def start(self, task: Task) -> Fit:
         params = dict(task.candidate.params)
-        scale = params.pop("target", None)
-        family = self._opened.get(scale, lambda: self._open(scale))
+        on_roots = params.pop("target", None) == "sqrt"
+        family = self._opened.get(on_roots, lambda: self._open(on_roots))
         candidate = replace(task.candidate, params=self._kind.fit_params(params))
-        return _Fit(family.start(replace(task, candidate=candidate)), self._kind, scale)
+        return _Fit(family.start(replace(task, candidate=candidate)), self._kind, on_roots)
 
-    def _open(self, scale: str | None) -> Family:
+    def _open(self, on_roots: bool) -> Family:
         problem = self._problem
-        if scale is not None:
-            evened = TARGET_SCALES[scale][0](problem.truth)
-            problem = replace(problem, y=evened, truth=evened)
+        if on_roots:
+            roots = np.sqrt(problem.y)
+            problem = replace(problem, y=roots, truth=roots)
         return self._kind.open(problem, self._features, self._table)
 
 
 class _Fit(Fit):
-    def __init__(self, fit: Fit, kind: Kind, scale: str | None) -> None:
-        self._fit, self._kind, self._scale = fit, kind, scale
+    def __init__(self, fit: Fit, kind: Kind, on_roots: bool) -> None:
+        self._fit, self._kind, self._on_roots = fit, kind, on_roots
         self.total_steps = fit.total_steps
 
     def advance(self, until: int | None, stop: Stop) -> None:
@@ -57,11 +57,11 @@ class _Fit(Fit):
 
     def predictions(self) -> np.ndarray:
         outputs = np.asarray(self._fit.predictions())
-        return outputs if self._scale is None else in_target_units(outputs, self._scale)
+        return from_roots(outputs) if self._on_roots else outputs
 
     def model(self) -> Predictor:
         model = self._kind.predictor(self._fit.model())
-        return model if self._scale is None else Rescaled(model, self._scale)
+        return Squared(model) if self._on_roots else model
 
     def curves(self) -> Mapping[str, np.ndarray]:
         return self._fit.curves()

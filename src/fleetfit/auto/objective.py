@@ -23,7 +23,7 @@ def scoring_for(scoring: Any, classes: np.ndarray | None) -> Scoring:
     """The user's metric, and beside it the loss that goes with it."""
     if scoring is None:
         scoring = "rmse" if classes is None else "log_loss"
-    if not (isinstance(scoring, str) or callable(scoring)):
+    if not (isinstance(scoring, str | Metric) or callable(scoring)):
         raise InputError(f"scoring must be a metric's name or one scorer, not {scoring!r}.")
     metric = _metric(scoring, classes)
     is_absolute = metric.name == "mae" or "absolute" in metric.name
@@ -34,7 +34,7 @@ def scoring_for(scoring: Any, classes: np.ndarray | None) -> Scoring:
 def _metric(scoring: Any, classes: np.ndarray | None) -> Metric:
     if callable(scoring):
         return Metric(Scoring.of(scoring).describe()["name"], 1, "any", partial(_by_scorer, scoring, classes))
-    metric = find_metric(scoring)
+    metric = scoring if isinstance(scoring, Metric) else find_metric(scoring)
     if metric.needs == "values" and classes is not None:
         raise InputError(f"The metric {metric.name!r} is for regression, but this is classification.")
     return metric

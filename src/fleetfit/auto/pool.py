@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fleetfit.auto.blend import Blend, Predictor, Rescaled
+from fleetfit.auto.blend import Blend, Calibration, Predictor, Squared
 from fleetfit.auto.families import KINDS
 from fleetfit.auto.latency import Latency
 from fleetfit.auto.objective import Objective
@@ -135,9 +135,10 @@ class Pool:
         return None if self._folder is None else self._folder / str(trial.number)
 
 
-def blend_of(entries: Sequence[Entry]) -> Blend:
+def blend_of(entries: Sequence[Entry], calibration: Calibration | None) -> Blend:
     models = [model for entry in entries for model in entry.models]
-    return Blend(models, [entry.weight / len(entry.models) for entry in entries for _ in entry.models])
+    weights = [entry.weight / len(entry.models) for entry in entries for _ in entry.models]
+    return Blend(models, weights, calibration)
 
 
 def _evidence(entries: Sequence[Entry]) -> np.ndarray:
@@ -145,5 +146,5 @@ def _evidence(entries: Sequence[Entry]) -> np.ndarray:
 
 
 def _build(kind: str, state: dict[str, Any]) -> Any:
-    classes: list[Any] = [Member, Rescaled, *(part for each in KINDS for part in each.parts)]
+    classes: list[Any] = [Member, Squared, *(part for each in KINDS for part in each.parts)]
     return build_object({each.plain_kind: each for each in classes}[kind], state)

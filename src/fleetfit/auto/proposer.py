@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from fleetfit.search.ranges import Scalar
 _FEWEST_ROWS_IN_A_SUBSET = 2000
 _CHANCE_OF_CHANGE = 0.35
 _STEP_IN_RANGE = 0.22
+_TRAIT_LAG = 0.04
 
 
 @dataclass
@@ -24,14 +24,25 @@ class _Account:
 
     kind: Kind
     starts: list[Params]
+    losses: dict[str, float] = field(default_factory=dict)  # the lowest, by trait
     proposed: int = 0
     ended: int = 0
     seconds: float = 0.0
     slowness: float = 1.0
+    best_loss: float = math.inf
 
     @property
     def is_done(self) -> bool:
         return self.proposed >= len(self.starts) and not self.kind.ranges()
+
+    def learn(self, params: Params, loss: float) -> None:
+        """Note a trial's loss, and pass over the starts that it speaks against."""
+        self.best_loss = min(self.best_loss, loss)
+        for trait in self.kind.traits(params):
+            self.losses[trait] = min(self.losses.get(trait, math.inf), loss)
+        lagging = {trait for trait, low in self.losses.items() if low > self.best_loss * (1 + _TRAIT_LAG)}
+        done, waiting = self.starts[: self.proposed], self.starts[self.proposed :]
+        self.starts = done + [start for start in waiting if not self.kind.traits(start) & lagging]
 
     def foreseen(self, params: Params, rows: int) -> float:
         return self.slowness * self.kind.steps(params, rows) * self.kind.step_seconds(params, rows)
@@ -56,9 +67,7 @@ class AutoProposer:
         self._accounts = {kind.name: _Account(kind, kind.starts()) for kind in kinds}
         self._pool, self._schedule, self._rows, self._seed = pool, schedule, train_rows, seed
         self._loss_of = loss_of
-        self._best_losses: dict[str, float] = {}
         self._running: dict[int, float] = {}  # the seconds foreseen, by trial
-        self._prepared: set[tuple[str, float]] = set()
 
     def propose(self, number: int) -> Candidate | None:
         for account in sorted((each for each in self._accounts.values() if not each.is_done), key=self._rank):
@@ -76,9 +85,7 @@ class AutoProposer:
         if trial.state == "failed":
             account.seconds += max(account.seconds, 0.1)
             return
-        self._best_losses[trial.family] = min(
-            self._loss_of(trial), self._best_losses.get(trial.family, math.inf)
-        )
+        account.learn(params, self._loss_of(trial))
         account.kind.observe(trial, rows)
         foreseen = sum(fold.step for fold in trial.folds) * account.kind.step_seconds(params, rows)
         # Without a time limit nothing may depend on the clock, so that a seed gives one result.
@@ -94,15 +101,15 @@ class AutoProposer:
         name = account.kind.name
         if not account.proposed:
             return -math.inf
-        best, own = min(self._best_losses.values(), default=1.0), self._best_losses.get(name)
-        closeness = (best / own) ** 4 if own else 1.0
+        best = min(each.best_loss for each in self._accounts.values())
+        ratio = best / account.best_loss if best < account.best_loss < math.inf else 1.0
+        closeness = ratio ** (2 if account.kind.shape.is_classification else 4)  # an RMSE varies half as much
         share = self._pool.weight_of(name) * 0.6 + account.kind.least_share * closeness
         next_seconds = min(account.seconds / account.proposed * 2, self._schedule.slice_seconds)
         return (account.seconds + next_seconds) / (share + 1e-9)
 
     def _candidate(self, account: _Account, number: int) -> Candidate | None:
-        is_first = not account.proposed
-        aim, limit = self._schedule.fold_seconds(is_quick=is_first and bool(account.kind.ranges()))
+        aim, limit = self._schedule.fold_seconds(is_quick=not account.proposed)
         wanted = self._configuration(account, np.random.default_rng([self._seed, number]))
         params, share, setup = self._fitted(account, wanted, aim)
         seconds = setup + account.foreseen(params, round(self._rows * share))
@@ -112,7 +119,6 @@ class AutoProposer:
         self._running[number] = self._schedule.begin(number, seconds, cap + setup)
         account.proposed += 1
         account.seconds += self._running[number]
-        self._prepared.add((account.kind.name, share))
         return Candidate(
             params, params, account.kind.name, "", share, cap if self._schedule.is_timed else None
         )
@@ -158,7 +164,3 @@ def _nudged(value: object, choices: Scalar, random: np.random.Generator) -> obje
     unit = choices.to_unit(value) if value in choices else 0.5
     moved = choices.from_unit(float(np.clip(unit + random.normal(0, _STEP_IN_RANGE), 0, 1)))
     return float(f"{moved:.3g}") if isinstance(moved, float) else moved
-
-
-def mean_loss(trial: Trial, name: str) -> float:
-    return -fmean(fold.scores.get(name, fold.score) for fold in trial.folds)

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fleetfit.auto.blend import Blend
+from fleetfit.auto.calibration import calibrate
 from fleetfit.auto.evaluation import make_evaluator
 from fleetfit.auto.families import KINDS, Kind
 from fleetfit.auto.latency import Latency
 from fleetfit.auto.objective import Objective
 from fleetfit.auto.pool import MEMBERS_FOLDER, Entry, Pool, blend_of
-from fleetfit.auto.proposer import AutoProposer, mean_loss
+from fleetfit.auto.proposer import AutoProposer
 from fleetfit.auto.schedule import Schedule, core_seconds
 from fleetfit.auto.shape import Shape
 from fleetfit.auto.thresholds import choose_class_factors
@@ -50,7 +50,10 @@ class Sitting:
         assert problem.truth is not None
         self._options, self._store, self._budget = options, store, budget
         self._features, table = Features.learn(problem.X)
-        self._kinds = _kinds(options.model, Shape.of(table, problem.truth, problem.classes))
+        # These are meant for export, so nothing is wrapped around their models.
+        self._is_plain = options.model == "net" or options.single
+        shape = Shape.of(table, problem.truth, problem.classes)
+        self._kinds = _kinds(options.model, replace(shape, is_skewed=shape.is_skewed and not self._is_plain))
         self._n_workers = count_workers(options.n_jobs)
         self._problem = problem = self._claim(problem)
         self._objective = Objective(problem)
@@ -69,9 +72,13 @@ class Sitting:
         self.reason = "timeout" if loop.reason == "exhausted" else loop.reason
         entries = self._single() if self._options.single else self._pool.choose()
         predictions = sum(entry.weight * entry.predictions for entry in entries)
+        calibration = None if self._is_plain else calibrate(self._objective, predictions)
+        predictions = predictions if calibration is None else calibration.apply(predictions)
         factors = choose_class_factors(self._objective, predictions)
         score = self._objective.score(predictions if factors is None else predictions * factors)
-        return Outcome(self._features, blend_of(entries), factors, score, list(map(_describe, entries)))
+        return Outcome(
+            self._features, blend_of(entries, calibration), factors, score, list(map(_describe, entries))
+        )
 
     def _claim(self, problem: Problem) -> Problem:
         """Settle the folds, which a resumed run keeps whatever its new limit."""
@@ -91,14 +98,14 @@ class Sitting:
         schedule = Schedule(
             options.timeout, lambda: budget.left() - self._reserve(), self._n_workers, n_folds
         )
-        loss_of = partial(mean_loss, name=loss_name)
-        proposer = AutoProposer(self._kinds, self._pool, schedule, len(train), problem.seed, loss_of)
+        race = BlendRace(self._pool, loss_name, len(held))
+        proposer = AutoProposer(self._kinds, self._pool, schedule, len(train), problem.seed, race.loss_of)
         with closing(open_workers(self._evaluator, self._n_workers, options.client)) as workers:
             loop = Loop(
                 *(proposer, workers, self._store, budget),
                 n_folds=n_folds,
                 seed=problem.seed,
-                race=BlendRace(self._pool, loss_name, len(held)),
+                race=race,
                 keep="all",
                 on_trial=self._observe,
                 reserve=self._reserve,

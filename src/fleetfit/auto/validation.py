@@ -7,7 +7,7 @@ from statistics import fmean
 from fleetfit.auto.families.kind import Kind
 from fleetfit.auto.pool import Pool
 from fleetfit.data.splits import Fold, Rows, folds, holdout
-from fleetfit.records import Candidate, FoldScore, Pace
+from fleetfit.records import Candidate, FoldScore, Pace, Trial
 from fleetfit.search.racing import Race
 
 _TRIALS_WANTED, _FEWEST_TRIALS = 10, 4
@@ -69,7 +69,9 @@ class BlendRace(Race):
         return None
 
     def is_lost(self, candidate: Candidate, outcomes: Sequence[FoldScore]) -> bool:
-        noise = 2 / math.sqrt(self._held_rows * len(outcomes))
+        # A small log loss rests on the few rows that are wrong.
+        telling = min(self._loss(outcomes), 1.0) if self._loss_name == "log_loss" else 0.5
+        noise = 1.5 / math.sqrt(self._held_rows * len(outcomes) * telling + 1e-9)
         entries = self._pool.entries
         family = [entry for entry in entries if entry.trial.family == candidate.family]
         for rivals, lag in ((entries, _LAG_BEHIND_ALL), (family, _LAG_BEHIND_FAMILY)):
@@ -79,6 +81,14 @@ class BlendRace(Race):
                 if self._loss(outcomes) > self._loss(beside) * (1 + lag + noise):
                     return True
         return False
+
+    def loss_of(self, trial: Trial) -> float:
+        """Over all folds. For a pruned trial, the leader's loss times their ratio on the folds that it saw."""
+        if trial.state == "complete" or not self._pool.entries:
+            return self._loss(trial.folds)
+        leader = min(self._pool.entries, key=lambda entry: entry.loss).trial
+        beside = self._loss([leader.folds[outcome.fold] for outcome in trial.folds])
+        return self._loss(trial.folds) * (self._loss(leader.folds) / beside if beside else 1.0)
 
     def _loss(self, outcomes: Sequence[FoldScore]) -> float:
         return -fmean(outcome.scores.get(self._loss_name, outcome.score) for outcome in outcomes)

@@ -67,6 +67,11 @@ class BoostKind(Kind):
         has_several_targets = not self.shape.is_classification and self.shape.outputs > 1
         return [] if has_several_targets else [_USUAL | start for start in _STARTS]
 
+    def traits(self, params: Params) -> set[str]:
+        leaves = params["num_leaves"]
+        size = "small" if leaves < 16 else "large" if leaves > 40 else "middling"
+        return {size, "random" if params["extra_trees"] else "greedy"}
+
     def ranges(self) -> Mapping[str, Scalar]:
         return {
             "learning_rate": Float(0.01, 0.08, log=True),

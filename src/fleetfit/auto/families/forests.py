@@ -24,7 +24,8 @@ from fleetfit.records import Task
 
 # Thresholds are drawn evenly between a node's extremes, so outliers are reined in first.
 _ENCODING = EncodingOptions(scaling="robust", clip=3.0)
-_FEWEST_TREES = 24
+_STARTS = ((32, 1, 0.6), (64, 1, 0.8), (48, 3, 0.6), (96, 1, 0.4))  # trees, rows in a leaf, share of columns
+_FEWEST_TREES = 16
 _MOST_INPUTS = 64
 _MOST_LEAF_VALUES = 60_000  # in one tree; beyond it, forests are slow and their files large
 _LEAF = -1
@@ -184,8 +185,10 @@ class ForestKind(Kind):
         shape = self.shape
         if shape.inputs > _MOST_INPUTS or shape.rows * shape.outputs > _MOST_LEAF_VALUES or shape.is_pixels:
             return []
-        leaves = (1, 3) if shape.is_classification else (2, 5)
-        return [{"n_estimators": 64, "min_samples_leaf": leaf, "max_features": 0.6} for leaf in leaves]
+        return [
+            {"n_estimators": trees, "min_samples_leaf": leaf, "max_features": share}
+            for trees, leaf, share in _STARTS
+        ]
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         affordable = int(seconds / self.step_seconds(params, rows))

@@ -33,6 +33,10 @@ class Kind(ABC):
     def starts(self) -> list[Params]:
         """Strong, unlike configurations, the most useful first. Empty if the family is unsuited."""
 
+    def traits(self, params: Params) -> set[str]:
+        """What sets a configuration apart. Starts with a trait that has done badly are passed over."""
+        return set()
+
     def ranges(self) -> Mapping[str, Scalar]:
         """Where to vary good configurations once the starts are used up. With none, the family is done."""
         return {}

@@ -55,6 +55,9 @@ class NetKind(Kind):
         usual, starts = (_PIXEL_USUAL, _PIXEL_STARTS) if self.shape.is_pixels else (_USUAL, _STARTS)
         return [usual | start for start in starts]
 
+    def traits(self, params: Params) -> set[str]:
+        return {"linear" if not params["depth"] else "embedded" if params["embedding_bins"] else "plain"}
+
     def ranges(self) -> Mapping[str, Scalar]:
         ranges: dict[str, Scalar] = {
             "depth": Int(1, 4),
@@ -106,8 +109,9 @@ class NetKind(Kind):
     def fit_params(self, params: Params) -> Params:
         params = dict(params)
         hidden = (params.pop("width"),) * params.pop("depth")
-        # The schedule ends at zero, so every epoch runs. Patience only keeps the best weights.
-        return params | {"hidden": hidden, "patience": params["epochs"], "averaging": params["epochs"] / 16}
+        # Patience is long, since much of the gain comes late, as the learning rate falls.
+        epochs = params["epochs"]
+        return params | {"hidden": hidden, "patience": 4 + epochs // 3, "averaging": epochs / 16}
 
     def predictor(self, model: Any) -> Predictor:
         return model.model_  # type: ignore[no-any-return]
