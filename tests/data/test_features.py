@@ -60,9 +60,9 @@ def test_integers_take_the_narrowest_exact_dtype():
 
 
 def test_rows_of_mixed_values_keep_each_column_s_kind():
-    rows = [[1.5, "a"], [2.5, "b"]]
-    assert Features.learn(rows)[0].kinds == Features.learn(np.array(rows, object))[0].kinds
-    assert Features.learn(rows)[0].kinds == ["number", "category"]
+    rows = [[1.5, "a", "01234"], [2.5, "b", "99501"]]
+    for form in (rows, np.array(rows, object), np.array(rows)):
+        assert Features.learn(form)[0].kinds == ["number", "category", "category"]
 
 
 @pytest.mark.parametrize(

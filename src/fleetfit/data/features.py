@@ -21,6 +21,7 @@ DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 _NUMBER_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATE_OBJECTS = {"date", "datetime", "datetime64"}
+_ROWS_GLANCED_AT = 200
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
 
@@ -110,7 +111,7 @@ class Features:
     def _table_of_columns(self, columns: list[Any], row_count: int) -> Table:
         numbers = [self._numbers_of(columns[at], at) for at in self.positions(NUMBER)]
         codes = [
-            _codes_of(*columns[at], level_codes)
+            _codes_of(columns[at], level_codes)
             for at, level_codes in zip(self.positions(CATEGORY), self._level_codes, strict=True)
         ]
         level_counts = [len(levels) for levels in self.levels]
@@ -181,7 +182,7 @@ def _frame_or_matrix(X: Any) -> Any:
             raise InputError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} columns.")
         return X
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     try:
         checked = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, allow_nd=True)
     except ValueError as error:
@@ -211,10 +212,22 @@ def _names_of(frame: pd.DataFrame) -> list[str] | None:
 def _kind_of(column: pd.Series) -> str:
     if column.dtype == object:
         holds = types.infer_dtype(column, skipna=True)
-        return NUMBER if holds in _NUMBER_OBJECTS else DATE if holds in _DATE_OBJECTS else CATEGORY
+        if holds in _NUMBER_OBJECTS or holds in _DATE_OBJECTS:
+            return NUMBER if holds in _NUMBER_OBJECTS else DATE
+    if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
+        return NUMBER if _spells_fractions(column) else CATEGORY
     if column.dtype.kind == "M":
         return DATE
     return NUMBER if types.is_numeric_dtype(column) or column.dtype.kind == "m" else CATEGORY
+
+
+def _spells_fractions(column: pd.Series) -> bool:
+    """NumPy turns every column of a mixed array into text. Whole numbers as text stay codes."""
+    try:
+        parts = (column.array[:_ROWS_GLANCED_AT], column.array)  # the first rows settle most columns
+        return all(np.modf(np.nan_to_num(part.to_numpy(float, na_value=np.nan)))[0].any() for part in parts)
+    except (TypeError, ValueError):
+        return False
 
 
 def _factorized(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -233,8 +246,8 @@ def _level_text(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _codes_of(positions: np.ndarray, values: list[str], level_codes: dict[str, int]) -> np.ndarray:
-    unknown = len(level_codes)
+def _codes_of(factorized: tuple[np.ndarray, list[str]], level_codes: dict[str, int]) -> np.ndarray:
+    (positions, values), unknown = factorized, len(level_codes)
     return np.array([*(level_codes.get(value, unknown) for value in values), -1], np.int32)[positions]
 
 

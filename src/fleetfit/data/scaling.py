@@ -111,7 +111,7 @@ def _look_like_pixels(sample: np.ndarray) -> bool:
         return False
     peaks = sample.max(axis=0)
     is_bright = peaks > peaks.max() / 2
-    enough = max(np.count_nonzero(peaks), _FEWEST_PIXELS) / 2
+    enough = max(int(np.count_nonzero(peaks)), _FEWEST_PIXELS) / 2
     if 224 < peaks.max() <= 255 and (sample == sample.round()).all():
         return bool(is_bright.sum() >= enough)
     is_shaded = ((sample > 0) & (sample < peaks)).any(axis=0)
@@ -146,7 +146,7 @@ def _learn_column_scale(
             shifts = fills
             spreads = np.where(upper > lower, (upper - lower) / _QUARTILES_PER_DEVIATION, deviations)
         if bins:
-            samples = {at: ordered[at, : counts[at]] for at in np.flatnonzero(~is_binary)}
+            samples = {int(at): ordered[at, : counts[at]] for at in np.flatnonzero(~is_binary)}
     shifts, factors = np.where(is_binary, 0, shifts), np.where(is_binary, 1, _reciprocals(spreads))
     ramps = Ramps.learn({at: (values - shifts[at]) * factors[at] for at, values in samples.items()}, bins)
     return ColumnScale(fills, shifts, factors, clip, np.flatnonzero(gaps), ramps)

@@ -145,6 +145,6 @@ def _complete(y: Any) -> np.ndarray:
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    if np.isinf(values).any():
-        raise InputError(f"The target is infinite in row {np.isinf(values).nonzero()[0][0]}.")
+    if (too_large := np.abs(values) > np.finfo(np.float32).max).any():
+        raise InputError(f"The target is infinite (or beyond 3.4e38) in row {too_large.nonzero()[0][0]}.")
     return values

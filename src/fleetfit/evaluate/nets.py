@@ -72,14 +72,20 @@ class NetFamily:
         layers = settings.initial_layers(fold.prepared)
         if task.fold != FINAL:
             fitting = Fitting(
-                settings.recipe_for(len(fold.train)), layers, fold.prepared, fold.train, fold.val
+                settings.recipe_for(fold.prepared, len(fold.train)),
+                layers,
+                fold.prepared,
+                fold.train,
+                fold.val,
             )
             return NetFit(self, settings, fold, fitting, settings.recipe.epochs)
         # All rows train, for as long as was best on the folds. The last epoch may be an unlucky one, so
         # the weights kept are those with the lowest loss on a sample of the rows.
         stops_early = settings.recipe.patience is not None
         epochs = max(task.steps, 1) if stops_early and task.steps is not None else settings.recipe.epochs
-        recipe = settings.recipe_for(len(fold.train), patience=epochs if stops_early else None, min_delta=0.0)
+        recipe = settings.recipe_for(
+            fold.prepared, len(fold.train), patience=epochs if stops_early else None, min_delta=0.0
+        )
         val = fold.val if stops_early else None
         log_dir = settings.params["log_dir"]
         fitting = Fitting(recipe, layers, fold.prepared, fold.train, val, log_dir, val_rows_are_unseen=False)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from fleetfit.data.features import CATEGORY, DATE, NUMBER, Features
 from fleetfit.data.scaling import ColumnScale, SharedScale
 from fleetfit.formats.exported_net import ExportedNet
 from fleetfit.formats.onnx_graph import ML_DOMAIN, Graph, Tensor
-
-Spellings = Mapping[str, Mapping[str, str | None]]  # column -> other spelling -> level, or None for missing
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": lambda x: x.then("Elu"),
@@ -35,15 +32,16 @@ def onnx_bytes(
     features: Features,
     weighted_nets: Sequence[tuple[float, ExportedNet]],
     classes: np.ndarray | None,
-    spellings: Spellings | None = None,
+    lenient: bool = False,
 ) -> bytes:
     """The weighted sum of the nets' predictions. docs/export.md describes the inputs and outputs."""
     graph = Graph()
+    codes: list[Tensor] = []
     if features.all_numbers:
         are_pixels = all(isinstance(net.encoder.numbers, SharedScale) for _, net in weighted_nets)
-        numbers, codes = [graph.input("X", np.float32 if are_pixels else np.float64, len(features.kinds))], []
+        numbers = [graph.input("X", np.float32 if are_pixels else np.float64, len(features.kinds))]
     else:
-        numbers, codes = _column_inputs(graph, features, spellings or {})
+        numbers, codes = _column_inputs(graph, features, lenient)
     table = [graph.side_by_side(columns) if columns else None for columns in (numbers, codes)]
     first, *others = (_predictions(net, *table) * weight for weight, net in weighted_nets)
     _add_outputs(graph, first.then("Sum", *others), weighted_nets[0][1], classes)
@@ -51,9 +49,7 @@ def onnx_bytes(
     return graph.serialize({name: json.dumps(value, default=str) for name, value in described.items()})
 
 
-def _column_inputs(
-    graph: Graph, features: Features, spellings: Spellings
-) -> tuple[list[Tensor], list[Tensor]]:
+def _column_inputs(graph: Graph, features: Features, lenient: bool) -> tuple[list[Tensor], list[Tensor]]:
     """The columns of the plain table's numbers and codes."""
     names = features.names or [f"x{position}" for position in range(len(features.kinds))]
     inputs = [
@@ -62,7 +58,7 @@ def _column_inputs(
     ]
     numbers = [inputs[at] for at in features.positions(NUMBER)]
     codes = [
-        _level_codes(inputs[at], levels, spellings.get(names[at], {}))
+        _level_codes(inputs[at], levels, lenient)
         for at, levels in zip(features.positions(CATEGORY), features.levels, strict=True)
     ]
     for at in features.positions(DATE):
@@ -72,12 +68,10 @@ def _column_inputs(
     return numbers, codes
 
 
-def _level_codes(text: Tensor, levels: list[str], spellings: Mapping[str, str | None]) -> Tensor:
-    own: dict[Any, int] = {level: code for code, level in enumerate(levels)}
-    others = {
-        spelling: own.get(level, -1 if level is None else len(own)) for spelling, level in spellings.items()
-    }
-    codes = {"": -1} | others | own
+def _level_codes(text: Tensor, levels: list[str], lenient: bool) -> Tensor:
+    codes = {"": -1} | {level: code for code, level in enumerate(levels)}
+    if lenient:
+        codes = _other_spellings(codes) | codes
     return text.then(
         "LabelEncoder",
         dtype=np.int64,
@@ -86,6 +80,13 @@ def _level_codes(text: Tensor, levels: list[str], spellings: Mapping[str, str | 
         values_int64s=list(codes.values()),
         default_int64=len(levels),
     )
+
+
+def _other_spellings(codes: Mapping[str, int]) -> dict[str, int]:
+    """ONNX cannot trim text or fold its case, so the usual variants are listed."""
+    cases = (str.upper, str.lower, str.title, str.capitalize, str)  # the level as it is comes last, and wins
+    forms = ("{}", " {}", "{} ", " {} ")
+    return {form.format(case(text)): code for case in cases for form in forms for text, code in codes.items()}
 
 
 def _date_parts(seconds: Tensor) -> tuple[list[Tensor], list[Tensor]]:

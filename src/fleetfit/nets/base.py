@@ -16,7 +16,7 @@ from fleetfit.data.table import Table
 from fleetfit.data.targets import check_same_length, weight_vector
 from fleetfit.errors import InputError
 from fleetfit.nets.cores import prediction_threads, training_threads
-from fleetfit.nets.dataset import Dataset
+from fleetfit.nets.dataset import Dataset, Prepared
 from fleetfit.nets.fitting import Fitting
 from fleetfit.nets.model import NetModel
 from fleetfit.nets.settings import NetSettings, seed_of
@@ -43,7 +43,7 @@ class BaseNet(BaseEstimator, ABC):
     dropout : float or tuple of float
         One rate for all hidden layers, or one for each.
     batch_size : int or "auto"
-        "auto" aims at 32 steps an epoch, with batches of 8 to 256 rows.
+        "auto" aims at 32 steps an epoch, with batches of 8 to 256 rows (1,024 for over 8,192 inputs).
     epochs : int
         The most passes over the rows.
     schedule : str
@@ -197,7 +197,7 @@ class BaseNet(BaseEstimator, ABC):
             dataset, train, val = self._add_validation(dataset, features, X_val, y_val)
         coding = dataset.learn_coding(train, settings.encoding)
         prepared = dataset.prepare(*coding, dataset.class_factors(train, self.class_weight))
-        recipe = settings.recipe_for(len(train), **({"patience": None} if val is None else {}))
+        recipe = settings.recipe_for(prepared, len(train), **({"patience": None} if val is None else {}))
         layers = settings.initial_layers(prepared)
         fitting = Fitting(recipe, layers, prepared, train, val, self.log_dir, training_threads(self.n_jobs))
         fitting.advance()
@@ -232,13 +232,18 @@ class BaseNet(BaseEstimator, ABC):
         self._fitted_model()
         return self.features_.transform(X).joined()
 
-    def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write the net with its preprocessing as an ONNX model."""
+    def to_onnx(self, path: str | os.PathLike[str], lenient: bool = False) -> None:
+        """Write the net with its preprocessing as an ONNX model.
+
+        With `lenient`, it also knows each level in upper, lower or title case, and padded with a space.
+        """
         from fleetfit.formats.model_files import write_atomically
         from fleetfit.formats.onnx_export import onnx_bytes
 
         nets = [(1.0, self._fitted_model())]
-        write_atomically(Path(path), onnx_bytes(self.features_, nets, getattr(self, "classes_", None)))
+        write_atomically(
+            Path(path), onnx_bytes(self.features_, nets, getattr(self, "classes_", None), lenient)
+        )
 
     def to_plain(self) -> dict[str, Any]:
         params = self.get_params(deep=False)
@@ -303,30 +308,36 @@ class BaseNet(BaseEstimator, ABC):
         if self.class_weight == "balanced":
             raise InputError("partial_fit cannot know the classes' shares: give class_weight as a dict.")
         settings, model = self._settings(), getattr(self, "model_", None)
-        features, table = (
-            Features.learn(X) if model is None else (self.features_, self.features_.transform(X))
-        )
+        if model is None:
+            features, table = Features.learn(X)
+        else:
+            features, table = self.features_, self.features_.transform(X)
         dataset = self._dataset(table, y, sample_weight, classes)
         rows = np.arange(len(dataset))
-        coding = (
+        encoder, target = (
             dataset.learn_coding(rows, settings.encoding) if model is None else (model.encoder, model.target)
         )
-        prepared = dataset.prepare(*coding, dataset.class_factors(rows, self.class_weight))
-        recipe = settings.recipe_for(len(rows), epochs=1, patience=None, schedule="constant")
+        prepared = dataset.prepare(encoder, target, dataset.class_factors(rows, self.class_weight))
+        fitting = self._train_one_epoch(settings, prepared, model)
+        history = fitting.history()
+        return self._set_fitted(features, dataset.classes, fitting.model(), history, len(history["loss"]))
+
+    def _train_one_epoch(self, settings: NetSettings, prepared: Prepared, model: NetModel | None) -> Fitting:
+        recipe = settings.recipe_for(
+            prepared, len(prepared.examples), epochs=1, patience=None, schedule="constant"
+        )
         # An epoch that fails or is interrupted leaves the last good weights to go on from.
         fitting, self._unfinished = getattr(self, "_unfinished", None), None
         if fitting is not None and fitting.trains_like(recipe, any_batch=self.batch_size == "auto"):
             fitting.train_once_on(prepared)
         else:
             layers = settings.initial_layers(prepared) if model is None else model.layers
-            fitting = Fitting(
-                recipe, layers, prepared, log_dir=self.log_dir, threads=training_threads(self.n_jobs)
-            )
+            threads = training_threads(self.n_jobs)
+            fitting = Fitting(recipe, layers, prepared, log_dir=self.log_dir, threads=threads)
             fitting.earlier_history = {} if model is None else self.history_
             fitting.advance()
         self._unfinished = fitting
-        history = fitting.history()
-        return self._set_fitted(features, dataset.classes, fitting.model(), history, len(history["loss"]))
+        return fitting
 
     def _set_fitted(
         self,
@@ -341,10 +352,10 @@ class BaseNet(BaseEstimator, ABC):
         self.n_features_in_ = len(features.kinds)
         if classes is not None:
             self.classes_ = classes
-        if features.names is None:
-            vars(self).pop("feature_names_in_", None)
-        else:
+        if features.names is not None:
             self.feature_names_in_ = np.array(features.names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _fitted_model(self) -> NetModel:

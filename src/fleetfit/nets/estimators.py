@@ -28,7 +28,7 @@ class NetClassifier(ClassifierMixin, BaseNet):
         The first call learns the preprocessing, and the classes unless `classes` lists them.
         """
         given = None if classes is None else Labels.learn(classes)[0].classes
-        known = getattr(self, "classes_", given)
+        known: Any = getattr(self, "classes_", given)
         if given is not None and not np.array_equal(given, known):
             raise InputError(f"classes is {given.tolist()}, but the net was started with {known.tolist()}.")
         return self._partial_fit(X, y, sample_weight, known)

@@ -34,6 +34,8 @@ _RECIPE_PARAMETERS = (
 )
 _SMALLEST_BATCH, _LARGEST_BATCH = 8, 256
 _STEPS_PER_EPOCH = 32
+# So many inputs are mostly zeros, and then updating their weights costs far more than a batch's rows.
+_MANY_INPUTS, _LARGEST_BATCH_OF_MANY_INPUTS = 8192, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +63,13 @@ class NetSettings:
         )
         return cls(params, hidden, encoding, recipe)
 
-    def recipe_for(self, row_count: int, **changes: Any) -> Recipe:
+    def recipe_for(self, prepared: Prepared, row_count: int, **changes: Any) -> Recipe:
         if self.params["batch_size"] == "auto":
             power_of_two = 2 ** round(math.log2(row_count / _STEPS_PER_EPOCH))
-            changes["batch_size"] = min(max(power_of_two, _SMALLEST_BATCH), _LARGEST_BATCH)
+            largest = (
+                _LARGEST_BATCH if prepared.encoder.width <= _MANY_INPUTS else _LARGEST_BATCH_OF_MANY_INPUTS
+            )
+            changes["batch_size"] = min(max(power_of_two, _SMALLEST_BATCH), largest)
         return replace(self.recipe, **changes) if changes else self.recipe
 
     def initial_layers(self, prepared: Prepared) -> list[Layer]:
@@ -118,5 +123,5 @@ def _check_others(params: Mapping[str, Any], is_classifier: bool) -> None:
     class_weight = params["class_weight"]
     if class_weight is not None and not is_classifier:
         raise InputError("class_weight is for classifiers. Give a regressor's fit a sample_weight.")
-    if not (class_weight is None or class_weight == "balanced" or isinstance(class_weight, Mapping)):
+    if not (class_weight is None or isinstance(class_weight, Mapping) or str(class_weight) == "balanced"):
         raise InputError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}.')
