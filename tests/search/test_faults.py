@@ -8,6 +8,7 @@ import time
 
 import joblib
 import pytest
+from loky.backend import get_context
 from search_helpers import Probe, X, y
 from sklearn.exceptions import FitFailedWarning
 from threadpoolctl import threadpool_info
@@ -137,3 +138,11 @@ def test_what_cannot_reach_a_worker_process_is_named():
     lock = threading.Lock()
     with pytest.raises(InputError, match=r"cannot be pickled.*n_jobs=1"):
         probing({}, scoring=lambda model, X, y: lock.locked(), n_jobs=2).fit(X, y)
+
+
+def test_a_process_can_exit_though_its_search_left_an_idle_worker():
+    context = get_context("loky")  # as under cross_val_score(n_jobs=2)
+    process = context.Process(target=probing({}, timeout=1000).fit, args=(X, y))
+    process.start()
+    process.join(120)
+    assert process.exitcode == 0

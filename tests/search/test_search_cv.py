@@ -139,6 +139,11 @@ def test_bad_settings_are_named(options, message):
         probing(**options).fit(X, y)
 
 
+def test_a_classifier_is_refused_a_quantity():
+    with pytest.raises(InputError, match="continuous"):
+        logistic().fit(X, y / 7)
+
+
 def test_mismatched_lengths_are_named():
     with pytest.raises(InputError, match="X has 30 rows, but y has 29"):
         probing().fit(X, y[1:])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fleetfit.data.splits import Fold, Rows, folds, holdout
-from fleetfit.data.targets import weight_vector
+from fleetfit.data.targets import Labels, weight_vector
 from fleetfit.errors import InputError
 from fleetfit.evaluate.scoring import Scoring, encode_target
 from fleetfit.records import FINAL, Task
@@ -55,6 +55,8 @@ class Problem:
         if y is not None and count_rows(y) != n_rows:
             raise InputError(f"X has {n_rows} rows, but y has {count_rows(y)}.")
         truth, classes = encode_target(y, is_classification)
+        if classes is not None:
+            Labels.learn(classes)  # refuses quantities, and a single class
         scoring = scoring.for_target(truth, classes)
         rows = Rows.of(n_rows, labels=None if classes is None else truth, groups=groups, times=times)
         split = folds(rows, cv, seed if shuffle or isinstance(cv, float) else None, X, y)

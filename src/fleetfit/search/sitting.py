@@ -104,14 +104,15 @@ class Sitting:
                 reserve=self._reserve,
                 verbose=options.verbose,
             )
-            if self._store.folder and budget.timeout and needs_model and not self._evaluator.interruptible:
-                # Saving the model needs this slow import. Make it as the workers start, within the limit.
-                workers.free()
-                import_module("skops.io")
             self._loop.run()
 
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
         self._refit.observe(results)
+        will_save = self._store.folder and self._options.refit and self._budget.timeout
+        if trial.state == "complete" and will_save and not self._evaluator.interruptible:
+            import_module(
+                "skops.io"
+            )  # saving the model needs it, and it is too slow to leave until the limit
         if self._options.keep_predictions and self._loop.would_lead(trial):
             self._predictions = {trial.number: [result.predictions for result in results]}
 

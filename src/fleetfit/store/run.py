@@ -33,6 +33,8 @@ class RunStore:
         self.folder = None if folder is None else Path(folder)
         self.trials_added = 0
         self._is_logging_ahead = False
+        if self.folder is not None and self.folder.is_file():
+            raise InputError(f"{folder} is a file, but a run needs a folder.")
         with ExitStack() as opened, _explained(self.folder, "write"):
             if self.folder is not None:
                 self.folder.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ import time
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing import current_process
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ def serve(connection: Connection, parent_id: int) -> None:
     a list of results; then None.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    current_process().daemon = False  # the parent ends it as a daemon, but its estimators may start processes
     folders: list[Path] = []
     threading.Thread(target=_exit_with, args=(parent_id, folders), daemon=True).start()
     with suppress(EOFError, OSError):

@@ -1,5 +1,6 @@
 """Which workers a search gets."""
 
+from multiprocessing import current_process
 from numbers import Integral
 from typing import Any
 
@@ -47,5 +48,8 @@ def open_workers(
 
 
 def needs_processes(evaluator: Evaluator, count: int, is_timed: bool) -> bool:
-    """For fits that hold the GIL or cannot be stopped, unless a lone worker has no time limit to keep."""
-    return not evaluator.interruptible and (count > 1 or is_timed)
+    """For fits that hold the GIL or cannot be stopped, unless a lone worker has no time limit to keep.
+
+    A daemon, such as a worker of `multiprocessing.Pool`, may start none.
+    """
+    return not evaluator.interruptible and (count > 1 or is_timed) and not current_process().daemon

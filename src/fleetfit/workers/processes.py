@@ -1,6 +1,5 @@
 """Workers that are processes, each of which can crash or be ended without harm to the others."""
 
-import atexit
 import math
 import os
 import pickle
@@ -35,17 +34,13 @@ class _Worker:
     def __init__(self) -> None:
         context = get_context("loky")
         self.connection, far_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(far_end, os.getpid()))
+        self.process = context.Process(target=serve, args=(far_end, os.getpid()), daemon=True)
         self.process.start()
         far_end.close()
         self.owner = os.getpid()
         self.has_worked = self.is_ready = False
         self.task: Task | None = None
         self.end_at = math.inf  # when to give up waiting for a cancelled task
-        _alive.add(self)
-        # Registered last, so that it runs before multiprocessing waits for its children.
-        atexit.unregister(_end_all)
-        atexit.register(_end_all)
 
     def send(self, message: Any) -> None:
         with suppress(OSError):  # its death shows when its answer is awaited
@@ -59,17 +54,9 @@ class _Worker:
                     each.kill()
         self.process.join(0.5)
         self.connection.close()
-        _alive.discard(self)
 
 
-_alive: set[_Worker] = set()
 _idle: list[_Worker] = []  # kept between searches, as starting one costs the import of scikit-learn
-
-
-def _end_all() -> None:
-    for worker in list(_alive):
-        if worker.owner == os.getpid():
-            worker.end()
 
 
 def _idle_or_new_worker() -> _Worker:
