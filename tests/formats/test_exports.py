@@ -77,10 +77,10 @@ def test_onnx_gives_labels_blends_and_knows_other_spellings(frame, labels):
     pytest.importorskip("onnx")
     nets = [NetClassifier(**SMALL, embedding_bins=bins).fit(frame, labels) for bins in (0, 4)]
     members = [(0.25, nets[0].model_), (0.75, nets[1].model_)]
-    model = onnx_bytes(nets[0].features_, members, nets[0].classes_, lenient=True)
+    model = onnx_bytes(nets[0].features_, members, nets[0].classes_, True, np.array([1, 1, 3]))
     predictions, probabilities = run_onnx(model, frame.replace("Oslo", " oslo"))
     assert_agree(probabilities, 0.25 * nets[0].predict_proba(frame) + 0.75 * nets[1].predict_proba(frame))
-    assert_array_equal(predictions, nets[0].classes_[probabilities.argmax(axis=1)])
+    assert_array_equal(predictions, nets[0].classes_[(probabilities * [1, 1, 3]).argmax(axis=1)])
 
 
 def test_a_saved_torch_module_needs_only_torch(frame, labels):

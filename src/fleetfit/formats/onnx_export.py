@@ -33,8 +33,12 @@ def onnx_bytes(
     weighted_nets: Sequence[tuple[float, ExportedNet]],
     classes: np.ndarray | None,
     lenient: bool = False,
+    class_factors: np.ndarray | None = None,
 ) -> bytes:
-    """The weighted sum of the nets' predictions. docs/export.md describes the inputs and outputs."""
+    """The weighted sum of the nets' predictions. docs/export.md describes the inputs and outputs.
+
+    `class_factors` multiply the probabilities when the label is chosen, as a tuned threshold does.
+    """
     graph = Graph()
     codes: list[Tensor] = []
     if features.all_numbers:
@@ -44,7 +48,7 @@ def onnx_bytes(
         numbers, codes = _column_inputs(graph, features, lenient)
     table = [graph.side_by_side(columns) if columns else None for columns in (numbers, codes)]
     first, *others = (_predictions(net, *table) * weight for weight, net in weighted_nets)
-    _add_outputs(graph, first.then("Sum", *others), weighted_nets[0][1], classes)
+    _add_outputs(graph, first.then("Sum", *others), weighted_nets[0][1], classes, class_factors)
     described = {"columns": features.names, "classes": None if classes is None else classes.tolist()}
     return graph.serialize({name: json.dumps(value, default=str) for name, value in described.items()})
 
@@ -138,9 +142,16 @@ def _scaled(numbers: Tensor, scale: SharedScale | ColumnScale) -> Tensor:
     return numbers.graph.side_by_side([part.cast(np.float32) for part in parts])
 
 
-def _add_outputs(graph: Graph, predictions: Tensor, net: ExportedNet, classes: np.ndarray | None) -> None:
+def _add_outputs(
+    graph: Graph,
+    predictions: Tensor,
+    net: ExportedNet,
+    classes: np.ndarray | None,
+    class_factors: np.ndarray | None,
+) -> None:
     if classes is not None:
-        likeliest = predictions.then("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+        votes = predictions if class_factors is None else predictions * class_factors
+        likeliest = votes.then("ArgMax", dtype=np.int64, axis=1, keepdims=0)
         labels = classes if classes.dtype.kind in "biuf" else np.array(list(map(str, classes)), object)
         graph.output("prediction", likeliest.look_up(labels), ())
         graph.output("probabilities", predictions, (len(classes),))
