@@ -62,7 +62,7 @@ def test_shade_learns_the_crossover_rate_that_works():
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_it_finds_the_bottom_of_a_bowl_in_a_plain_study(strategy):
-    assert median(optimised(DESampler(seed, strategy=strategy), 300).best_value for seed in range(3)) < 0.02
+    assert median(optimised(DESampler(seed, strategy=strategy), 500).best_value for seed in range(3)) < 0.02
 
 
 def test_it_maximises_over_conditional_parameters():

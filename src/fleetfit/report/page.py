@@ -19,6 +19,7 @@ from fleetfit.report.findings import Findings
 from fleetfit.report.table import trial_table
 
 FilePath = str | os.PathLike[str]
+_MOST_LINES = 1000
 
 
 def write_report(record: RunRecord, path: FilePath, folder: FilePath | None = None) -> Path:
@@ -32,8 +33,6 @@ def write_report(record: RunRecord, path: FilePath, folder: FilePath | None = No
         usage=answer.usage(findings, Path(path).parent if folder is None else Path(folder)),
         charts=charts_of(findings),
         table=trial_table(findings),
-        many_trials=MANY_TRIALS,
-        most_points=MOST_POINTS,
     )
 
 
@@ -69,6 +68,7 @@ def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("fleetfit.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    templates.globals |= {"most_lines": _MOST_LINES, "most_points": MOST_POINTS, "many_trials": MANY_TRIALS}
     for name in ("number", "score", "setting", "duration", "counted", "shortened"):
         templates.filters[name] = getattr(wording, name)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

@@ -23,7 +23,8 @@ import_extra("distributed", "dask")
 
 from fleetfit.workers.dask_link import Delivered, Joined, Left, Link  # noqa: E402
 
-_PACK_SECONDS = 0.1
+_PACK_SECONDS = (0.1, 0.8)
+_PACKS_A_SECOND = 150  # Packs grow with the cluster, to keep the coordinator's round trips near this.
 _LARGEST_PACK = 256
 _SHORT_TASK_SECONDS = 1.0
 _LOSSES_TO_FAIL = 3
@@ -89,7 +90,9 @@ class DaskWorkers:
     def _pack_size(self) -> int:
         if self._batch_size > 1 or not self._may_queue:
             return self._batch_size
-        return min(max(int(_PACK_SECONDS / self._task_seconds), 1), _LARGEST_PACK)
+        shortest, longest = _PACK_SECONDS
+        seconds = min(max(sum(self._lanes.values()) / _PACKS_A_SECOND, shortest), longest)
+        return min(max(int(seconds / self._task_seconds), 1), _LARGEST_PACK)
 
     def _open_slots(self) -> list[str]:
         """A worker for each pack that could be sent now, the idlest first."""

@@ -55,6 +55,7 @@ class Link:
         self._search = f"fleetfit-{uuid.uuid4().hex}"
         self._workers: dict[str, Future] = {}  # each with the task that loads the search there
         self._futures: dict[str, Future] = {}
+        self._undelivered: dict[str, Future] = {}
         self._cancellations: SimpleQueue[tuple[str, str, int]] = SimpleQueue()
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -75,6 +76,7 @@ class Link:
             )
         except Exception as error:
             raise self._scheduler_lost() from error
+        self._undelivered[pack] = self._futures[pack]
         self._futures[pack].add_done_callback(self._deliver)
         return pack
 
@@ -82,6 +84,7 @@ class Link:
         self._cancellations.put((worker, pack, trial))
 
     def forget(self, pack: str) -> None:
+        self._undelivered.pop(pack, None)
         self._futures.pop(pack).release()
 
     def close(self) -> None:
@@ -91,16 +94,18 @@ class Link:
         self._watcher.join(_CLOSE_SECONDS)
 
     def _deliver(self, future: Future) -> None:
-        if future.key not in self._futures:
+        """Fetch all results that are ready in one round trip. Their own callbacks then find nothing to do."""
+        if future.key not in self._undelivered:
             return
+        ready = {pack: each for pack, each in self._undelivered.copy().items() if each.done()}
         try:
-            outcome = future.result()
-        except (CancelledError, KilledWorker):
-            outcome = None
-        except Exception as error:
-            outcome = error
+            outcomes = self._client.gather(ready)
+        except Exception:
+            outcomes = {pack: _outcome(each) for pack, each in ready.items()}
         if self._client.status == "running":  # Otherwise the watcher reports that the scheduler is lost.
-            self.messages.put(Delivered(str(future.key), outcome))
+            for pack, outcome in outcomes.items():
+                self._undelivered.pop(pack, None)
+                self.messages.put(Delivered(pack, outcome))
 
     def _watch(self) -> None:
         try:
@@ -189,6 +194,15 @@ class Link:
             f"Lost the Dask scheduler at {self.address}. "
             "A run with a folder keeps its finished trials: repeat the call to resume it."
         )
+
+
+def _outcome(future: Future) -> Delivery | Exception | None:
+    try:
+        return future.result()
+    except (CancelledError, KilledWorker):
+        return None
+    except Exception as error:
+        return error
 
 
 def _pickled(evaluator: Evaluator) -> bytes:

@@ -140,7 +140,7 @@ def line_order(findings: Findings) -> np.ndarray:
 def _parallel_axis(dimension: Dimension, order: np.ndarray) -> dict[str, Any]:
     ticks = dimension.ticks()
     places = dimension.to_unit(ticks).round(4).tolist()
-    texts = [wording.in_chart(dimension.text(tick), 14) for tick in ticks]
+    texts = [wording.shortened(dimension.text(tick), 14) for tick in ticks]  # Plotly reads no HTML in these.
     if not dimension.active.all():
         places, texts = [_INACTIVE_PLACE, *places], ["not used", *texts]
     values = np.where(dimension.active, dimension.to_unit(dimension.values), _INACTIVE_PLACE)

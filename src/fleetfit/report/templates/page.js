@@ -1,5 +1,6 @@
 "use strict";
 const ROWS_A_PAGE = 15;
+const MOST_LINES = {{ most_lines }};
 const byId = (id) => document.getElementById(id);
 const embedded = (id) => JSON.parse(byId(id).textContent);
 
@@ -68,6 +69,19 @@ class TrialTable {
   }
 }
 
+// More lines than this are a blur, and slow without a graphics card. A selection still covers every trial.
+async function drawParallel(place, trace, layout, config, table) {
+  const count = trace.line.color.length;
+  const leaders = MOST_LINES / 5;
+  const stride = Math.ceil((count - leaders) / (MOST_LINES - leaders));
+  const thinned = (values) => values.filter((_, line) => line >= count - leaders || line % stride === 0);
+  const dimensions = trace.dimensions.map((axis, index) => ({ ...axis, name: `${index}`, values: thinned(axis.values) }));
+  await Plotly.newPlot(place, [{ ...trace, dimensions, line: { ...trace.line, color: thinned(trace.line.color) } }], layout, config);
+  place.on("plotly_restyle", () =>
+    table.select(place.data[0].dimensions.map((axis) => ({ ...axis, values: trace.dimensions[axis.name].values }))),
+  );
+}
+
 // One chart at a time, so that the page answers the reader while it draws.
 async function drawCharts(table) {
   const charts = embedded("chart-data");
@@ -76,8 +90,8 @@ async function drawCharts(table) {
     const { data, layout } = charts[place.dataset.chart];
     if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false; // a finger scrolls the page
     await new Promise((resume) => setTimeout(resume));
-    await Plotly.newPlot(place, data, layout, config);
-    if (data[0].type === "parcoords") place.on("plotly_restyle", () => table.select(place.data[0].dimensions));
+    if (data[0].type === "parcoords") await drawParallel(place, data[0], layout, config, table);
+    else await Plotly.newPlot(place, data, layout, config);
   }
   document.body.dataset.drawn = "true";
 }
