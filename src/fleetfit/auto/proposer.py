@@ -8,7 +8,7 @@ import numpy as np
 
 from fleetfit.auto.families.kind import Kind, Params
 from fleetfit.auto.pool import Pool
-from fleetfit.auto.schedule import Schedule
+from fleetfit.auto.schedule import Effort, Schedule
 from fleetfit.records import Candidate, Trial
 from fleetfit.search.ranges import Scalar
 
@@ -34,6 +34,12 @@ class _Account:
     @property
     def is_done(self) -> bool:
         return self.proposed >= len(self.starts) and not self.kind.ranges()
+
+    @property
+    def effort(self) -> Effort:
+        if not self.proposed:
+            return "quick"
+        return "probe" if 2 <= self.proposed < len(self.starts) else "full"
 
     def learn(self, params: Params, loss: float) -> None:
         """Note a trial's loss, and pass over the starts that it speaks against."""
@@ -109,7 +115,7 @@ class AutoProposer:
         return (account.seconds + next_seconds) / (share + 1e-9)
 
     def _candidate(self, account: _Account, number: int) -> Candidate | None:
-        aim, limit = self._schedule.fold_seconds(is_quick=not account.proposed)
+        aim, limit = self._schedule.fold_seconds(account.effort)
         wanted = self._configuration(account, np.random.default_rng([self._seed, number]))
         params, share, setup = self._fitted(account, wanted, aim)
         seconds = setup + account.foreseen(params, round(self._rows * share))
@@ -148,7 +154,7 @@ class AutoProposer:
         """A few changes to one of the family's best."""
         entries = [entry for entry in self._pool.entries if entry.trial.family == account.kind.name]
         entries.sort(key=lambda entry: entry.loss)
-        parents = [dict(entry.trial.params) for entry in entries] or account.starts
+        parents = [account.kind.follow_up(entry.trial) for entry in entries] or account.starts
         params = dict(parents[min(random.geometric(0.5), len(parents)) - 1])
         for name, choices in account.kind.ranges().items():
             if params[name] not in choices or random.random() < _CHANCE_OF_CHANGE:

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
+
+# A family's first trial, one that looks elsewhere, or one that builds on what is known.
+Effort = Literal["quick", "probe", "full"]
 
 # What a run with no time limit sizes its trials by, in seconds of one core.
 UNTIMED_SECONDS = 120.0
 
-_SLICES = 7
+_SLICES = 6
 _QUICK_SECONDS = 0.7
 _TRAINING_SHARE = 0.88  # of a fold's time; the rest goes to predicting and handing over the model
 _PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
@@ -26,15 +30,17 @@ class Schedule:
             self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
         self._fold_limits: dict[int, float] = {}
 
-    def fold_seconds(self, is_quick: bool) -> tuple[float, float]:
+    def fold_seconds(self, effort: Effort) -> tuple[float, float]:
         """What one fold of the next trial should take, and the most that lets the trial end in time."""
         limit = self._limit() if self.is_timed else math.inf
         aim = self.slice_seconds / self._n_folds
-        if is_quick:
-            aim = min(aim / 2, _QUICK_SECONDS / self._n_folds)
+        if effort != "full":
+            aim /= 2
+        if effort == "quick":
+            aim = min(aim, _QUICK_SECONDS / self._n_folds)
         planned = _PLANNED_SHARE_OF_LIMIT * limit
         # The last trial takes what is left, unless that is enough for two.
-        return planned if planned < (1 if is_quick else 1.4) * aim else aim, limit
+        return planned if planned < (1.4 if effort == "full" else 1) * aim else aim, limit
 
     def begin(self, trial: int, fold_seconds: float, fold_limit: float) -> float:
         """Note that a trial runs. Gives the seconds foreseen for all its folds."""

@@ -10,7 +10,7 @@ from fleetfit.data.splits import Fold, Rows, folds, holdout
 from fleetfit.records import Candidate, FoldScore, Pace, Trial
 from fleetfit.search.racing import Race
 
-_TRIALS_WANTED, _FEWEST_TRIALS = 10, 4
+_TRIALS_WANTED, _FEWEST_TRIALS = 9, 4
 _MOST_FOLDS = 8
 _MOST_FOLDS_IN_TIME = 3  # earlier ones would train on few and stale rows
 _MOST_HELD_ROWS = 25_000
@@ -23,7 +23,7 @@ def plan_folds(kinds: Sequence[Kind], rows: Rows, core_seconds: float) -> dict[s
 
     Holding out few of many parts lets every model train on most rows, at the cost of few fits.
     """
-    starts = [(kind, params) for kind in kinds for params in kind.starts()[:3]]
+    starts = [(kind, params) for kind in kinds if kind.ranges() for params in kind.starts()[:3]]
     n_rows = len(rows)
     seconds = fmean(kind.steps(params, n_rows) * kind.step_seconds(params, n_rows) for kind, params in starts)
     fits = core_seconds / seconds

@@ -29,6 +29,7 @@ _USUAL: Params = {
     "feature_fraction": 0.6,
     "bagging_fraction": 1.0,
     "lambda_l2": 1.0,
+    "path_smooth": 0.0,
     "extra_trees": False,
     "max_bin": 255,
     "max_cat_to_onehot": 8,
@@ -39,7 +40,7 @@ _STARTS: tuple[Params, ...] = (
     {"num_leaves": 48, "extra_trees": True, "min_data_in_leaf": 3, "feature_fraction": 0.9},
     {"num_leaves": 8, "min_data_in_leaf": 4, "feature_fraction": 0.4, "max_cat_to_onehot": 64},
     {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 3, "target": "sqrt"},
-    {"num_leaves": 128, "min_data_in_leaf": 30, "feature_fraction": 0.45, "lambda_l2": 0.1},
+    {"num_leaves": 56, "min_data_in_leaf": 3, "path_smooth": 10.0, "max_bin": 1023},
 )
 
 
@@ -80,10 +81,14 @@ class BoostKind(Kind):
             "feature_fraction": Float(0.15, 1.0),
             "bagging_fraction": Float(0.5, 1.0),
             "lambda_l2": Float(0.01, 30.0, log=True),
+            "path_smooth": Choice(0.0, 3.0, 15.0),
             "extra_trees": Choice(False, True),
             "max_bin": Choice(63, 255, 1023),
             "max_cat_to_onehot": Choice(4, 8, 64),
         }
+
+    def follow_up(self, trial: Trial) -> Params:
+        return dict(trial.params) | {"learning_rate": min(trial.params["learning_rate"], 0.03)}
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = dict(params)

@@ -41,6 +41,10 @@ class Kind(ABC):
         """Where to vary good configurations once the starts are used up. With none, the family is done."""
         return {}
 
+    def follow_up(self, trial: Trial) -> Params:
+        """A good trial's configuration, as it would be if time were no object."""
+        return dict(trial.params)
+
     @abstractmethod
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         """The configuration, cut down until it trains on that many rows in time, or can be cut no more."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 from fleetfit.auto.blend import Predictor
@@ -13,37 +14,41 @@ from fleetfit.evaluate.nets import NetFamily
 from fleetfit.evaluate.problem import Problem
 from fleetfit.nets.estimators import NetClassifier, NetRegressor
 from fleetfit.nets.model import PARTS
+from fleetfit.records import Trial
 from fleetfit.search.ranges import Choice, Float, Int, Scalar
 
 _NARROWEST = 32
-_MOST_EMBEDDED_INPUTS = 512
+_MOST_EPOCHS = 512
+_MOST_EMBEDDED_INPUTS = 800
 _MOST_ENCODED_CELLS = 40_000_000
+_FEWEST_ROWS_A_BIN = 40
 _MOST_WEIGHTS = 8_000_000
 
 _USUAL: Params = {
     "depth": 2,
-    "width": 128,
+    "width": 64,
     "activation": "relu",
-    "learning_rate": 0.005,
+    "learning_rate": 0.008,
     "weight_decay": 0.1,
     "dropout": 0.0,
     "input_dropout": 0.0,
-    "epochs": 48,
+    "epochs": 32,
     "scaling": "standard",
     "clip": 6.0,
     "embedding_bins": 0,
 }
 _STARTS: tuple[Params, ...] = (
-    {"width": 64, "epochs": 24, "embedding_bins": 16},
-    {"depth": 0, "clip": None, "learning_rate": 0.02, "weight_decay": 0.003},
-    {"depth": 3, "width": 64, "learning_rate": 0.012, "epochs": 64, "scaling": "robust"},
-    {"embedding_bins": 48, "epochs": 40, "target": "sqrt"},
-    {"depth": 3, "activation": "silu", "dropout": 0.15, "learning_rate": 0.01, "embedding_bins": 8},
-    {"depth": 3, "epochs": 128, "target": "sqrt"},
-    {"width": 256, "input_dropout": 0.1, "dropout": 0.1, "embedding_bins": 16, "learning_rate": 0.003},
+    {"epochs": 24, "embedding_bins": 16},
+    {"depth": 3, "epochs": 64, "scaling": "robust", "weight_decay": 0.05},
+    {"depth": 3, "embedding_bins": 48, "weight_decay": 0.3, "target": "sqrt"},
+    {"depth": 0, "clip": None, "learning_rate": 0.02, "weight_decay": 0.003, "epochs": 64},
+    {"width": 128, "activation": "silu", "embedding_bins": 96, "scaling": "robust", "clip": 3.0},
+    {"depth": 3, "width": 128, "activation": "silu", "dropout": 0.15, "embedding_bins": 8, "epochs": 48},
+    {"depth": 3, "width": 128, "learning_rate": 0.005, "epochs": 128, "target": "sqrt"},
+    {"width": 256, "dropout": 0.05, "embedding_bins": 16, "learning_rate": 0.004, "weight_decay": 0.3},
 )
 _PIXEL_USUAL: Params = _USUAL | {"learning_rate": 0.002, "input_dropout": 0.2, "dropout": 0.1, "epochs": 128}
-_PIXEL_STARTS: tuple[Params, ...] = ({"epochs": 32}, {"width": 1024})
+_PIXEL_STARTS: tuple[Params, ...] = ({"epochs": 32, "width": 128}, {"width": 1024})
 
 
 class NetKind(Kind):
@@ -61,17 +66,22 @@ class NetKind(Kind):
     def ranges(self) -> Mapping[str, Scalar]:
         ranges: dict[str, Scalar] = {
             "depth": Int(1, 4),
-            "width": Choice(32, 64, 128, 192, 256, 384, 512, 768, 1024),
+            "width": Choice(32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024),
             "activation": Choice("relu", "silu"),
             "learning_rate": Float(0.001, 0.03, log=True),
             "weight_decay": Float(0.003, 1.0, log=True),
             "dropout": Choice(0.0, 0.05, 0.15, 0.3),
             "input_dropout": Choice(0.0, 0.03, 0.1, 0.2),
-            "epochs": Int(8, 512, log=True),
+            "epochs": Int(8, _MOST_EPOCHS, log=True),
         }
         if self.shape.numbers:
-            ranges |= {"scaling": Choice("robust", "standard"), "embedding_bins": Choice(0, 8, 16, 48)}
+            ranges |= {"scaling": Choice("robust", "standard"), "embedding_bins": Choice(0, 8, 16, 48, 96)}
         return ranges
+
+    def follow_up(self, trial: Trial) -> Params:
+        """With about twice the epochs that it needed, which is more if it was still improving."""
+        best_epoch = fmean(fold.best_step for fold in trial.folds)
+        return dict(trial.params) | {"epochs": min(max(round(2.2 * best_epoch), 16), _MOST_EPOCHS)}
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = params | {"embedding_bins": self._affordable_bins(params["embedding_bins"], rows)}
@@ -121,7 +131,10 @@ class NetKind(Kind):
 
     def _affordable_bins(self, bins: int, rows: int) -> int:
         most = min(_MOST_EMBEDDED_INPUTS, _MOST_ENCODED_CELLS / rows) / max(self.shape.numbers, 1)
-        return next((each for each in (bins, 16, 8, 4) if each <= min(bins, most) and self.shape.numbers), 0)
+        most = min(most, rows / _FEWEST_ROWS_A_BIN)
+        return next(
+            (each for each in (bins, 48, 16, 8, 4) if each <= min(bins, most) and self.shape.numbers), 0
+        )
 
 
 def _batch_size(rows: int) -> int:
