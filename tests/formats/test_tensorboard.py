@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
 
-from fleetfit import NetClassifier
+from fleetfit import NetClassifier, SearchCV
 from fleetfit.formats.tensorboard import write_hparams
 from fleetfit.records import RunRecord, Trial
 
@@ -37,6 +37,14 @@ def test_a_new_fit_supersedes_the_old_and_partial_fit_extends_it(tmp_path):
     assert_allclose(
         [event.value for event in read(tmp_path).Scalars("loss")], net.history_["loss"], rtol=1e-6
     )
+
+
+@pytest.mark.parametrize(("space", "refit"), [({"dropout": [0.0, 0.1]}, True), ({}, False)])
+def test_a_search_logs_its_final_or_its_only_fit(tmp_path, space, refit):
+    net = NetClassifier((6,), epochs=3, patience=None, log_dir=tmp_path)
+    SearchCV(net, space, cv=0.3, refit=refit, n_jobs=1).fit(X, y)
+    assert len(list(tmp_path.glob("events*"))) == 1
+    assert len(read(tmp_path).Scalars("loss")) == 3
 
 
 def test_hparams_hold_each_complete_trial_once(tmp_path):

@@ -69,27 +69,16 @@ class NetFamily:
     def start(self, task: Task) -> "NetFit":
         settings = self.settings(task)
         fold = self.encoded_fold(task, settings)
-        layers = settings.initial_layers(fold.prepared)
-        if task.fold != FINAL:
-            fitting = Fitting(
-                settings.recipe_for(fold.prepared, len(fold.train)),
-                layers,
-                fold.prepared,
-                fold.train,
-                fold.val,
-            )
-            return NetFit(self, settings, fold, fitting, settings.recipe.epochs)
-        # All rows train, for as long as was best on the folds. The last epoch may be an unlucky one, so
-        # the weights kept are those with the lowest loss on a sample of the rows.
-        stops_early = settings.recipe.patience is not None
-        epochs = max(task.steps, 1) if stops_early and task.steps is not None else settings.recipe.epochs
-        recipe = settings.recipe_for(
-            fold.prepared, len(fold.train), patience=epochs if stops_early else None, min_delta=0.0
+        if task.fold == FINAL:
+            return self._start_final(settings, fold, task.steps)
+        is_only_fit = len(self._problem.folds) == 1 and not task.candidate.params
+        log_dir = settings.params["log_dir"] if is_only_fit else None
+        recipe, layers = (
+            settings.recipe_for(fold.prepared, len(fold.train)),
+            settings.initial_layers(fold.prepared),
         )
-        val = fold.val if stops_early else None
-        log_dir = settings.params["log_dir"]
-        fitting = Fitting(recipe, layers, fold.prepared, fold.train, val, log_dir, val_rows_are_unseen=False)
-        return NetFit(self, settings, fold, fitting, epochs)
+        fitting = Fitting(recipe, layers, fold.prepared, fold.train, fold.val, log_dir)
+        return NetFit(self, settings, fold, fitting, recipe.epochs)
 
     def settings(self, task: Task) -> NetSettings:
         params = self._params | dict(task.candidate.params)
@@ -118,6 +107,20 @@ class NetFamily:
 
     def estimator(self, settings: NetSettings, fitting: Fitting) -> BaseNet:
         return self._type(**settings.params).adopt(self._features, self._dataset.classes, fitting)
+
+    def _start_final(self, settings: NetSettings, fold: EncodedFold, best_epoch: int | None) -> "NetFit":
+        """All rows train, for as long as was best on the folds.
+
+        The last epoch may be an unlucky one, so the weights kept are those with the lowest loss on a sample
+        of the rows.
+        """
+        stops_early = settings.recipe.patience is not None
+        epochs = best_epoch if stops_early and best_epoch else settings.recipe.epochs
+        patience, val = (epochs, fold.val) if stops_early else (None, None)
+        recipe = settings.recipe_for(fold.prepared, len(fold.train), patience=patience, min_delta=0.0)
+        layers, log_dir = settings.initial_layers(fold.prepared), settings.params["log_dir"]
+        fitting = Fitting(recipe, layers, fold.prepared, fold.train, val, log_dir, val_rows_are_unseen=False)
+        return NetFit(self, settings, fold, fitting, epochs)
 
     def _encode(self, task: Task, settings: NetSettings, stopping_fraction: float | None) -> EncodedFold:
         train, held = self._problem.split(task)

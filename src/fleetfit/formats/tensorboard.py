@@ -78,8 +78,9 @@ def opened_log(folder: str | os.PathLike[str], label: str | None = None) -> Iter
 def write_hparams(record: RunRecord, log_dir: str | os.PathLike[str]) -> None:
     """One folder for each complete trial, with its parameters and its score in the metric's natural sign."""
     metric = record.notes["metric"]
+    has_params = any(trial.params for trial in record.trials)
     for trial in record.trials:
-        if trial.state == "complete":
+        if has_params and trial.state == "complete":
             with opened_log(Path(log_dir) / f"trial-{trial.number:05d}", "hparams") as log:
                 log.add_hparams(trial.params)
                 log.add_scalars(
