@@ -20,6 +20,7 @@ _HOMES = {
     "SearchCV": "search.search_cv",
     "load": "loading",
     "read_table": "data.reading",
+    "save_model": "formats.model_files",
     "sweep": "search.sweeps",
 }
 __all__ = list(_HOMES)
