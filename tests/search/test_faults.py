@@ -122,7 +122,7 @@ def test_ctrl_c_returns_the_best_so_far(tmp_path, trial_timeout):
     threading.Thread(target=interrupt, daemon=True).start()
     space = [{"x": [0.9, 0.5]}, {"x": [0.3], "act": ["hang"]}]
     with pytest.warns(UserWarning, match="interrupted"):
-        search = probing(space, Probe(log=log), trial_timeout=trial_timeout).fit(X, y)
+        search = probing(space, Probe(log=log), trial_timeout=trial_timeout, prune=False).fit(X, y)
     assert (search.stop_reason_, search.predict(X)[0]) == ("interrupted", 0.5)
 
 

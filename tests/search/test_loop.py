@@ -28,6 +28,8 @@ class Shuffling:
         self.tasks += tasks
 
     def collect(self, timeout):
+        if not self.tasks:
+            return []
         self.random.shuffle(self.tasks)
         cut = self.random.integers(1, len(self.tasks) + 1)
         done, self.tasks = self.tasks[:cut], self.tasks[cut:]
@@ -53,12 +55,15 @@ class Shuffling:
     n_folds=st.integers(1, 4),
     seed=st.integers(0, 99),
     prune=st.booleans(),
+    heat=st.sampled_from([0, 10, 40]),
 )
-def test_every_trial_ends_once_and_the_best_one_has_its_model(capacity, n_folds, seed, prune):
+def test_every_trial_ends_once_and_the_best_one_has_its_model(capacity, n_folds, seed, prune, heat):
     with RunStore() as store:
         proposer = make_proposer("random", Space({"x": Float(0, 1)}), seed)
         options = {"n_folds": n_folds, "seed": seed, "race": Race() if prune else None, "keep": "best"}
-        loop = Loop(proposer, Shuffling(capacity, seed), store, Budget(store, n_trials=30), **options)
+        loop = Loop(
+            proposer, Shuffling(capacity, seed), store, Budget(store, n_trials=30), heat=heat, **options
+        )
         loop.run()
         record = store.read()
     assert [trial.number for trial in record.trials] == list(range(30))

@@ -38,8 +38,8 @@ def wait_until(condition):
 @pytest.mark.parametrize("sampler", ["random", "sobol", "tpe", "de"])
 def test_a_resumed_run_has_the_trials_of_one_made_at_once(tmp_path, sampler):
     for n_trials in (3, 10, 13, 20):
-        resumed = probing(tmp_path, sampler=sampler, n_trials=n_trials, refit=False).fit(X, y)
-    at_once = probing(None, sampler=sampler, n_trials=20).fit(X, y)
+        resumed = probing(tmp_path / "resumed", sampler=sampler, n_trials=n_trials, refit=False).fit(X, y)
+    at_once = probing(tmp_path / "at once", sampler=sampler, n_trials=20).fit(X, y)
     assert essentials(resumed.record_.trials) == essentials(at_once.record_.trials)
 
 
@@ -103,7 +103,9 @@ def test_a_full_disk_is_a_clear_error_and_earlier_trials_are_intact(tmp_path, mo
         patch.setattr(sqlite3, "connect", connect_to_a_full_disk)
         probing(tmp_path, n_trials=500, refit=False).fit(X, y)
     assert 10 <= len(read_run(tmp_path).trials) < 500
-    resumed, at_once = (probing(out, n_trials=100, refit=False).fit(X, y) for out in (tmp_path, None))
+    resumed, at_once = (
+        probing(out, n_trials=100, refit=False).fit(X, y) for out in (tmp_path, tmp_path / "at once")
+    )
     assert essentials(resumed.record_.trials) == essentials(at_once.record_.trials)
 
 

@@ -99,6 +99,16 @@ def test_pruned_trials_rank_below_every_finished_one():
     assert search.best_params_ == probing(n_trials=40, prune=False).fit(X, y).best_params_
 
 
+def test_a_search_that_is_not_stored_finishes_only_the_first_and_best_of_its_opening(tmp_path):
+    ever_better = {"x": [0.9, 0.8, 0.7, 0.6, 0.5, 0.3, 0.0]}
+    stored, unstored = (
+        probing(ever_better, sampler="grid", refit=False, out=out).fit(X, y) for out in (tmp_path, None)
+    )
+    assert stored.best_score_ == unstored.best_score_
+    assert list(stored.trials_["folds"]) == [5, 5, 5, 5, 5, 5, 1]
+    assert list(unstored.trials_["folds"]) == [5, 1, 1, 1, 1, 5, 1]
+
+
 @pytest.mark.parametrize("sampler", ["auto", "grid", "random", "sobol", "tpe", "de"])
 def test_a_small_space_is_evaluated_once_and_the_search_says_why_it_stops(sampler):
     with pytest.warns(UserWarning, match="it has 5 candidates"):

@@ -16,6 +16,7 @@ class LiveTrial:
     started: float
     waiting: deque[int]  # folds not yet sent to a worker
     n_out: int = 0  # folds being evaluated
+    is_held: bool = False  # it waits for the rest of its heat
     results: list[Result] = field(default_factory=list)
 
     @property

@@ -41,6 +41,9 @@ class Loop:
     ----------
     race : Race or None
         None evaluates every candidate in full.
+    heat : int
+        The first so many trials all run one fold before any but the first goes on, the most promising first.
+        That saves finishing early leaders, but a trial's fate then depends on later trials.
     keep : {"none", "best", "all"}
         Which fold models come back: one of the best trial's (see `model_of`), or all, with their predictions.
     on_trial : callable
@@ -66,6 +69,7 @@ class Loop:
         n_folds: int,
         seed: int,
         race: Race | None = None,
+        heat: int = 0,
         keep: Literal["none", "best", "all"] = "none",
         on_trial: Callable[[Trial, Sequence[Result]], None] = lambda trial, results: None,
         reserve: Callable[[], float] = lambda: 0.0,
@@ -74,6 +78,7 @@ class Loop:
         self._proposer, self._workers, self._store, self._budget = proposer, workers, store, budget
         self._n_folds, self._seed, self._race, self._keep = n_folds, seed, race, keep
         self._on_trial, self._reserve, self._verbose = on_trial, reserve, verbose
+        self._heat = heat
         self._live: dict[int, LiveTrial] = {}
         self._numbers: Iterator[int] = count()
         self._next_number = 0
@@ -142,6 +147,7 @@ class Loop:
     def _search(self) -> str:
         with closing(open_progress(self._verbose, self._budget, self._store.get("metric"))) as progress:
             while not (reason := self._reason_to_stop()):
+                self._go_on_with_heat()
                 if tasks := list(islice(self._tasks(), self._workers.free())):
                     self._workers.submit(tasks)
                 if self._live or not self._is_exhausted:
@@ -174,12 +180,28 @@ class Loop:
         while self._may_start_trial() and (new := self._start_trial()):
             yield from self._due_tasks(new)
         for live in self._live.values():
-            while live.waiting:
+            while live.waiting and not live.is_held:
                 yield self._next_task(live)
 
     def _due_tasks(self, live: LiveTrial) -> Iterator[Task]:
-        while live.waiting and not (live.n_out and self._race and self._race.is_on(live.candidate)):
+        while live.waiting and not live.is_held and not (live.n_out and self._is_raced(live)):
             yield self._next_task(live)
+
+    def _is_raced(self, live: LiveTrial) -> bool:
+        return self._race is not None and self._race.is_on(live.candidate)
+
+    def _go_on_with_heat(self) -> None:
+        """Once none of the heat is running or yet to start, drop the lost and release the best."""
+        members = [self._live[number] for number in range(self._heat) if number in self._live]
+        is_filling = self._next_number < self._heat and self._may_start_trial() and not self._is_exhausted
+        if is_filling or not all(live.is_held for live in members):
+            return
+        for live in sorted(members, key=lambda live: -live.results[0].outcome.score):
+            if not (self._race and self._race.is_lost(live.candidate, live.outcomes)):
+                live.is_held = False
+                return
+            self._end(live, "pruned")
+        self._heat = 0
 
     def _start_trial(self) -> LiveTrial | None:
         if self._is_exhausted or self._time_left() <= 0:
@@ -219,6 +241,8 @@ class Loop:
             self._end(live, "complete")
         elif self._race and self._race.is_lost(live.candidate, live.outcomes):
             self._end(live, "pruned")
+        elif live.number < self._heat and len(live.results) == 1 and not live.n_out:
+            live.is_held = self._is_raced(live)
 
     def _end_overdue(self) -> None:
         if (limit := self._budget.trial_timeout) is not None:

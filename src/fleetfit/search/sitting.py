@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fleetfit.errors import FleetfitError, InputError
+from fleetfit.evaluate.pacing import OPENING_TRIALS
 from fleetfit.evaluate.problem import Problem
 from fleetfit.formats.model_files import MANIFEST, save_model
 from fleetfit.records import Candidate, Result, RunRecord, Trial
@@ -99,12 +100,20 @@ class Sitting:
                 n_folds=len(problem.folds),
                 seed=problem.seed,
                 race=Race() if options.prune and self._space.size > 1 else None,
+                heat=self._heat(),
                 keep="all" if options.keep_predictions else "best" if needs_model else "none",
                 on_trial=self._observe,
                 reserve=self._reserve,
                 verbose=options.verbose,
             )
             self._loop.run()
+
+    def _heat(self) -> int:
+        """A stored run cannot look ahead: wherever it stops, resuming must give what going on would have."""
+        is_blind = self._options.sampler in ("grid", "random", "sobol")
+        if not is_blind or self._store.folder or self._budget.is_timed:
+            return 0
+        return min(OPENING_TRIALS, self._budget.expected_trials or OPENING_TRIALS)
 
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
         self._refit.observe(results)
