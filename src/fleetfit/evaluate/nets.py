@@ -1,7 +1,7 @@
 """Nets as a model family: the table is made once, and each fold is encoded once for all candidates."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -24,6 +24,7 @@ from fleetfit.nets.settings import NetSettings, seed_of
 from fleetfit.nets.training import StopFlag
 from fleetfit.records import FINAL, Task
 
+MOST_BYTES_ENCODED_BY_FOLD = 100e6
 _MOST_WATCHED_ROWS = 10_000
 
 
@@ -88,6 +89,29 @@ class NetFamily:
         return NetSettings.of(params, self._dataset.classes is not None, seed)
 
     def encoded_fold(self, task: Task, settings: NetSettings) -> EncodedFold:
+        if task.fold == FINAL or not self._shares_inputs(task, settings):
+            return self._cached_fold(task, settings)
+        whole = self._cached_fold(replace(task, fold=FINAL), settings).prepared
+        dataset, (train, held) = self._dataset, self._problem.split(task)
+        target = dataset.learn_target(train, settings.encoding)
+        class_factors = dataset.class_factors(train, settings.params["class_weight"])
+        return EncodedFold(
+            dataset.prepare(whole.encoder, target, class_factors, whole.examples), train, held, held, 0
+        )
+
+    def estimator(self, settings: NetSettings, fitting: Fitting) -> BaseNet:
+        return self._type(**settings.params).adopt(self._features, self._dataset.classes, fitting)
+
+    def _shares_inputs(self, task: Task, settings: NetSettings) -> bool:
+        """Large inputs are encoded once, from all rows, so that memory does not grow with folds or threads.
+
+        No target is involved, and a score that is shown as an estimate never takes this short cut.
+        """
+        size = self._dataset.table.nbytes * (1 + settings.encoding.embedding_bins)
+        is_for_selection = len(self._problem.folds) > 1 and not self._problem.honest
+        return size > MOST_BYTES_ENCODED_BY_FOLD and is_for_selection and task.candidate.share == 1
+
+    def _cached_fold(self, task: Task, settings: NetSettings) -> EncodedFold:
         splits_again = self._problem.honest and settings.recipe.patience is not None and task.fold != FINAL
         fraction = settings.params["validation_fraction"] if splits_again else None
         key = (
@@ -104,9 +128,6 @@ class NetFamily:
             )
 
         return self._folds.get(key, build)
-
-    def estimator(self, settings: NetSettings, fitting: Fitting) -> BaseNet:
-        return self._type(**settings.params).adopt(self._features, self._dataset.classes, fitting)
 
     def _start_final(self, settings: NetSettings, fold: EncodedFold, best_epoch: int | None) -> "NetFit":
         """All rows train, for as long as was best on the folds.

@@ -64,10 +64,12 @@ class Dataset:
         return repeated.take(np.lexsort([repeated.table.fingerprints(), *truth_columns]))
 
     def learn_coding(self, rows: np.ndarray, options: EncodingOptions) -> tuple[Encoder, TargetScale | None]:
-        encoder = Encoder.learn(self.table, rows, options)
+        return Encoder.learn(self.table, rows, options), self.learn_target(rows, options)
+
+    def learn_target(self, rows: np.ndarray, options: EncodingOptions) -> TargetScale | None:
         if self.classes is not None:
-            return encoder, None
-        return encoder, TargetScale.learn(self.truth[rows], standardise=options.preprocess is not None)
+            return None
+        return TargetScale.learn(self.truth[rows], standardise=options.preprocess is not None)
 
     def prepare(
         self,
