@@ -99,6 +99,7 @@ def test_other_formats_read_as_the_clean_csv(read, tmp_path):
         (["01234", "99501"], ["01234", "99501"]),
         (["12345678901234567", "12345678901234568"], ["12345678901234567", "12345678901234568"]),
         (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
+        (["NY"] * 30 + ["ny", "CA", "TX"], ["NY"] * 31 + ["CA", "TX"]),
         (["0", "1", "2", "3+", "3+", "3+"], ["0", "1", "2", "3+", "3+", "3+"]),
         (["TRUE", "false", "NA"], [True, False, None]),
         (["12%", "50 %"], [0.12, 0.5]),
@@ -160,8 +161,8 @@ def test_a_long_column_of_ids_stays_text_and_one_of_many_levels_is_a_category(re
     [
         ("", "is empty"),
         ("a,b\n", "no rows"),
-        (CLEAN + "Paris,3", "line 6 has 2 values.*cut off"),
-        (CLEAN + "Paris,3,3,No,more\n", "line 6 has 5 values"),
+        (CLEAN + "Paris,3", "line 6 has 2 value.*cut off"),
+        (CLEAN + "Paris,3,3,No,more\n", "line 6 has 5 value"),
         ("n,y\n" + "1,high\n2,low\n" * 20 + "3,hi", "line 42.*cut off"),
         (CLEAN.replace("Paris,2.25", '"Paris,2.25'), "line 3 opens a quote"),
         (CLEAN.replace("1,No", '1,"No').replace("4,No", '4,"No'), "line 3 opens a quote"),

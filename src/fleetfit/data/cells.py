@@ -133,7 +133,7 @@ class Grid(Cells):
                 "Is it cut off?" if len(cells) < width else "Does a value hold the separator, without quotes?"
             )
             raise InputError(
-                f"{self._at(number)} has {len(cells)} values, but the header has {width}. {cause}"
+                f"{self._at(number)} has {len(cells)} value(s), but the header has {width}. {cause}"
             )
         return (cells + [""] * width)[:width]
 

@@ -121,8 +121,12 @@ def infer_column(name: str, texts: Texts, decimal: str | None, date_order: str |
 def as_category(name: str, texts: Texts, why: str = "text") -> Column:
     used = ~texts.are_empty
     values = texts.values.filter(used)
-    match_case = levels.case_matters(values)
-    spellings = levels.commonest_spellings(values, lambda: texts.counts[used], match_case).to_pylist()
+
+    def count() -> np.ndarray:
+        return texts.counts[used]
+
+    match_case = levels.case_matters(values, count)
+    spellings = levels.commonest_spellings(values, count, match_case).to_pylist()
     merged = len(values) - len(spellings)
     why += f", {len(spellings):,} level{'s' * (len(spellings) != 1)}"
     why += f" after merging {merged:,} other spelling{'s' * (merged != 1)}" if merged else ""

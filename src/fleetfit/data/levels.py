@@ -9,10 +9,16 @@ import pyarrow.compute as pc
 from fleetfit.data.numerals import matches, normalized
 
 
-def case_matters(texts: pa.Array) -> bool:
-    """True for short codes such as a/A or Aa/AA, unless they come down to a pair such as y/Y/n/N."""
-    are_short = (pc.max(pc.utf8_length(texts)).as_py() or 0) <= 2
-    return are_short and len(pc.unique(pc.utf8_lower(texts))) != 2
+def case_matters(texts: pa.Array, count: Callable[[], np.ndarray]) -> bool:
+    """True for short codes such as Aa and AA, unless one case is a rare slip or they are a pair like y/N."""
+    if (pc.max(pc.utf8_length(texts)).as_py() or 0) > 2:
+        return False
+    folded = pc.dictionary_encode(pc.utf8_lower(texts))
+    if len(folded.dictionary) in (2, len(texts)):
+        return False
+    counts, commonest = count(), np.zeros(len(folded.dictionary))
+    np.maximum.at(commonest, np.asarray(folded.indices), counts)
+    return bool(commonest.sum() < 0.95 * counts.sum())
 
 
 def commonest_spellings(texts: pa.Array, count: Callable[[], np.ndarray], match_case: bool) -> pa.Array:

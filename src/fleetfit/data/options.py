@@ -63,4 +63,4 @@ def find_columns(wanted: Sequence[str], names: Collection[str]) -> list[str]:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name)).casefold()

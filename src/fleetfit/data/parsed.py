@@ -105,6 +105,15 @@ class ParsedModel:
     def score(self, X: Any, y: Any, **weighting: Any) -> float:
         return self.model.score(self.model_input(self.parsed(X)), y, **weighting)
 
+    @_model_has("to_numbers")
+    def to_numbers(self, X: Any) -> Any:
+        return self.model.to_numbers(self.parsed(X))
+
+    @_model_has("to_onnx")
+    def to_onnx(self, path: Any) -> None:
+        """The exported model also knows each level with spaces around it, or in another case."""
+        self.model.to_onnx(path, lenient=True)
+
     def model_input(self, parsed: Any) -> Any:
         return parsed if self.features is None else self.features.transform(parsed).matrix()
 

@@ -98,7 +98,10 @@ def _batches(
     if holds_arrays(source):
         if copied:
             raise InputError(f"{source} holds arrays, which have no columns to copy.")
-        yield from ((model.parsed(X), {}) for X in _slices(read_arrays(source).X))
+        arrays = read_arrays(source)
+        if arrays.test is not None:
+            say(f"Note: {source} has training and test rows. These predictions are for the training rows.")
+        yield from ((model.parsed(X), {}) for X in _slices(arrays.X))
         return
     reading = replace(reading, missing=[*model.missing_words, *reading.missing])
     cells = open_cells(source, reading)

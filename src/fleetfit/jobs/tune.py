@@ -77,7 +77,11 @@ def _tune(
         else:
             found = _search_space(run, estimator, config, remaining, resources)
     n_trials, reason = len(found.search.record_.trials), run.store.get("stop_reason")
-    version = [n_trials, reason == "interrupted", limits.single, limits.max_latency]
+    version = [n_trials, limits.single, limits.max_latency]
+    if reason == "interrupted" and version != run.remembered("delivered"):
+        version.append(
+            reason
+        )  # A hurried model is replaced when the run is finished, even with no new trial.
     return run.finish(
         request,
         run.deliver(found.winner, found.features, version),

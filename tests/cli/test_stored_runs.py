@@ -1,0 +1,26 @@
+"""Runs as released versions wrote them, on made-up data. Add an archive for each format; remake none."""
+
+import io
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+ARCHIVES = sorted((Path(__file__).parent / "stored").glob("format-*.zip"))
+COMMANDS = {
+    "nets": "tune shops.csv --target busy --drop sales --config nets.toml --cv 2 --jobs 1 --out nets",
+    "auto": "tune shops.csv --target sales --drop busy --cv 2 --jobs 1 --out auto",
+}
+
+
+@pytest.mark.parametrize("run", COMMANDS)
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
+def test_a_stored_run_predicts_reports_and_resumes(fleetfit, archive, run):
+    shutil.unpack_archive(archive)
+    predicted = fleetfit(f"predict {run} shops.csv {'--probabilities' * (run == 'nets')}")
+    assert_frame_equal(pd.read_csv(io.StringIO(predicted.out)), pd.read_csv(f"{run}.csv"), atol=1e-5)
+    assert fleetfit(f"report {run}").status == 0
+    extended = fleetfit(f"{COMMANDS[run]} --trials 4 --json").json
+    assert (extended["trials"], extended["times_scored"]) == (4, 2)
