@@ -23,7 +23,7 @@ from fleetfit.data.targets import Labels, label_vector, quantity_array
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, score_model
-from fleetfit.formats.model_files import save_model, write_atomically
+from fleetfit.formats.model_files import MANIFEST, save_model, write_atomically
 from fleetfit.nets.cpu.compilation import ensure_compiled
 from fleetfit.nets.model import NetModel
 from fleetfit.search.budget import Budget, check_limits
@@ -151,9 +151,7 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
             budget = Budget(store, self.n_trials, self.timeout, started=started)
             sitting = Sitting(self, problem, store, budget)
             self._set_fitted(classes=classes, **vars(sitting.run()))
-            if store.folder is not None and store is not self.out:  # whoever opened the store saves
-                save_model(self, store.folder / "model")
-            store.put(blend=self.best_params_["blend"])
+            self._save(store)
             budget.note(sitting.reason)
             self.record_, self.stop_reason_, self.seconds_ = (
                 store.read(),
@@ -229,6 +227,15 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
         latency = self.max_latency
         if latency is not None and not (isinstance(latency, Real) and 0 < latency < np.inf):
             raise InputError(f"max_latency must be a positive number of seconds, not {latency!r}.")
+
+    def _save(self, store: RunStore) -> None:
+        """Whoever passed an open store writes the model themselves. An unchanged one is left alone."""
+        notes = {"blend": self.best_params_["blend"], "bounds": [bool(self.single), self.max_latency]}
+        if store.folder is not None and store is not self.out:
+            is_unchanged = all(store.get(name) == value for name, value in notes.items())
+            if not (is_unchanged and (store.folder / "model" / MANIFEST).exists()):
+                save_model(self, store.folder / "model")
+        store.put(**notes)
 
     def _set_fitted(
         self,

@@ -86,9 +86,10 @@ class NetKind(Kind):
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = params | {"embedding_bins": self._affordable_bins(params["embedding_bins"], rows)}
         fewest_epochs = min(params["epochs"], _enough_epochs(rows))
+        widest = min(max(5 * math.sqrt(rows), 256), _MOST_WEIGHTS / self._inputs(params))
         while params["width"] > _NARROWEST and (
             fewest_epochs * self.step_seconds(params, rows) > seconds
-            or params["width"] * self._inputs(params) > _MOST_WEIGHTS
+            or params["width"] > widest
         ):
             params["width"] = _narrower(params["width"])
         affordable = int(seconds / self.step_seconds(params, rows))

@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
+
+from fleetfit.auto.families.forests import ForestFit
+from fleetfit.auto.objective import scoring_for
+from fleetfit.data.features import Features
+from fleetfit.errors import InputError
+from fleetfit.evaluate.problem import Problem
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.records import Candidate, Task
+
+TREE = {"min_samples_leaf": 2, "max_features": 0.6}
+
+
+def grown(X, y, seed):
+    classes = np.unique(y) if y.dtype.kind == "i" else None
+    problem = Problem.of(
+        X, y, is_classification=classes is not None, scoring=scoring_for(None, classes), cv=2
+    )
+    table = Features.learn(X)[1]
+    fit = ForestFit(problem, table, Task(0, 0, Candidate(TREE | {"n_estimators": 5}, {}), seed))
+    fit.advance(None, Stop())
+    return fit.model(), table, problem.folds[0].train
+
+
+def scikit_learn_trees(kind, forest, table, train, y, seed):
+    inputs, random = forest.encoder.transform(table), np.random.RandomState(seed)
+    return inputs, [kind(**TREE, random_state=random).fit(inputs[train], y[train]) for _ in range(5)]
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.sampled_from([(), (2,)]))
+def test_a_regression_forest_predicts_as_scikit_learns_trees(seed, outputs):
+    random = np.random.default_rng(seed)
+    X, y = random.normal(size=(80, 4)), random.normal(size=(80, *outputs))
+    forest, table, train = grown(X, y, seed)
+    mean = y[train].mean(axis=0)
+    inputs, trees = scikit_learn_trees(ExtraTreeRegressor, forest, table, train, y - mean, seed)
+    expected = mean + np.mean([tree.predict(inputs) for tree in trees], axis=0)
+    np.testing.assert_allclose(forest.predict(table), expected, atol=1e-6)
+
+
+def test_a_classification_forest_counts_the_class_shares_as_one_more_tree():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(200, 4)), random.integers(3, size=200)
+    forest, table, train = grown(X, y, 0)
+    inputs, trees = scikit_learn_trees(ExtraTreeClassifier, forest, table, train, y, 0)
+    expected = (sum(tree.predict_proba(inputs) for tree in trees) + np.bincount(y[train]) / len(train)) / 6
+    np.testing.assert_allclose(forest.predict(table), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["jumps", "columns", "roots"])
+def test_arrays_that_lead_outside_the_forest_are_refused(name):
+    random = np.random.default_rng(0)
+    forest, *_ = grown(random.normal(size=(40, 3)), random.normal(size=40), 0)
+    with pytest.raises(InputError, match="damaged"):
+        replace(forest, **{name: getattr(forest, name) + 10_000})

@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleetfit.auto.families import KINDS
+from fleetfit.auto.proposer import AutoProposer
+from fleetfit.auto.schedule import Schedule
+from fleetfit.auto.shape import Shape
+from fleetfit.auto.validation import plan_folds, planned_folds
+from fleetfit.data.splits import Rows
+from fleetfit.records import FoldScore, Trial
+
+SHAPE = Shape(5000, 10, 12, 12.0, 20, 2, True, is_pixels=False, is_sparse=False, is_skewed=False)
+
+
+def kinds_for(rows):
+    return [kind for each in KINDS if (kind := each(replace(SHAPE, rows=rows))).starts()]
+
+
+class EmptyPool:
+    entries = ()
+
+    def weight_of(self, family):
+        return 0.0
+
+
+def proposer_for(rows, timeout, loss_of=None):
+    schedule = Schedule(timeout, lambda: timeout, n_workers=1, n_folds=1)
+    return AutoProposer(kinds_for(rows), EmptyPool(), schedule, rows, 0, loss_of)
+
+
+def test_more_time_buys_more_folds_and_more_rows_a_holdout():
+    def used(rows, seconds):
+        return plan_folds(kinds_for(rows), Rows.of(rows), seconds)["used"]
+
+    assert used(20_000, 2) == 1 < used(20_000, 40) < used(20_000, 600)
+    assert used(300, 2) >= 5
+    assert used(1_000_000, 60) == 1
+
+
+@given(st.integers(8, 300), st.integers(3, 8), st.sampled_from([0.01, 1, 1000]), st.booleans())
+def test_planned_folds_keep_groups_and_time_order(n_rows, n_groups, seconds, is_ordered):
+    marks = np.arange(n_rows) % n_groups
+    rows = Rows.of(n_rows, **{"times" if is_ordered else "groups": marks})
+    for train, held in planned_folds(rows, 0, **plan_folds(kinds_for(n_rows), rows, seconds)):
+        assert len(train) and len(held) and not set(marks[train]) & set(marks[held])
+        assert not is_ordered or marks[train].max() < marks[held].min()
+
+
+@pytest.mark.parametrize("kind", kinds_for(5000), ids=lambda kind: kind.name)
+def test_less_time_gives_cheaper_configurations(kind):
+    for start in kind.starts():
+        sizes = [kind.sized(start, 5000, seconds) for seconds in (1e-4, 100)]
+        cheap, dear = (kind.steps(params, 5000) * kind.step_seconds(params, 5000) for params in sizes)
+        assert cheap < dear
+
+
+def test_the_first_trials_on_many_rows_take_a_subset():
+    proposer = proposer_for(1_000_000, 60)
+    first = [proposer.propose(number) for number in range(2)]
+    assert {candidate.family for candidate in first} == {"boost", "net"}
+    assert all(candidate.share < 1 and candidate.fold_seconds < 2.5 for candidate in first)
+
+
+@pytest.mark.parametrize("better", ["boost", "net"])
+def test_time_goes_to_the_family_that_does_better(better):
+    proposer = proposer_for(5000, 60, lambda trial: 0.2 if trial.family == better else 0.6)
+    families = []
+    for number in range(30):
+        candidate = proposer.propose(number)
+        fold = FoldScore(0, "complete", fit_seconds=1.0, step=50, best_step=40)
+        proposer.observe(
+            Trial(number, candidate.recorded, "complete", folds=(fold,), family=candidate.family)
+        )
+        families.append(candidate.family)
+    assert families.count(better) >= 22
+    assert len(set(families)) == 3
