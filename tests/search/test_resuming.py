@@ -29,10 +29,11 @@ def contents(folder):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
+    for _ in range(5000):
+        if condition():
+            return
         time.sleep(0.02)
+    pytest.fail("waited in vain")
 
 
 @pytest.mark.parametrize("sampler", ["random", "sobol", "tpe", "de"])

@@ -124,6 +124,14 @@ def test_unseeded_models_get_seeds_from_the_run():
     assert seeds[0] == seeds[1] != seeds[2]
 
 
+def test_a_search_shows_itself_in_a_notebook_and_a_report(tmp_path):
+    search = logistic()
+    assert "LogisticRegression" in search._repr_html_()
+    summary = search.fit(*IRIS)._repr_mimebundle_()["text/html"]
+    assert "accuracy" in summary
+    assert "accuracy" in search.report(tmp_path / "report.html").read_text(encoding="utf-8")
+
+
 def test_progress_goes_to_standard_error(capsys):
     probing(n_trials=3, verbose=1).fit(X, y)
     output = capsys.readouterr()

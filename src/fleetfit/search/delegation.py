@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, estimator_html_repr, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -46,12 +46,16 @@ class RecordViews:
 
         return to_optuna(self._record(), storage=storage, study_name=study_name)
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+    def _repr_html_(self) -> str:
+        """Once fitted, a notebook shows a summary of the run in place of scikit-learn's diagram."""
         if not hasattr(self, "record_"):
-            return super()._repr_mimebundle_(**options)  # type: ignore[misc]
+            return estimator_html_repr(self)
         from fleetfit.report.page import summary_html
 
-        return {"text/plain": repr(self), "text/html": summary_html(self.record_)}
+        return summary_html(self.record_)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _record(self) -> RunRecord:
         check_is_fitted(self, "record_")

@@ -23,6 +23,11 @@ class LiveTrial:
     def outcomes(self) -> list[FoldScore]:
         return sorted((result.outcome for result in self.results), key=lambda outcome: outcome.fold)
 
+    @property
+    def model(self) -> object | None:
+        """Any fold model that came back."""
+        return next((result.model for result in self.results if result.model is not None), None)
+
     def score_to_lead(self, best: Trial | None) -> float:
         """The score above which the last fold may make this the best trial."""
         if best is None or self.n_out:

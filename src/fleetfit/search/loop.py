@@ -8,10 +8,10 @@ from contextlib import closing
 from itertools import count, islice
 from typing import Literal, Protocol
 
-from fleetfit.errors import FleetfitError
 from fleetfit.records import Candidate, FoldScore, Result, Task, Trial, TrialState
 from fleetfit.search.budget import Budget
 from fleetfit.search.live import LiveTrial
+from fleetfit.search.no_result import no_result
 from fleetfit.search.progress import open_progress
 from fleetfit.search.racing import Race
 from fleetfit.store.run import RunStore
@@ -26,10 +26,6 @@ class Proposing(Protocol):
         """None: nothing for now. The search is exhausted if no running trial is left to change that."""
 
     def observe(self, trial: Trial) -> None: ...
-
-
-class NoResultError(FleetfitError, ValueError):
-    """No candidate finished."""
 
 
 class Loop:
@@ -119,22 +115,14 @@ class Loop:
             return self.best
         if self.reason == "interrupted":
             raise KeyboardInterrupt
-        if self._errors:
-            cause, times = self._errors.most_common(1)[0]
-            total = self.counts.total()
-            what = f"All {total} trials failed" if total > 1 else "The only trial failed"
-            raise NoResultError(f"{what}. The commonest cause ({times} of {total}): {cause}")
-        if self.reason != "timeout":
-            raise NoResultError("There was no candidate to evaluate.")
-        limit = self._budget.timeout or 0.0
-        needs = (
-            f"about {float(f'{self._seconds_needed:.2g}'):,g}"
-            if self._seconds_needed > limit
-            else f"more than {limit:g}"
-        )
-        raise NoResultError(
-            f"No candidate finished within the time limit of {limit:g} s. One needs {needs} s."
-        )
+        time_limit = self._budget.timeout if self.reason == "timeout" else None
+        raise no_result(self._errors, time_limit, self._seconds_needed)
+
+    def would_lead(self, trial: Trial) -> bool:
+        """Of equal scores, the earliest trial leads."""
+        if trial.state != "complete":
+            return False
+        return self.best is None or (trial.score, -trial.number) > (self.best.score, -self.best.number)
 
     def _restore(self) -> None:
         taken = set()
@@ -245,10 +233,9 @@ class Loop:
             live.is_held = self._is_raced(live)
 
     def _end_overdue(self) -> None:
-        if (limit := self._budget.trial_timeout) is not None:
-            for live in [
-                each for each in self._live.values() if self._budget.elapsed() - each.started > limit
-            ]:
+        limit, now = self._budget.trial_timeout, self._budget.elapsed()
+        if limit is not None:
+            for live in [each for each in self._live.values() if now - each.started > limit]:
                 self._end(live, "failed", f"It took longer than the trial_timeout of {limit:g} s.")
 
     def _end(self, live: LiveTrial, state: TrialState, error: str | None = None) -> None:
@@ -261,20 +248,12 @@ class Loop:
         trial = live.ended_as(state, self._budget.elapsed(), estimate, error)
         self._on_trial(trial, sorted(live.results, key=lambda result: result.outcome.fold))
         if self._keep != "none" and self.would_lead(trial):
-            self._models[trial.number] = next(
-                (each.model for each in live.results if each.model is not None), None
-            )
+            self._models[trial.number] = live.model
         self._store.add(trial)
         self._learn(trial)
         self._is_exhausted = False
         if self.best is trial:  # only now, so that Ctrl-C at any moment finds the recorded best's model
             self._models = {trial.number: self._models.get(trial.number)}
-
-    def would_lead(self, trial: Trial) -> bool:
-        best = self.best
-        return trial.state == "complete" and (
-            not best or (trial.score, best.number) > (best.score, trial.number)
-        )
 
     def _learn(self, trial: Trial) -> None:
         if self.would_lead(trial):

@@ -96,7 +96,10 @@ class Sitting:
         workers = open_workers(self._evaluator, self._n_workers, options.client, budget.is_timed, may_queue)
         with closing(workers):
             self._loop = Loop(
-                *(self._proposer, workers, self._store, budget),
+                self._proposer,
+                workers,
+                self._store,
+                budget,
                 n_folds=len(problem.folds),
                 seed=problem.seed,
                 race=Race() if options.prune and self._space.size > 1 else None,

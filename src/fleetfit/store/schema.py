@@ -36,11 +36,9 @@ COMMIT;
 
 
 def insert_trial(database: sqlite3.Connection, trial: Trial) -> None:
-    row = (
-        *(trial.number, to_json(trial.params), trial.state, trial.score, trial.estimate, trial.error),
-        *(trial.started, trial.ended, trial.family, trial.race, trial.share),
-    )
-    database.execute("INSERT INTO trials VALUES (?,?,?,?,?,?,?,?,?,?,?)", row)
+    outcome = trial.number, to_json(trial.params), trial.state, trial.score, trial.estimate, trial.error
+    circumstances = trial.started, trial.ended, trial.family, trial.race, trial.share
+    database.execute("INSERT INTO trials VALUES (?,?,?,?,?,?,?,?,?,?,?)", outcome + circumstances)
     rows = [_fold_row(trial.number, fold) for fold in trial.folds]
     database.executemany("INSERT INTO folds VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 

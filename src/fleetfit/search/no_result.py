@@ -1,0 +1,25 @@
+"""The one error of a search in which no candidate finished."""
+
+from collections import Counter
+
+from fleetfit.errors import FleetfitError
+
+
+class NoResultError(FleetfitError, ValueError):
+    """No candidate finished."""
+
+
+def no_result(failures: Counter[str], time_limit: float | None, seconds_needed: float) -> NoResultError:
+    """`failures` counts causes. `time_limit` is None unless it ended the search."""
+    sentences = []
+    if time_limit is not None:
+        sentences.append(f"No candidate finished within the time limit of {time_limit:g} s.")
+        if seconds_needed > time_limit:
+            sentences.append(f"One needs about {float(f'{seconds_needed:.2g}'):,g} s.")
+        elif not failures:
+            sentences.append(f"One needs more than {time_limit:g} s.")
+    if failures:
+        (cause, times), total = failures.most_common(1)[0], failures.total()
+        many = f"All {total} trials failed. The commonest cause ({times} of {total})"
+        sentences.append(f"{many if total > 1 else 'The only trial failed'}: {cause}")
+    return NoResultError(" ".join(sentences) or "There was no candidate to evaluate.")
