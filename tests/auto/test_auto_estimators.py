@@ -172,6 +172,21 @@ def test_groups_keep_a_memorised_group_from_scoring_well():
     assert -quick(AutoRegressor, 3, cv=None).fit(X, y, groups=groups).best_score_ > 0.6
 
 
+def test_a_far_row_does_not_carry_the_nets_far_past_the_trees():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 3))
+    y = X.sum(axis=1) + random.normal(0, 1.5, 400)
+    far = np.full((1, 3), 30.0)
+    assert quick(AutoRegressor, 8, model="net").fit(X, y).predict(far) > y.max()
+    assert quick(AutoRegressor, 8).fit(X, y).predict(far) < y.max()
+
+
+def test_nets_extrapolate_where_trees_fit_badly():
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    model = quick(AutoRegressor, 8).fit(X, X.sum(axis=1))
+    assert model.predict(np.full((1, 3), 4.0)) == pytest.approx(12, abs=1.5)
+
+
 def test_several_targets():
     X, y = table()
     model = quick(AutoRegressor, 4).fit(X, np.column_stack([y, 3 - 2 * y]))

@@ -1,5 +1,6 @@
 """The automatic search's model: a weighted mean of fold models, all of which read one plain table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -53,8 +54,19 @@ class Blend:
     models: list[Predictor]
     weights: list[float]
     calibration: Calibration | None = None
+    anchor_weights: list[float] | None = None  # of a second mean; see `tethering`
+    slack: float = 0.0  # how far from it a prediction may lie
 
     def predict(self, table: Table) -> np.ndarray:
-        pairs = zip(self.models, self.weights, strict=True)
-        mean = sum((weight * model.predict(table) for model, weight in pairs), np.zeros(()))
+        return self.combine(model.predict(table) for model in self.models)
+
+    def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
+        """From each model's predictions in turn."""
+        mean = anchor = np.zeros(())
+        for position, each in enumerate(predictions):
+            mean = mean + self.weights[position] * each
+            if self.anchor_weights is not None:
+                anchor = anchor + self.anchor_weights[position] * each
+        if self.anchor_weights is not None:
+            mean = mean.clip(anchor - self.slack, anchor + self.slack)
         return mean if self.calibration is None else self.calibration.apply(mean)

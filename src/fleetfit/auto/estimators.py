@@ -150,7 +150,7 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
             )
             budget = Budget(store, self.n_trials, self.timeout, started=started)
             sitting = Sitting(self, problem, store, budget)
-            self._set_fitted(classes=classes, **vars(sitting.run()))
+            self._set_fitted(sitting.features, classes, **vars(sitting.run()))
             self._save(store)
             budget.note(sitting.reason)
             self.record_, self.stop_reason_, self.seconds_ = (

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fleetfit.auto.blend import Blend, Calibration, Predictor, Squared
+from fleetfit.auto.blend import Predictor, Squared
 from fleetfit.auto.families import KINDS
 from fleetfit.auto.latency import Latency
 from fleetfit.auto.objective import Objective
@@ -78,7 +78,7 @@ class Pool:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def choose(self) -> list[Entry]:
-        """Set the final weights, and give the entries that have any, the heaviest first."""
+        """Set the final weights, and give the entries that the model may use."""
         entries = self.entries
         if self._latency.is_bounded:  # any blend of these is fast enough
             entries = [entry for entry in entries if entry.weight]
@@ -86,7 +86,7 @@ class Pool:
         weights = bagged_weights(_evidence(entries), objective.importance, objective.penalties)
         for entry, weight in zip(entries, weights, strict=True):
             entry.weight = float(weight)
-        return sorted((entry for entry in entries if entry.weight), key=lambda entry: -entry.weight)
+        return entries
 
     def best_loss(self, family: str | None = None) -> float:
         return min(
@@ -133,12 +133,6 @@ class Pool:
 
     def _folder_of(self, trial: Trial) -> Path | None:
         return None if self._folder is None else self._folder / str(trial.number)
-
-
-def blend_of(entries: Sequence[Entry], calibration: Calibration | None) -> Blend:
-    models = [model for entry in entries for model in entry.models]
-    weights = [entry.weight / len(entry.models) for entry in entries for _ in entry.models]
-    return Blend(models, weights, calibration)
 
 
 def _evidence(entries: Sequence[Entry]) -> np.ndarray:

@@ -13,7 +13,8 @@ from fleetfit.records import Candidate, Trial
 from fleetfit.search.ranges import Scalar
 
 _FEWEST_ROWS_IN_A_SUBSET = 2000
-_CHANCE_OF_CHANGE = 0.35
+_CHANCE_OF_CHANGE = 0.4
+_CHANCE_OF_BEST_PARENT = 0.35
 _STEP_IN_RANGE = 0.22
 _TRAIT_LAG = 0.04
 
@@ -155,7 +156,7 @@ class AutoProposer:
         entries = [entry for entry in self._pool.entries if entry.trial.family == account.kind.name]
         entries.sort(key=lambda entry: entry.loss)
         parents = [account.kind.follow_up(entry.trial) for entry in entries] or account.starts
-        params = dict(parents[min(random.geometric(0.5), len(parents)) - 1])
+        params = dict(parents[min(random.geometric(_CHANCE_OF_BEST_PARENT), len(parents)) - 1])
         for name, choices in account.kind.ranges().items():
             if params[name] not in choices or random.random() < _CHANCE_OF_CHANGE:
                 params[name] = _nudged(params[name], choices, random)

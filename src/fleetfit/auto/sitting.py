@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from fleetfit.auto.blend import Blend
-from fleetfit.auto.calibration import calibrate
+from fleetfit.auto.assembly import Assembled, assemble
 from fleetfit.auto.evaluation import make_evaluator
 from fleetfit.auto.families import KINDS, Kind
 from fleetfit.auto.latency import Latency
 from fleetfit.auto.objective import Objective
-from fleetfit.auto.pool import MEMBERS_FOLDER, Entry, Pool, blend_of
+from fleetfit.auto.pool import MEMBERS_FOLDER, Entry, Pool
 from fleetfit.auto.proposer import AutoProposer
 from fleetfit.auto.schedule import Schedule, core_seconds
 from fleetfit.auto.shape import Shape
-from fleetfit.auto.thresholds import choose_class_factors
 from fleetfit.auto.validation import BlendRace, plan_folds, planned_folds
 from fleetfit.data.features import Features
 from fleetfit.errors import FleetfitError, InputError
@@ -34,22 +30,13 @@ _SECONDS_TO_BLEND = 0.06
 _BYTES_SAVED_A_SECOND = 1e8
 
 
-@dataclass(frozen=True)
-class Outcome:
-    features: Features
-    blend: Blend
-    class_factors: np.ndarray | None
-    score: float
-    members: list[dict[str, Any]]
-
-
 class Sitting:
     """`options` is the estimator, whose parameters are read and nothing else."""
 
     def __init__(self, options: Any, problem: Problem, store: RunStore, budget: Budget) -> None:
         assert problem.truth is not None
         self._options, self._store, self._budget = options, store, budget
-        self._features, table = Features.learn(problem.X)
+        self.features, table = Features.learn(problem.X)
         # These are meant for export, so nothing is wrapped around their models.
         self._is_plain = options.model == "net" or options.single
         shape = Shape.of(table, problem.truth, problem.classes)
@@ -57,12 +44,12 @@ class Sitting:
         self._n_workers = count_workers(options.n_jobs)
         self._problem = problem = self._claim(problem)
         self._objective = Objective(problem)
-        self._latency = Latency(options.max_latency, self._features, problem.X)
+        self._latency = Latency(options.max_latency, self.features, problem.X)
         self._pool = Pool(self._objective, self._latency, store.folder)
-        self._evaluator = make_evaluator(self._kinds, problem, self._features, table)
+        self._evaluator = make_evaluator(self._kinds, problem, self.features, table)
         self._refit = Refit(problem, budget, self._evaluator, has_processes=False)
 
-    def run(self) -> Outcome:
+    def run(self) -> Assembled:
         self._pool.restore(list(self._store.trials()))
         loop = self._search()
         loop.require_best()
@@ -71,14 +58,7 @@ class Sitting:
         # The proposer falls silent when no trial fits in the time that is left.
         self.reason = "timeout" if loop.reason == "exhausted" else loop.reason
         entries = self._single() if self._options.single else self._pool.choose()
-        predictions = sum(entry.weight * entry.predictions for entry in entries)
-        calibration = None if self._is_plain else calibrate(self._objective, predictions)
-        predictions = predictions if calibration is None else calibration.apply(predictions)
-        factors = choose_class_factors(self._objective, predictions)
-        score = self._objective.score(predictions if factors is None else predictions * factors)
-        return Outcome(
-            self._features, blend_of(entries, calibration), factors, score, list(map(_describe, entries))
-        )
+        return assemble(self._objective, entries, self._is_plain)
 
     def _claim(self, problem: Problem) -> Problem:
         """Settle the folds, which a resumed run keeps whatever its new limit."""
@@ -151,13 +131,3 @@ def _kinds(model: str, shape: Shape) -> list[Kind]:
 
 def _best_of(entries: Sequence[Entry]) -> Entry:
     return min(entries, key=lambda entry: entry.loss)
-
-
-def _describe(entry: Entry) -> dict[str, Any]:
-    trial = entry.trial
-    return {
-        "trial": trial.number,
-        "family": trial.family,
-        "weight": entry.weight,
-        "params": dict(trial.params),
-    }

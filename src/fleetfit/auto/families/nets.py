@@ -66,7 +66,7 @@ class NetKind(Kind):
     def ranges(self) -> Mapping[str, Scalar]:
         ranges: dict[str, Scalar] = {
             "depth": Int(1, 4),
-            "width": Choice(32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024),
+            "width": Choice(64, 96, 128, 192, 256, 384, 512, 768, 1024),
             "activation": Choice("relu", "silu"),
             "learning_rate": Float(0.001, 0.03, log=True),
             "weight_decay": Float(0.003, 1.0, log=True),
@@ -81,15 +81,15 @@ class NetKind(Kind):
     def follow_up(self, trial: Trial) -> Params:
         """With about twice the epochs that it needed, which is more if it was still improving."""
         best_epoch = fmean(fold.best_step for fold in trial.folds)
-        return dict(trial.params) | {"epochs": min(max(round(2.2 * best_epoch), 16), _MOST_EPOCHS)}
+        epochs = min(max(round(2.2 * best_epoch), 16), _MOST_EPOCHS)
+        return dict(trial.params) | {"epochs": epochs, "width": max(trial.params["width"], _USUAL["width"])}
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = params | {"embedding_bins": self._affordable_bins(params["embedding_bins"], rows)}
         fewest_epochs = min(params["epochs"], _enough_epochs(rows))
         widest = min(max(5 * math.sqrt(rows), 256), _MOST_WEIGHTS / self._inputs(params))
         while params["width"] > _NARROWEST and (
-            fewest_epochs * self.step_seconds(params, rows) > seconds
-            or params["width"] > widest
+            fewest_epochs * self.step_seconds(params, rows) > seconds or params["width"] > widest
         ):
             params["width"] = _narrower(params["width"])
         affordable = int(seconds / self.step_seconds(params, rows))
