@@ -1,7 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Triton reads this when it is first imported, which PyTorch may do.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 
 settings.register_profile(
     "seeded",

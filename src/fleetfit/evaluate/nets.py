@@ -21,7 +21,7 @@ from fleetfit.nets.dataset import Dataset, Prepared
 from fleetfit.nets.examples import Examples
 from fleetfit.nets.fitting import Fitting
 from fleetfit.nets.settings import NetSettings, seed_of
-from fleetfit.nets.training import StopFlag
+from fleetfit.nets.state import StopFlag
 from fleetfit.records import FINAL, Task
 
 MOST_BYTES_ENCODED_BY_FOLD = 100e6

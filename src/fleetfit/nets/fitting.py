@@ -9,7 +9,8 @@ from fleetfit.errors import DivergedError
 from fleetfit.nets.dataset import Prepared
 from fleetfit.nets.model import NetModel
 from fleetfit.nets.recipe import Layer, Recipe
-from fleetfit.nets.training import StopFlag, Training
+from fleetfit.nets.state import StopFlag
+from fleetfit.nets.training import Training
 
 
 class Fitting:

@@ -87,10 +87,14 @@ def _automatic_layers(widths: Sequence[int], activation: str, generator: np.rand
         return _near_identity_layers(widths, activation, generator)
     # Small first and last layers start the net smooth and its outputs near zero.
     gains = [1 / 3, *[ACTIVATIONS[activation].gain] * len(inner), 1 / 3]
-    return [
+    layers = [
         (_uniform(shape, gain / shape[0], generator), np.zeros(shape[1], np.float32))
         for shape, gain in zip(pairwise(widths), gains, strict=False)
     ]
+    if len(layers) > 1:
+        # With no biases every unit would bend at the centre of the data, which wastes them on few columns.
+        layers[0][1][:] = _uniform((widths[1],), gains[0] / widths[0], generator)
+    return layers
 
 
 def _near_identity_layers(

@@ -15,6 +15,9 @@ from fleetfit.nets.formulas.optimizers import DESCENT, Rule
 # Weights (inputs × outputs) and bias.
 Layer = tuple[np.ndarray, np.ndarray]
 
+# "auto" means the CPU: no measurement yet says where the GPU is faster.
+DEVICES = ("auto", "cpu", "cuda")
+
 _AVERAGINGS_PER_EPOCH = 16
 
 
@@ -44,11 +47,13 @@ class Recipe:
     min_delta: float = 0.0
     shuffle: bool = True
     seed: int = 0
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         check_name("loss", self.loss, LOSSES)
         check_name("activation", self.activation, ACTIVATIONS)
         check_name("optimizer", self.optimizer, OPTIMIZERS)
+        check_name("device", self.device, DEVICES)
         check_name("schedule", self.schedule, SCHEDULES)
         for name in ("momentum", "input_dropout", "label_smoothing"):
             check_amount(name, getattr(self, name), below=1)
@@ -85,7 +90,7 @@ class Recipe:
             "batch_size": min(self.batch_size, train_count),
             "schedule": list(SCHEDULES).index(self.schedule),
             "schedule_epochs": self.epochs,
-            "shuffle": bool(self.shuffle),
+            "shuffle_bits": max(4, (train_count - 1).bit_length()) if self.shuffle else 0,
             "seed": int(self.seed) % 2**32,
             "rate": self.rate,
             "momentum": self.momentum,
@@ -95,7 +100,7 @@ class Recipe:
             "input_noise": self.input_noise,
             "label_smoothing": self.label_smoothing,
             "average_every": average_every,
-            "average_share": -math.expm1(-average_every / (steps * self.averaging)) if self.averaging else 0,
+            "average_span": self.averaging * steps / max(average_every, 1),
             "min_delta": self.min_delta,
         }
 

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from fleetfit.data.encoding import EncodingOptions
-from fleetfit.errors import InputError, unknown_name
+from fleetfit.errors import InputError
 from fleetfit.nets.dataset import Prepared
 from fleetfit.nets.initialize import initial_layers
 from fleetfit.nets.recipe import Layer, Recipe
-
-DEVICES = ("auto", "cpu", "cuda")
 
 _RECIPE_PARAMETERS = (
     "activation",
@@ -31,6 +29,7 @@ _RECIPE_PARAMETERS = (
     "patience",
     "min_delta",
     "shuffle",
+    "device",
 )
 _SMALLEST_BATCH, _LARGEST_BATCH = 8, 256
 _STEPS_PER_EPOCH = 32
@@ -112,8 +111,6 @@ def _dropout_rates(dropout: Any, depth: int) -> tuple[float, ...]:
 
 
 def _check_others(params: Mapping[str, Any], is_classifier: bool) -> None:
-    if params["device"] not in DEVICES:
-        raise unknown_name("device", params["device"], DEVICES)
     fraction = params["validation_fraction"]
     if not (isinstance(fraction, Real) and 0 < float(fraction) < 1):
         raise InputError(

@@ -1,50 +1,25 @@
-"""One net's training on the CPU, which can pause after any batch."""
+"""One net's training, which can pause after any batch."""
 
-import ctypes
 import math
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from ctypes import addressof
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fleetfit.data.limits import check_memory
-from fleetfit.nets.cpu import structs
-from fleetfit.nets.cpu.compilation import kernels
+from fleetfit.nets.cpu import structs, trainer
 from fleetfit.nets.cpu.inputs import padded_order
 from fleetfit.nets.cpu.layout import Plan, Planes, widths_of
-from fleetfit.nets.cpu.memory import CACHE_LINE
-from fleetfit.nets.cpu.predictor import WORK_A_CALL, run_forward
-from fleetfit.nets.cpu.target import LANES
+from fleetfit.nets.cpu.predictor import run_forward
 from fleetfit.nets.examples import Examples
 from fleetfit.nets.formulas.optimizers import RULES
+from fleetfit.nets.gpu.card import torch_device
 from fleetfit.nets.recipe import Layer, Recipe
+from fleetfit.nets.state import State, StopFlag, is_paused
 
 _LEAST_CAPACITY = 48
-# Below this many multiply-adds of a forward pass for each thread, a team waits more than it gains.
-_WORK_A_MEMBER = 2_000_000
-# A step costs about this many forward passes of one row, besides three for each row of its batch.
-_UPDATE_COST = 32
 _BYTES_WORTH_CHECKING = 1 << 26
-
-
-class StopFlag:
-    """Like `threading.Event`, but kernels can poll it."""
-
-    def __init__(self) -> None:
-        self._raised = ctypes.c_int64(0)
-        self.address = addressof(self._raised)
-
-    def set(self) -> None:
-        self._raised.value = 1
-
-    def is_set(self) -> bool:
-        return bool(self._raised.value)
-
-
 _NEVER = StopFlag()
 
 
@@ -118,7 +93,7 @@ class Training:
     @property
     def nbytes(self) -> int:
         """The memory that it holds while paused, apart from the examples."""
-        return self._planes.values.nbytes + sum(rows.nbytes for rows in self._rows)
+        return self._planes.values.nbytes + sum(rows.nbytes for rows in self.state.rows)
 
     def layers(self) -> list[Layer]:
         """The best weights so far under early stopping, otherwise the latest."""
@@ -129,18 +104,18 @@ class Training:
 
     def outputs(self, rows: np.ndarray, softmax: bool = False) -> np.ndarray:
         """What the weights of `layers` give for these rows of the examples."""
-        return self._forward(padded_order(self._examples.checked_rows(rows)), len(rows), softmax)[0]
+        return self._forward(padded_order(self.state.examples.checked_rows(rows)), len(rows), softmax)[0]
 
     def advance(self, until_epoch: int | None = None, stop: StopFlag | None = None) -> None:
         """Trains until that many epochs are complete, training ends, or `stop` is set."""
-        job, stop = self._job, stop or _NEVER
+        job = self.state.job
         job.until_epoch = job.last_epoch if until_epoch is None else until_epoch
-        job.stop = stop.address
-        net = self._plan.bind(self._examples.inputs)
-        step_cost = self._planes.size * (3 * job.batch_size + _UPDATE_COST)
-        while not (self.finished or self.epoch >= job.until_epoch or stop.is_set()):
-            job.batches_left = max(1, job.team * WORK_A_CALL // step_cost)
-            _run_team(job.team, addressof(net), addressof(job), addressof(self._progress))
+        if is_paused(job, self._progress):
+            return
+        if self.recipe.device == "cuda":
+            _advance_on_gpu(self.state, stop or _NEVER)
+        else:
+            trainer.advance(self.state, self._plan, stop or _NEVER)
         if self._progress.phase == structs.FINISHED and not self._validates:
             self._check_last_step()
 
@@ -161,8 +136,7 @@ class Training:
             progress.phase = structs.TRAINING
 
     def __getstate__(self) -> dict[str, Any]:
-        attached = ("_examples", "_plan", "_job", "_rows", "_shared")
-        return {name: value for name, value in vars(self).items() if name not in attached} | {"_rows": ()}
+        return {name: value for name, value in vars(self).items() if name not in ("state", "_plan")}
 
     def _result_plane(self) -> int:
         return self._best if self.best_epoch else self._averaged
@@ -172,12 +146,12 @@ class Training:
             self._planes.values[plane] = self._planes.values[source]
 
     def _forward(self, order: np.ndarray, count: int, softmax: bool) -> tuple[np.ndarray, bool]:
-        plane, inputs = self._result_plane(), self._examples.inputs
+        plane, inputs = self._result_plane(), self.state.examples.inputs
         return run_forward(self._plan, self._planes, plane, inputs, order, count, softmax)
 
     def _check_last_step(self) -> None:
         """No loss has seen the last update, which can leave weights that are finite but overflow in use."""
-        _, finite = self._forward(self._rows[0], self._job.batch_size, softmax=False)
+        _, finite = self._forward(self.state.rows[0], self.state.job.batch_size, softmax=False)
         if not finite:
             self._progress.phase = structs.DIVERGED
 
@@ -191,15 +165,13 @@ class Training:
         train_weight = examples.total_weight(train, "training")
         val_weight = examples.total_weight(val, "validation") if len(val) else 0.0
         batch = min(recipe.batch_size, len(train))
-        team = max(1, min(self.threads, batch // LANES, batch * planes.size // _WORK_A_MEMBER))
+        team = trainer.team_size(self.threads, batch, planes.size)
         dropout, capacity = recipe.dropout_rates(len(planes.widths) - 2), max(batch, _LEAST_CAPACITY)
         self._plan = Plan(planes, recipe.activation, capacity, examples.inputs.longest_row, dropout, team)
-        self._examples, self._validates = examples, len(val) > 0
-        self._rows: tuple[np.ndarray, ...] = (padded_order(train), padded_order(val), padded_order(train))
+        self._validates = len(val) > 0
+        rows = padded_order(train), padded_order(val), padded_order(train)
         self._grow_history(last_epoch)
-        # A cache line for the barrier, and one for each member's sums.
-        self._shared = ctypes.create_string_buffer((team + 1) * CACHE_LINE)
-        self._job = structs.Job(
+        job = structs.Job(
             **recipe.settings(len(train)),
             weights=planes.address(0),
             plane=planes.size,
@@ -208,21 +180,22 @@ class Training:
             targets=examples.targets.ctypes.data,
             target_width=examples.targets.shape[1],
             row_weights=0 if examples.weights is None else examples.weights.ctypes.data,
-            train_rows=self._rows[0].ctypes.data,
-            val_rows=self._rows[1].ctypes.data,
-            order=self._rows[2].ctypes.data,
+            train_rows=rows[0].ctypes.data,
+            val_rows=rows[1].ctypes.data,
+            order=rows[2].ctypes.data,
             train_count=len(train),
             val_count=len(val),
             train_weight=train_weight,
             val_weight=val_weight,
             history=self._history.ctypes.data,
-            barrier=addressof(self._shared),
-            tallies=addressof(self._shared) + CACHE_LINE,
             classifies=recipe.loss == "cross_entropy",
             rule=RULES.index(recipe.rule),
             patience=0 if recipe.patience is None else max(recipe.patience, 1),
             last_epoch=last_epoch,
             team=team,
+        )
+        self.state = State(
+            planes, self._progress, self._history, job, examples, rows, recipe.activation, dropout, capacity
         )
 
     def _grow_history(self, epochs: int) -> None:
@@ -238,20 +211,8 @@ def _check_memory(widths: tuple[int, ...], planes: int, batch: int) -> None:
         check_memory(needed, "This net", "Use narrower layers or a smaller batch_size.")
 
 
-def _run_team(team: int, net: int, job: int, progress: int) -> None:
-    train = kernels().train
-    if team == 1:
-        train(net, job, progress, 0)
-        return
-    # Members wait for each other inside the kernel, so either all of them enter it or none does.
-    all_started = threading.Barrier(team)
+def _advance_on_gpu(state: State, stop: StopFlag) -> None:
+    torch_device()  # says what is missing before the import does
+    from fleetfit.nets.gpu.fleet import FLEET
 
-    def run(member: int) -> None:
-        all_started.wait()
-        train(net, job, progress, member)
-
-    with ThreadPoolExecutor(team) as pool:
-        try:
-            list(pool.map(run, range(team)))
-        finally:
-            all_started.abort()
+    FLEET.advance(state, stop)

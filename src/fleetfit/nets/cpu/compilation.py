@@ -57,7 +57,7 @@ def ensure_compiled() -> float:
 
 @cache
 def _compile_all() -> Kernels:
-    digest = _source_digest()
+    digest = source_digest("cpu", "formulas")
     with event.install_listener("numba:compile", _Announcer()):
         return Kernels(*(_compile(getattr(entries, name), digest) for name in Kernels._fields))
 
@@ -73,7 +73,8 @@ def _compile(entry: Any, digest: str) -> Any:
     return compiled
 
 
-def _source_digest() -> str:
-    here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *(here.parent / "formulas").glob("*.py")])
+@cache
+def source_digest(*folders: str) -> str:
+    nets = Path(__file__).parent.parent
+    sources = sorted(path for folder in folders for path in (nets / folder).glob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]

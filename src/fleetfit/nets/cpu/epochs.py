@@ -24,14 +24,15 @@ from fleetfit.nets.cpu.structs import DIVERGED, FINISHED, HISTORY_COLUMNS, TRAIN
 from fleetfit.nets.cpu.target import LANES
 from fleetfit.nets.cpu.threads import read_shared, wait_for_team
 from fleetfit.nets.cpu.update import set_step_factors, update_weights
-from fleetfit.nets.cpu.vector_math import on_vectors
+from fleetfit.nets.cpu.vector_math import on_scalars, on_vectors
 from fleetfit.nets.cpu.vectors import any_lane, as_floats, as_words, lane_numbers, lane_sum, where
-from fleetfit.nets.formulas import randomness
+from fleetfit.nets.formulas import optimizers, randomness
 from fleetfit.nets.formulas.primitives import Value
 from fleetfit.nets.formulas.randomness import INPUT_STREAM, SHUFFLE_STREAM
 
 _HISTORY_WIDTH = len(HISTORY_COLUMNS)
 
+_average_share = on_scalars(optimizers.average_share)
 _shuffled_place = on_vectors(randomness.shuffled_place)
 _stream_key = on_vectors(randomness.stream_key)
 
@@ -42,7 +43,7 @@ def train(net: Value, job: Value, progress: Value, member: int) -> None:
         set_bias_inputs(net, net.capacity)
     while True:
         if member == 0:
-            _prepare_batch(job, progress)
+            _prepare_batch(net, job, progress)
         wait_for_team(job.barrier, job.team)
         if not job.running:
             return
@@ -53,22 +54,22 @@ def train(net: Value, job: Value, progress: Value, member: int) -> None:
 
 
 @inline
-def _prepare_batch(job: Value, progress: Value) -> None:
+def _prepare_batch(net: Value, job: Value, progress: Value) -> None:
     wanted = progress.phase < FINISHED and progress.epoch < job.until_epoch
     job.running = wanted and job.batches_left > 0 and not read_shared(job.stop)
     job.batches_left -= 1
     if job.running and progress.phase == TRAINING:
-        if progress.cursor == 0 and job.shuffle:
+        if progress.cursor == 0 and job.shuffle_bits:
             _shuffle(job, progress.epoch)
         set_step_factors(job, progress)
+        following = progress.cursor + job.batch_size
+        net.next_rows, net.next_count = job.order + 4 * following, job.train_count - following
 
 
 @kernel
 def _shuffle(job: Value, epoch: int) -> None:
     count, order, rows = job.train_count, ints_at(job.order), ints_at(job.train_rows)
-    bits = 4
-    while 1 << bits < count:
-        bits += 1
+    bits = job.shuffle_bits
     key = _stream_key(as_words(job.seed), SHUFFLE_STREAM, epoch)
     for start in range(0, count, LANES):
         places = where(first_lanes(count - start), lane_numbers() + start, 0)
@@ -137,9 +138,8 @@ def _record_batch(job: Value, progress: Value, batch: int) -> None:
 
 @kernel
 def _average_weights(job: Value, progress: Value) -> None:
-    """Dividing by the shares handed out so far keeps the starting weights out of the average."""
     progress.averagings += 1
-    share = as_floats(job.average_share / (1.0 - (1.0 - job.average_share) ** float(progress.averagings)))
+    share = as_floats(_average_share(float(progress.averagings), job.average_span))
     weights, averaged = floats_at(job.weights), floats_at(job.averaged)
     for i in range(0, job.plane, LANES):
         store(averaged, i, load(averaged, i) + share * (load(weights, i) - load(averaged, i)))

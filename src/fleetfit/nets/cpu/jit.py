@@ -9,7 +9,8 @@ from numba.extending import intrinsic
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
-kernel: Callable[[Any], Any] = njit(**_OPTIONS)
+# Left unset, `forceinline` would be inherited from the caller.
+kernel: Callable[[Any], Any] = njit(forceinline=False, **_OPTIONS)
 inline: Callable[[Any], Any] = njit(forceinline=True, **_OPTIONS)
 
 

@@ -1,7 +1,8 @@
 """Where everything lies in memory.
 
 A *plane* holds one float for each weight. Each layer's matrix has the bias as its last row, is padded with
-zero columns to whole vectors, and is stored one panel after another. Optimizer state lies in further planes.
+zero columns to a multiple of four, and is stored one panel after another. Kernels read its rows as whole
+vectors all the same, and ignore the lanes past a row's end. Optimizer state lies in further planes.
 
 The *workspace* holds a batch: staged inputs, and each layer's values and deltas, a row for each example.
 """
@@ -15,7 +16,7 @@ import numpy as np
 from fleetfit.nets.cpu import structs
 from fleetfit.nets.cpu.inputs import Inputs
 from fleetfit.nets.cpu.memory import CACHE_LINE
-from fleetfit.nets.cpu.target import LANES, PANEL
+from fleetfit.nets.cpu.target import LANES, PANEL, QUAD
 from fleetfit.nets.cpu.update import GRADIENT_FLOATS
 from fleetfit.nets.formulas import ACTIVATIONS
 from fleetfit.nets.recipe import Layer
@@ -45,7 +46,9 @@ class Planes:
 
     def __init__(self, widths: Sequence[int], count: int) -> None:
         self.widths = tuple(widths)
-        sizes = [(inputs + 1) * round_up(outputs, LANES) for inputs, outputs in pairwise(widths)]
+        sizes = [
+            round_up((inputs + 1) * round_up(outputs, QUAD), LANES) for inputs, outputs in pairwise(widths)
+        ]
         *self.offsets, used = accumulate(sizes, initial=0)
         # Transposing reads past the end. The odd size keeps planes out of each other's cache sets.
         self.size = round_up(used + LANES * PANEL, _PAGE) + 11 * _LINE
@@ -71,7 +74,7 @@ class Planes:
         for index, (inputs, outputs) in enumerate(pairwise(self.widths)):
             for column in range(0, outputs, PANEL):
                 units, start = min(PANEL, outputs - column), self.offsets[index] + column * (inputs + 1)
-                panel = values[start : start + (inputs + 1) * round_up(units, LANES)].reshape(inputs + 1, -1)
+                panel = values[start : start + (inputs + 1) * round_up(units, QUAD)].reshape(inputs + 1, -1)
                 yield index, slice(column, column + units), panel[:, :units]
 
     def __getstate__(self) -> list[list[Layer]]:
@@ -101,16 +104,16 @@ class Plan:
         team: int = 1,
     ) -> None:
         widths, capacity = planes.widths, round_up(capacity, LANES)
-        self._floats = 0
+        self.floats = 0
         sparse = longest_row is not None
         source_stride = _row_stride(widths[0] if longest_row is None else longest_row)
         source = self._reserve(capacity * source_stride)
-        self._layers = (structs.Layer * len(planes.offsets))()
-        for index, rate in enumerate([*dropout, 0.0] if dropout else [0.0] * len(self._layers)):
+        self.layers = (structs.Layer * len(planes.offsets))()
+        for index, rate in enumerate([*dropout, 0.0] if dropout else [0.0] * len(self.layers)):
             inputs, outputs, stride = widths[index], widths[index + 1], _row_stride(widths[index + 1])
             values, deltas = self._reserve(capacity * stride), self._reserve(capacity * stride)
             weights = planes.offsets[index]
-            self._layers[index] = (
+            self.layers[index] = (
                 inputs,
                 outputs,
                 weights,
@@ -123,14 +126,16 @@ class Plan:
             )
             source, source_stride = values, stride
         # One member's scratch holds, in turn: two transposed sets of outputs, a transposed panel, a gradient.
-        scratch_size = round_up(max(GRADIENT_FLOATS + capacity, _row_stride(max(widths[1:])) * PANEL), _LINE)
-        self._net = structs.Net(
-            layers=ctypes.addressof(self._layers),
-            layer_count=len(self._layers),
+        scratch_size = round_up(
+            max(GRADIENT_FLOATS + LANES + 2 * capacity, _row_stride(max(widths[1:])) * PANEL), _LINE
+        )
+        self.net = structs.Net(
+            layers=ctypes.addressof(self.layers),
+            layer_count=len(self.layers),
             activation=list(ACTIVATIONS).index(activation),
             sparse=sparse,
             capacity=capacity,
-            staged_columns=self._reserve(capacity * self._layers[0].source_stride if sparse else 0),
+            staged_columns=self._reserve(capacity * self.layers[0].source_stride if sparse else 0),
             staged_lengths=self._reserve(capacity),
             staged_weights=self._reserve(capacity),
             staged_targets=self._reserve(capacity * widths[-1]),
@@ -139,14 +144,14 @@ class Plan:
         )
 
     def _reserve(self, floats: int) -> int:
-        start = self._floats
-        self._floats += round_up(floats, 2 * _LINE) + _LINE
+        start = self.floats
+        self.floats += round_up(floats, 2 * _LINE) + _LINE
         return start
 
     def bind(self, inputs: Inputs) -> structs.Net:
         """A struct for one call, with a workspace of its own. It keeps alive all that it points to."""
-        net = structs.Net.from_buffer_copy(self._net)
-        workspace = np.empty(self._floats + _LINE, np.float32)
+        net = structs.Net.from_buffer_copy(self.net)
+        workspace = np.empty(self.floats + _LINE, np.float32)
         net.workspace = round_up(workspace.ctypes.data, CACHE_LINE)
         net.input_values, net.input_columns, net.input_starts = inputs.addresses()
         net.keeps = (self, workspace, inputs)

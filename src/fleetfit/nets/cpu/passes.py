@@ -4,10 +4,17 @@ from typing import Any
 
 from fleetfit.nets.cpu.jit import inline, kernel, switch
 from fleetfit.nets.cpu.memory import first_lanes, floats_at, load, shift, store
-from fleetfit.nets.cpu.products import multiply, multiply_sparse, panel_offset, panel_vectors
+from fleetfit.nets.cpu.products import (
+    multiply,
+    multiply_gated,
+    multiply_sparse,
+    panel_offset,
+    panel_width,
+    transpose,
+    vectors_in,
+)
 from fleetfit.nets.cpu.structs import layer_at
 from fleetfit.nets.cpu.target import LANES, PANEL
-from fleetfit.nets.cpu.tiles import transpose_square
 from fleetfit.nets.cpu.vector_math import on_vectors
 from fleetfit.nets.cpu.vectors import as_floats, as_words, lane_numbers, where
 from fleetfit.nets.formulas import ACTIVATIONS, randomness
@@ -23,7 +30,7 @@ _stream_key = on_vectors(randomness.stream_key)
 
 
 def _activation_loop(formula: Any) -> Any:
-    @kernel
+    @inline
     def activate(values: Value, slopes: Value, stride: int, rows: int, units: int) -> None:
         """Lanes past the last unit get the 1 that multiplies the next bias, and a slope of 0."""
         for lane in range(0, units, LANES):
@@ -54,36 +61,34 @@ def forward(net: Value, weights: Value, first: int, last: int, seed: int, step: 
     space, last_layer = floats_at(net.workspace), net.layer_count - 1
     for index in range(last_layer + 1):
         layer = layer_at(net.layers, index)
-        stride, source_stride = layer.stride, layer.source_stride
-        for column in range(0, layer.outputs, PANEL):
-            panel, vectors = shift(weights, panel_offset(layer, column)), panel_vectors(layer.outputs, column)
-            units = min(PANEL, layer.outputs - column)
-            for row in range(first, last, _ROW_BLOCK):
-                rows = min(_ROW_BLOCK, last - row)
-                values = shift(space, layer.values + row * stride + column)
-                if index == 0 and net.sparse:
-                    multiply_sparse(net, values, panel, row, row + rows, vectors)
-                else:
-                    source, depth = shift(space, layer.source + row * source_stride), layer.inputs + 1
-                    multiply(
-                        values,
-                        stride,
-                        source,
-                        source_stride,
-                        1,
-                        panel,
-                        vectors * LANES,
-                        rows,
-                        vectors,
-                        depth,
-                        False,
-                    )
+        stride, column = layer.stride, 0
+        while column < layer.outputs:
+            units, row = min(PANEL, layer.outputs - column), first
+            while row < last:
+                rows, place = min(_ROW_BLOCK, last - row), row * stride + column
+                values = shift(space, layer.values + place)
+                _weigh_inputs(net, layer, weights, values, row, rows, column, index == 0 and net.sparse != 0)
                 if index < last_layer:
-                    slopes = shift(space, layer.deltas + row * stride + column) if step else values
+                    slopes = shift(space, layer.deltas + place) if step else values
                     _activate(net.activation, values, slopes, stride, rows, units)
                     if step and layer.dropout:
                         key = _stream_key(as_words(seed), FIRST_DROPOUT_STREAM + index, step)
                         _drop_out(layer, values, slopes, key, row, rows, column, units)
+                row += rows
+            column += PANEL
+
+
+@inline
+def _weigh_inputs(
+    net: Value, layer: Value, weights: Value, out: Value, first: int, rows: int, column: int, sparse: bool
+) -> None:
+    panel, width = shift(weights, panel_offset(layer, column)), panel_width(layer.outputs, column)
+    if sparse:
+        multiply_sparse(net, out, panel, first, first + rows, width)
+    else:
+        stride, depth = layer.source_stride, layer.inputs + 1
+        source = shift(floats_at(net.workspace), layer.source + first * stride)
+        multiply(out, layer.stride, source, stride, panel, width, rows, vectors_in(width), depth)
 
 
 @inline
@@ -106,32 +111,29 @@ def backward(net: Value, weights: Value, scratch: Value, first: int, last: int) 
     for index in range(net.layer_count - 1, 0, -1):
         layer, below = layer_at(net.layers, index), layer_at(net.layers, index - 1)
         deltas, rows = shift(space, layer.deltas + first * layer.stride), last - first
-        for column in range(0, layer.inputs, PANEL):
-            vectors = panel_vectors(layer.inputs, column)
+        column = 0
+        while column < layer.inputs:
+            vectors = vectors_in(panel_width(layer.inputs, column))
             _transpose_weights(layer, weights, scratch, column, vectors)
             out, depth = shift(space, below.deltas + first * below.stride + column), layer.outputs
-            multiply(
-                out,
-                below.stride,
-                deltas,
-                layer.stride,
-                1,
-                scratch,
-                vectors * LANES,
-                rows,
-                vectors,
-                depth,
-                True,
+            multiply_gated(
+                out, below.stride, deltas, layer.stride, scratch, vectors * LANES, rows, vectors, depth
             )
+            column += PANEL
 
 
 @inline
 def _transpose_weights(layer: Value, weights: Value, out: Value, first_input: int, vectors: int) -> None:
     """One panel of the transposed weights. Lanes past the last input hold other weights; their slope is 0."""
-    for output in range(0, layer.outputs, LANES):
-        column = output - output % PANEL
-        width = panel_vectors(layer.outputs, column) * LANES
+    output = 0
+    while output < layer.outputs:
+        column = output & -PANEL
+        width = panel_width(layer.outputs, column)
         source = shift(weights, panel_offset(layer, column) + first_input * width + output - column)
         for vector in range(vectors):
-            square = shift(out, (output * vectors + vector) * LANES)
-            transpose_square(square, vectors * LANES, shift(source, vector * LANES * width), width)
+            square, rows = (
+                shift(out, (output * vectors + vector) * LANES),
+                shift(source, vector * LANES * width),
+            )
+            transpose(square, vectors * LANES, rows, width, layer.outputs - output)
+        output += LANES

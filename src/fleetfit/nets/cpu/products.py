@@ -1,18 +1,33 @@
 """Matrix products one panel wide, cut into tiles."""
 
+from typing import Any
+
 from fleetfit.nets.cpu.jit import inline, kernel
-from fleetfit.nets.cpu.memory import as_ints, floats_at, load_words, shift, store
+from fleetfit.nets.cpu.memory import as_ints, floats_at, ints_at, load_words, shift, store
+from fleetfit.nets.cpu.staging import AHEAD, prefetch_sparse_row
 from fleetfit.nets.cpu.structs import layer_at
-from fleetfit.nets.cpu.target import LANES, PANEL_VECTORS
-from fleetfit.nets.cpu.tiles import DENSE_ROWS, SPARSE_ROWS, gather_tile, multiply_tile, scatter_row
+from fleetfit.nets.cpu.target import LANES, PANEL, QUAD
+from fleetfit.nets.cpu.tiles import (
+    DENSE_ROWS,
+    SPARSE_ROWS,
+    dense_tile,
+    gather_tile,
+    scatter_row,
+    transpose_square,
+)
 from fleetfit.nets.cpu.vectors import leading_lanes
 from fleetfit.nets.formulas.primitives import Value
 
 
 @inline
-def panel_vectors(units: int, column: int) -> int:
-    """How many vectors wide the panel that starts at `column` is."""
-    return min(PANEL_VECTORS, (units - column + LANES - 1) // LANES)
+def panel_width(units: int, column: int) -> int:
+    """The floats in one row of the panel that starts at `column`."""
+    return min(PANEL, (units - column + QUAD - 1) & -QUAD)
+
+
+@inline
+def vectors_in(floats: int) -> int:
+    return (floats + LANES - 1) // LANES
 
 
 @inline
@@ -30,35 +45,50 @@ def _tile_height(rows: int, most: int) -> int:
     return (rows + 2) // 3 if rows <= 3 * most else most
 
 
-@kernel
-def multiply(
-    out: Value,
-    out_stride: int,
-    left: Value,
-    row_step: int,
-    depth_step: int,
-    right: Value,
-    right_stride: int,
-    rows: int,
-    vectors: int,
-    depth: int,
-    gated: bool,
-) -> None:
-    """`multiply_tile` for any number of rows."""
-    while rows > 0:
-        height = _tile_height(rows, DENSE_ROWS[vectors])
-        multiply_tile(
-            out, out_stride, left, row_step, depth_step, right, right_stride, height, vectors, depth, gated
-        )
-        out, left = shift(out, height * out_stride), shift(left, height * row_step)
-        rows -= height
+def _dense_product(transposed: bool = False, gated: bool = False) -> Any:
+    """`tiles.dense_tile` for any number of rows."""
+    multiply_tile = dense_tile(transposed, gated)
+
+    @inline
+    def multiply(
+        out: Value,
+        out_stride: int,
+        left: Value,
+        left_stride: int,
+        right: Value,
+        right_stride: int,
+        rows: int,
+        vectors: int,
+        depth: int,
+    ) -> None:
+        while rows > 0:
+            height = _tile_height(rows, DENSE_ROWS[vectors])
+            multiply_tile(out, out_stride, left, left_stride, right, right_stride, height, vectors, depth)
+            out, left = (
+                shift(out, height * out_stride),
+                shift(left, height * (1 if transposed else left_stride)),
+            )
+            rows -= height
+
+    return multiply
+
+
+multiply = _dense_product()
+multiply_gated = _dense_product(gated=True)
+multiply_transposed = _dense_product(transposed=True)
+
+
+@inline
+def transpose(out: Value, out_stride: int, source: Value, source_stride: int, wanted: int) -> None:
+    transpose_square(out, out_stride, source, source_stride, wanted)
 
 
 @kernel
-def multiply_sparse(net: Value, out: Value, panel: Value, first: int, last: int, vectors: int) -> None:
+def multiply_sparse(net: Value, out: Value, panel: Value, first: int, last: int, width: int) -> None:
     """out = staged sparse rows · a panel of the first layer."""
     layer, space = layer_at(net.layers, 0), floats_at(net.workspace)
     lengths, stride = as_ints(shift(space, net.staged_lengths)), layer.source_stride
+    vectors = vectors_in(width)
     while first < last:
         height = _tile_height(last - first, SPARSE_ROWS[vectors])
         depth = 0
@@ -66,40 +96,40 @@ def multiply_sparse(net: Value, out: Value, panel: Value, first: int, last: int,
             depth = max(depth, lengths[row])
         values = shift(space, layer.source + first * stride)
         columns = as_ints(shift(space, net.staged_columns + first * stride))
-        gather_tile(out, layer.stride, values, columns, stride, panel, height, vectors, depth)
+        gather_tile(out, layer.stride, values, columns, stride, panel, width, height, vectors, depth)
         out = shift(out, height * layer.stride)
         first += height
 
 
 @kernel
 def sparse_gradient(
-    net: Value,
-    gradient: Value,
-    cursors: Value,
-    deltas: Value,
-    batch: int,
-    first: int,
-    last: int,
-    vectors: int,
+    net: Value, gradient: Value, cursors: Value, column: int, batch: int, first: int, last: int, width: int
 ) -> None:
     """Rows `first` to `last` of a first-layer panel's gradient. Call it for consecutive ranges, from 0.
 
-    `cursors` remembers how far each staged row has been read.
+    `cursors` has room for two numbers a staged row: where its entries in this range start and end.
     """
     layer, space = layer_at(net.layers, 0), floats_at(net.workspace)
     lengths, stride = as_ints(shift(space, net.staged_lengths)), layer.source_stride
-    for offset in range(0, (last - first) * vectors * LANES, LANES):
-        store(gradient, offset, 0.0)
+    values, columns = shift(space, layer.source), as_ints(shift(space, net.staged_columns))
+    starts, ends = cursors, shift(cursors, batch)
+    # Finding all the ends first lets the cache misses overlap, and settles the loops below early.
     for row in range(batch):
-        start = cursors[row] if first else 0
-        columns = as_ints(shift(space, net.staged_columns + row * stride + start))
-        count = lengths[row] - start
-        if last <= layer.inputs:
-            count = _count_below(columns, last)
-        if count:
-            values = shift(space, layer.source + row * stride + start)
-            scatter_row(gradient, first, values, columns, count, shift(deltas, row * layer.stride), vectors)
-        cursors[row] = start + count
+        starts[row] = start = ends[row] if first else 0
+        if last > layer.inputs:
+            ends[row] = lengths[row]
+        else:
+            ends[row] = start + _count_below(shift(columns, row * stride + start), last)
+    for offset in range(0, (last - first) * width, LANES):
+        store(gradient, offset, 0.0)
+    # The next batch's first rows are fetched between pieces of work, since a burst of requests would stall.
+    upcoming = min(net.next_count, AHEAD) if first == 0 and column == 0 else 0
+    for row in range(batch):
+        if row < upcoming:
+            prefetch_sparse_row(net, ints_at(net.next_rows), row)
+        entry, count = row * stride + starts[row], ends[row] - starts[row]
+        deltas = shift(space, layer.deltas + row * layer.stride + column)
+        scatter_row(gradient, first, shift(values, entry), shift(columns, entry), count, deltas, width)
 
 
 @inline
@@ -107,7 +137,10 @@ def _count_below(columns: Value, limit: int) -> int:
     """How many of these sorted columns are below `limit`. The last one, the bias, never is."""
     count = 0
     while True:
-        found = leading_lanes(load_words(columns, count) < limit)
+        # Two vectors at a time: most ranges end within them, so the branch is easy to predict.
+        near = leading_lanes(load_words(columns, count) < limit)
+        far = leading_lanes(load_words(columns, count + LANES) < limit)
+        found = near + far * (near // LANES)
         count += found
-        if found < LANES:
+        if found < 2 * LANES:
             return count

@@ -2,9 +2,9 @@
 
 from fleetfit.nets.cpu.jit import inline, kernel
 from fleetfit.nets.cpu.memory import first_lanes, floats_at, load, shift, store
+from fleetfit.nets.cpu.products import transpose, vectors_in
 from fleetfit.nets.cpu.structs import layer_at
 from fleetfit.nets.cpu.target import LANES
-from fleetfit.nets.cpu.tiles import transpose_square
 from fleetfit.nets.cpu.vector_math import exp, log, on_vectors
 from fleetfit.nets.cpu.vectors import as_floats, lane_sum, maximum, where
 from fleetfit.nets.formulas import losses
@@ -17,13 +17,15 @@ _squared_error = on_vectors(losses.squared_error)
 @inline
 def _rows_to_lanes(lanes: Value, rows: Value, layer: Value) -> None:
     for output in range(0, layer.outputs, LANES):
-        transpose_square(shift(lanes, output * LANES), LANES, shift(rows, output), layer.stride)
+        transpose(
+            shift(lanes, output * LANES), LANES, shift(rows, output), layer.stride, layer.outputs - output
+        )
 
 
 @inline
-def _lanes_to_rows(rows: Value, lanes: Value, layer: Value) -> None:
+def _lanes_to_rows(rows: Value, lanes: Value, layer: Value, count: int) -> None:
     for output in range(0, layer.outputs, LANES):
-        transpose_square(shift(rows, output), layer.stride, shift(lanes, output * LANES), LANES)
+        transpose(shift(rows, output), layer.stride, shift(lanes, output * LANES), LANES, count)
 
 
 @inline
@@ -92,9 +94,9 @@ def score(net: Value, job: Value, lanes: Value, first: int, last: int, batch: in
         loss_sum += lane_sum(where(real, loss * weights, 0.0))
         correct_sum += lane_sum(where(real, correct * weights, 0.0))
         if batch:
-            for padding in range(layer.outputs, (layer.outputs + LANES - 1) // LANES * LANES):
+            for padding in range(layer.outputs, vectors_in(layer.outputs) * LANES):
                 store(lanes, padding * LANES, 0.0)
-            _lanes_to_rows(shift(space, layer.deltas + row * layer.stride), lanes, layer)
+            _lanes_to_rows(shift(space, layer.deltas + row * layer.stride), lanes, layer, last - row)
     return loss_sum, correct_sum
 
 
@@ -106,4 +108,4 @@ def exponentiate_outputs(net: Value, lanes: Value, rows: int) -> None:
         values = shift(floats_at(net.workspace), layer.values + row * layer.stride)
         _rows_to_lanes(lanes, values, layer)
         _exponentiate(lanes, lanes, layer.outputs)
-        _lanes_to_rows(values, lanes, layer)
+        _lanes_to_rows(values, lanes, layer, rows - row)

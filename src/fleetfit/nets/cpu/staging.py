@@ -26,8 +26,8 @@ from fleetfit.nets.formulas.primitives import Value
 
 # Shuffled rows defeat the processor's prefetcher, so each row asks for the one this far ahead.
 # An order of rows is followed by ORDER_PADDING more valid rows.
-_AHEAD = 10
-ORDER_PADDING = 2 * _AHEAD + LANES
+AHEAD = 10
+ORDER_PADDING = AHEAD + LANES
 
 _cell_bits = on_vectors(randomness.cell_bits)
 _perturbed_input = on_vectors(randomness.perturbed_input)
@@ -49,7 +49,7 @@ def _stage_dense(net: Value, order: Value, first: int, last: int) -> None:
     staged = shift(floats_at(net.workspace), layer.source)
     for row in range(first, last):
         source, out = shift(floats_at(address), order[row] * width), shift(staged, row * stride)
-        upcoming = address + 4 * order[row + _AHEAD] * width
+        upcoming = address + 4 * order[row + AHEAD] * width
         for column in range(0, whole, LANES):
             prefetch(upcoming + 4 * column)
             store(out, column, load(source, column))
@@ -68,23 +68,30 @@ def _stage_sparse(net: Value, order: Value, first: int, last: int) -> None:
         lengths[row] = starts[order[row] + 1] - starts[order[row]] + 1
         longest = max(longest, lengths[row])
     for row in range(first, last):
-        _prefetch_sparse(net, order, row)
+        if row + AHEAD < last:
+            prefetch_sparse_row(net, order, row + AHEAD)
         start, count = starts[order[row]], lengths[row] - 1
         values, columns = shift(floats_at(net.input_values), start), shift(ints_at(net.input_columns), start)
         out_values = shift(space, layer.source + row * stride)
         out_columns = as_ints(shift(space, net.staged_columns + row * stride))
-        for entry in range(0, longest, LANES):
-            real = first_lanes(max(count - entry, 0))
-            store(out_values, entry, load_masked(values, entry, real, 0.0))
-            store_words(out_columns, entry, load_words_masked(columns, entry, real, bias_column))
+        whole = count & -LANES
+        for entry in range(0, whole, LANES):
+            store(out_values, entry, load(values, entry))
+            store_words(out_columns, entry, load_words(columns, entry))
+        real = first_lanes(count - whole)
+        store(out_values, whole, load_masked(values, whole, real, 0.0))
+        store_words(out_columns, whole, load_words_masked(columns, whole, real, bias_column))
+        for entry in range(whole + LANES, longest, LANES):
+            store(out_values, entry, 0.0)
+            store_words(out_columns, entry, bias_column)
         out_values[count] = 1.0
 
 
 @inline
-def _prefetch_sparse(net: Value, order: Value, row: int) -> None:
-    starts, upcoming = longs_at(net.input_starts), order[row + _AHEAD]
-    prefetch(net.input_starts + 8 * order[row + 2 * _AHEAD])
-    for offset in range(4 * starts[upcoming], 4 * starts[upcoming + 1] + CACHE_LINE - 4, CACHE_LINE):
+def prefetch_sparse_row(net: Value, order: Value, row: int) -> None:
+    starts = longs_at(net.input_starts)
+    prefetch(net.input_starts + 8 * order[row + AHEAD])
+    for offset in range(4 * starts[order[row]], 4 * starts[order[row] + 1] + CACHE_LINE - 4, CACHE_LINE):
         prefetch(net.input_values + offset)
         prefetch(net.input_columns + offset)
 
@@ -95,7 +102,7 @@ def stage_targets(net: Value, job: Value, order: Value, first: int, last: int) -
     space, width, capacity = floats_at(net.workspace), job.target_width, net.capacity
     weights, targets = shift(space, net.staged_weights), shift(space, net.staged_targets)
     for row in range(first, last):
-        prefetch(job.targets + 4 * order[row + _AHEAD] * width)
+        prefetch(job.targets + 4 * order[row + AHEAD] * width)
         weights[row] = floats_at(job.row_weights)[order[row]] if job.row_weights else 1.0
         targets[row] = floats_at(job.targets)[order[row] * width]
     for output in range(1, width):

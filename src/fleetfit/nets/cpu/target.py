@@ -31,3 +31,5 @@ REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 # Weights are stored, multiplied and updated in panels of this many output units.
 PANEL_VECTORS = REGISTERS // 8
 PANEL = PANEL_VECTORS * LANES
+# A panel's rows are padded to a multiple of this, not to whole vectors, which spares the optimizer work.
+QUAD = 4

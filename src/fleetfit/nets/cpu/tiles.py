@@ -4,7 +4,7 @@ Small generators write the LLVM IR of every tile shape, and a jump picks one at 
 terms in order of depth, so sparse and dense products agree to the last bit.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,8 +14,8 @@ from numba.core import cgutils
 
 from fleetfit.nets.cpu.jit import each_case, instruction
 from fleetfit.nets.cpu.memory import FloatPointer, IntPointer, emit_load, emit_store
-from fleetfit.nets.cpu.target import LANES, PANEL_VECTORS, REGISTERS
-from fleetfit.nets.cpu.vectors import FLOATS_IR, INT64, WORDS_IR, emit_broadcast, emit_float_call
+from fleetfit.nets.cpu.target import LANES, PANEL, PANEL_VECTORS, QUAD, REGISTERS
+from fleetfit.nets.cpu.vectors import FLOAT, FLOATS_IR, INT64, WORDS_IR, emit_broadcast, emit_float_call
 
 _WIDTHS = range(1, PANEL_VECTORS + 1)
 _Size = types.intp
@@ -67,10 +67,9 @@ def _load_row(builder: Any, pointer: Any, width: int) -> list[Any]:
     return [emit_load(builder, pointer, vector * LANES) for vector in range(width)]
 
 
-def _store_tile(builder: Any, rows: list[Any], tile: list[list[Any]]) -> None:
-    for row, values in zip(rows, tile, strict=True):
-        for vector, value in enumerate(values):
-            emit_store(builder, row, vector * LANES, value)
+def _store_row(builder: Any, pointer: Any, values: Iterable[Any]) -> None:
+    for vector, value in enumerate(values):
+        emit_store(builder, pointer, vector * LANES, value)
 
 
 def _sum_products(
@@ -88,52 +87,51 @@ def _sum_products(
     return [[builder.load(total) for total in row_sums] for row_sums in sums]
 
 
+def dense_tile(transposed: bool, gated: bool) -> Any:
+    """An instruction for out = left · right, with `left` transposed if asked; or if `gated`, out *= the same.
+
+    Rows are stored in order, so `out_stride` may be less than the tile's width.
+    """
+
+    @instruction(types.void, *(FloatPointer, _Size) * 3, _Size, _Size, _Size)
+    def multiply_tile(
+        builder: Any,
+        out: Any,
+        out_stride: Any,
+        left: Any,
+        left_stride: Any,
+        right: Any,
+        right_stride: Any,
+        rows: Any,
+        vectors: Any,
+        depth: Any,
+    ) -> None:
+        def emit(height: int, width: int) -> None:
+            row_step, step = (INT64(1), left_stride) if transposed else (left_stride, INT64(1))
+            starts = _rows_of(builder, left, row_step, height)
+
+            def terms(k: Any) -> Iterator[tuple[Any, list[Any]]]:
+                shared = _load_row(builder, builder.gep(right, [builder.mul(k, right_stride)]), width)
+                return ((builder.load(builder.gep(row, [builder.mul(k, step)])), shared) for row in starts)
+
+            tile = _sum_products(builder, height, width, depth, terms)
+            for row, sums in zip(_rows_of(builder, out, out_stride, height), tile, strict=True):
+                _store_row(
+                    builder, row, map(builder.fmul, sums, _load_row(builder, row, width)) if gated else sums
+                )
+
+        for shape in _each_shape(builder, rows, vectors, DENSE_ROWS):
+            emit(*shape)
+
+    return multiply_tile
+
+
 @instruction(
     types.void,
     *(FloatPointer, _Size),
-    *(FloatPointer, _Size, _Size),
+    *(FloatPointer, IntPointer, _Size),
     *(FloatPointer, _Size),
-    *(_Size, _Size, _Size, types.boolean),
-)
-def multiply_tile(
-    builder: Any,
-    out: Any,
-    out_stride: Any,
-    left: Any,
-    row_step: Any,
-    depth_step: Any,
-    right: Any,
-    right_stride: Any,
-    rows: Any,
-    vectors: Any,
-    depth: Any,
-    gated: Any,
-) -> None:
-    """out = left · right, or if `gated`, out *= left · right. The two steps let `left` be transposed."""
-
-    def emit(height: int, width: int) -> None:
-        def terms(k: Any) -> Iterator[tuple[Any, list[Any]]]:
-            shared = _load_row(builder, builder.gep(right, [builder.mul(k, right_stride)]), width)
-            column = builder.gep(left, [builder.mul(k, depth_step)])
-            return ((builder.load(cell), shared) for cell in _rows_of(builder, column, row_step, height))
-
-        tile = _sum_products(builder, height, width, depth, terms)
-        out_rows = _rows_of(builder, out, out_stride, height)
-        with builder.if_else(gated) as (gate, overwrite):
-            with gate:
-                for row, sums in zip(out_rows, tile, strict=True):
-                    _store_tile(
-                        builder, [row], [list(map(builder.fmul, sums, _load_row(builder, row, width)))]
-                    )
-            with overwrite:
-                _store_tile(builder, out_rows, tile)
-
-    for shape in _each_shape(builder, rows, vectors, DENSE_ROWS):
-        emit(*shape)
-
-
-@instruction(
-    types.void, FloatPointer, _Size, FloatPointer, IntPointer, _Size, FloatPointer, _Size, _Size, _Size
+    *(_Size, _Size, _Size),
 )
 def gather_tile(
     builder: Any,
@@ -143,6 +141,7 @@ def gather_tile(
     columns: Any,
     stride: Any,
     panel: Any,
+    panel_stride: Any,
     rows: Any,
     vectors: Any,
     depth: Any,
@@ -154,43 +153,87 @@ def gather_tile(
             for row in range(height):
                 entry = [builder.add(builder.mul(stride, INT64(row)), k)]
                 column = builder.zext(builder.load(builder.gep(columns, entry)), INT64)
-                weights = builder.gep(panel, [builder.mul(column, INT64(width * LANES))])
+                weights = builder.gep(panel, [builder.mul(column, panel_stride)])
                 yield builder.load(builder.gep(values, entry)), _load_row(builder, weights, width)
 
         tile = _sum_products(builder, height, width, depth, terms)
-        _store_tile(builder, _rows_of(builder, out, out_stride, height), tile)
+        for row, sums in zip(_rows_of(builder, out, out_stride, height), tile, strict=True):
+            _store_row(builder, row, sums)
 
     for shape in _each_shape(builder, rows, vectors, SPARSE_ROWS):
         emit(*shape)
 
 
+def _exact_pieces(floats: int) -> list[tuple[int, Any]]:
+    """Offsets and vector types that cover just this many floats."""
+    sizes = [LANES] * (floats // LANES) + [size for size in (8, QUAD) if floats % LANES & size]
+    return [(sum(sizes[:i]), ir.VectorType(FLOAT, size)) for i, size in enumerate(sizes)]
+
+
 @instruction(types.void, FloatPointer, _Size, FloatPointer, IntPointer, _Size, FloatPointer, _Size)
 def scatter_row(
-    builder: Any, gradient: Any, first: Any, values: Any, columns: Any, count: Any, deltas: Any, vectors: Any
+    builder: Any, gradient: Any, first: Any, values: Any, columns: Any, count: Any, deltas: Any, width: Any
 ) -> None:
-    """gradient[column - first] += value · deltas, for `count` entries of one sparse row (at least one)."""
-    for width in each_case(builder, vectors, _WIDTHS):
-        held = _load_row(builder, deltas, width)
-        origin = builder.gep(gradient, [builder.mul(first, INT64(-width * LANES))])
-        with _loop(builder, count) as k:
-            column = builder.zext(builder.load(builder.gep(columns, [k])), INT64)
-            row = builder.gep(origin, [builder.mul(column, INT64(width * LANES))])
-            factor = emit_broadcast(builder, builder.load(builder.gep(values, [k])))
-            pairs = zip(held, _load_row(builder, row, width), strict=True)
-            _store_tile(
-                builder, [row], [[emit_float_call(builder, "fmuladd", factor, *pair) for pair in pairs]]
+    """gradient[column - first] += value · deltas, for `count` entries of one sparse row.
+
+    It never touches the next gradient row: a load that overlaps a recent store has to wait for it.
+    """
+    for floats in each_case(builder, width, range(QUAD, PANEL + 1, QUAD)):
+        held = {offset: emit_load(builder, deltas, offset, kind) for offset, kind in _exact_pieces(floats)}
+        origin = builder.gep(gradient, [builder.mul(first, INT64(-floats))])
+        # A row's columns differ, so a few entries can all be loaded before any is stored.
+        together = max(1, 4 // len(held))
+        groups = builder.udiv(count, INT64(together))
+        for size, start, repeats in (
+            (together, INT64(0), groups),
+            (1, *_remainder(builder, count, together)),
+        ):
+            with builder.if_then(builder.icmp_signed(">", repeats, INT64(0))), _loop(builder, repeats) as k:
+                entry = builder.add(start, builder.mul(k, INT64(size)))
+                entries = [[builder.add(entry, INT64(i))] for i in range(size)]
+                terms = [[builder.load(builder.gep(part, i)) for part in (columns, values)] for i in entries]
+                _add_to_rows(builder, origin, floats, terms, held)
+
+
+def _remainder(builder: Any, count: Any, size: int) -> tuple[Any, Any]:
+    """Where the entries left over from whole groups start, and how many they are."""
+    left = builder.urem(count, INT64(size))
+    return builder.sub(count, left), left
+
+
+def _add_to_rows(
+    builder: Any, origin: Any, floats: int, terms: list[list[Any]], deltas: dict[int, Any]
+) -> None:
+    sums = []
+    for column, value in terms:
+        row = builder.gep(origin, [builder.mul(builder.zext(column, INT64), INT64(floats))])
+        for offset, delta in deltas.items():
+            factor = emit_broadcast(builder, value, delta.type.count)
+            total = emit_float_call(
+                builder, "fmuladd", factor, delta, emit_load(builder, row, offset, delta.type)
             )
+            sums.append((row, offset, total))
+    for row, offset, total in sums:
+        emit_store(builder, row, offset, total)
 
 
-@instruction(types.void, FloatPointer, _Size, FloatPointer, _Size)
-def transpose_square(builder: Any, out: Any, out_stride: Any, source: Any, source_stride: Any) -> None:
-    """Transposes LANES × LANES floats, by interleaving the two halves of the rows log2(LANES) times."""
+@instruction(types.void, FloatPointer, _Size, FloatPointer, _Size, _Size)
+def transpose_square(
+    builder: Any, out: Any, out_stride: Any, source: Any, source_stride: Any, wanted: Any
+) -> None:
+    """Transposes LANES × LANES floats, by interleaving the two halves of the rows log2(LANES) times.
+
+    Only the first `wanted` rows of the result are sure to be written, which spares the others' shuffles.
+    """
     half = LANES // 2
     low = [lane // 2 + LANES * (lane % 2) for lane in range(LANES)]
     orders = WORDS_IR(low), WORDS_IR([lane + half for lane in low])
-    rows = [emit_load(builder, row, 0) for row in _rows_of(builder, source, source_stride, LANES)]
-    for _ in range(half.bit_length()):
-        rows = [
-            builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in orders
-        ]
-    _store_tile(builder, _rows_of(builder, out, out_stride, LANES), [[row] for row in rows])
+    wanted = builder.select(builder.icmp_signed("<", wanted, INT64(LANES)), wanted, INT64(LANES))
+    quads = builder.udiv(builder.add(wanted, INT64(QUAD - 1)), INT64(QUAD))
+    for kept in each_case(builder, quads, range(1, LANES // QUAD + 1)):
+        rows = [emit_load(builder, row, 0) for row in _rows_of(builder, source, source_stride, LANES)]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
+        for place, row in zip(_rows_of(builder, out, out_stride, kept * QUAD), rows, strict=False):
+            emit_store(builder, place, 0, row)

@@ -4,16 +4,26 @@ from typing import Any
 
 from fleetfit.nets.cpu.jit import inline, kernel, switch
 from fleetfit.nets.cpu.memory import as_ints, floats_at, load, shift, store
-from fleetfit.nets.cpu.products import multiply, panel_offset, panel_vectors, sparse_gradient
+from fleetfit.nets.cpu.products import (
+    multiply_transposed,
+    panel_offset,
+    panel_width,
+    sparse_gradient,
+    vectors_in,
+)
 from fleetfit.nets.cpu.structs import layer_at
-from fleetfit.nets.cpu.target import LANES, PANEL, PANEL_VECTORS
+from fleetfit.nets.cpu.target import LANES, PANEL, QUAD
 from fleetfit.nets.cpu.vector_math import on_scalars, on_vectors
 from fleetfit.nets.cpu.vectors import as_floats
 from fleetfit.nets.formulas import SCHEDULES, optimizers
 from fleetfit.nets.formulas.primitives import Value
 
-GRADIENT_FLOATS = 6144
-_GRADIENT_ROWS = (0, *(GRADIENT_FLOATS // (vectors * LANES) for vectors in range(1, PANEL_VECTORS + 1)))
+# A piece of the gradient fills about half the first-level cache. A sparse panel that is not much larger is
+# better left whole, since each piece has to find its own entries in every row.
+_PIECE_FLOATS = 6144
+GRADIENT_FLOATS = 13312
+# How many rows fit, by a panel's width in quads. A multiple of four rows is a whole number of vectors.
+_GRADIENT_ROWS = (0, *(_PIECE_FLOATS // width & -4 for width in range(QUAD, PANEL + 1, QUAD)))
 
 _decayed = on_vectors(optimizers.decayed)
 
@@ -54,51 +64,51 @@ def set_step_factors(job: Value, progress: Value) -> None:
 
 @kernel
 def update_weights(net: Value, job: Value, scratch: Value, batch: int, member: int) -> None:
-    """A team shares a dense layer by inputs, and a sparse one, whose rows are read in order, by panels."""
+    """Small layers lie side by side, so their gradients pile up and the optimizer takes them in one run."""
+    weights = floats_at(job.weights)
+    start = end = 0  # the weights whose gradients are in `scratch`
     for index in range(net.layer_count):
-        layer, sparse = layer_at(net.layers, index), index == 0 and net.sparse != 0
-        first, last = 0, layer.inputs + 1
-        if job.team > 1 and not sparse:
-            first, last = last * member // job.team, last * (member + 1) // job.team
-        for column in range(0, layer.outputs, PANEL):
-            if not sparse or column // PANEL % job.team == member:
-                _update_panel(net, job, layer, scratch, batch, column, first, last, sparse)
+        layer, sparse, column = layer_at(net.layers, index), index == 0 and net.sparse != 0, 0
+        while column < layer.outputs:
+            width = panel_width(layer.outputs, column)
+            row, last = _share_of_panel(layer, column, sparse, member, job.team)
+            while row < last:
+                whole = sparse and last * width <= GRADIENT_FLOATS
+                rows = last if whole else min(_GRADIENT_ROWS[width // QUAD], last - row)
+                place, size = panel_offset(layer, column) + row * width, vectors_in(rows * width) * LANES
+                if place != end or end + size - start > _PIECE_FLOATS:
+                    _optimize(job.rule, job, shift(weights, start), scratch, end - start)
+                    start = place
+                end, gradient = place + size, shift(scratch, place - start)
+                if sparse:
+                    cursors = as_ints(shift(scratch, GRADIENT_FLOATS + LANES))
+                    sparse_gradient(net, gradient, cursors, column, batch, row, row + rows, width)
+                else:
+                    store(gradient, size - LANES, 0.0)
+                    _dense_gradient(net, layer, gradient, column, batch, row, rows, width)
+                row += rows
+            column += PANEL
+    _optimize(job.rule, job, shift(weights, start), scratch, end - start)
 
 
 @inline
-def _update_panel(
-    net: Value,
-    job: Value,
-    layer: Value,
-    gradient: Value,
-    batch: int,
-    column: int,
-    first: int,
-    last: int,
-    sparse: bool,
+def _share_of_panel(layer: Value, column: int, sparse: bool, member: int, team: int) -> tuple[int, int]:
+    """One member's rows of a panel. A sparse layer is read in order, so its panels are handed out whole."""
+    rows = layer.inputs + 1
+    if team == 1:
+        return 0, rows
+    if sparse:
+        return 0, rows if column // PANEL % team == member else 0
+    share = ((rows + team - 1) // team + 3) & -4
+    return member * share, min(rows, (member + 1) * share)
+
+
+@inline
+def _dense_gradient(
+    net: Value, layer: Value, out: Value, column: int, batch: int, first: int, rows: int, width: int
 ) -> None:
-    space, vectors = floats_at(net.workspace), panel_vectors(layer.outputs, column)
-    width, deltas = vectors * LANES, shift(space, layer.deltas + column)
-    while first < last:
-        rows = min(_GRADIENT_ROWS[vectors], last - first)
-        if sparse:
-            cursors = as_ints(shift(gradient, GRADIENT_FLOATS))
-            sparse_gradient(net, gradient, cursors, deltas, batch, first, first + rows, vectors)
-        else:
-            source = shift(space, layer.source + first)
-            multiply(
-                gradient,
-                width,
-                source,
-                1,
-                layer.source_stride,
-                deltas,
-                layer.stride,
-                rows,
-                vectors,
-                batch,
-                False,
-            )
-        weights = shift(floats_at(job.weights), panel_offset(layer, column) + first * width)
-        _optimize(job.rule, job, weights, gradient, rows * width)
-        first += rows
+    space = floats_at(net.workspace)
+    source, deltas = shift(space, layer.source + first), shift(space, layer.deltas + column)
+    multiply_transposed(
+        out, width, source, layer.source_stride, deltas, layer.stride, rows, vectors_in(width), batch
+    )

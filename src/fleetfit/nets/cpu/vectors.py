@@ -32,9 +32,10 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
 
-def emit_broadcast(builder: Any, scalar: Any) -> Any:
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, scalar, INT32(0)), empty, WORDS_IR(None))
+def emit_broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)
+    first_lane = ir.VectorType(INT32, lanes)(None)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, INT32(0)), empty, first_lane)
 
 
 def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -43,7 +44,8 @@ def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def emit_float_call(builder: Any, name: str, *arguments: Any) -> Any:
-    return emit_call(builder, f"llvm.{name}.v{LANES}f32", FLOATS_IR, *arguments)
+    vector = arguments[0].type
+    return emit_call(builder, f"llvm.{name}.v{vector.count}f32", vector, *arguments)
 
 
 @lower_cast(types.Number, Vector)

@@ -91,7 +91,7 @@ class Activation(NamedTuple):
 
 
 ACTIVATIONS = {
-    "relu": Activation(relu, 2.0, 1.0),
+    "relu": Activation(relu, 2.0, 2.0),
     "elu": Activation(elu, 1.5, 0.5),
     "selu": Activation(selu, 1.0, 1.0),
     "tanh": Activation(tanh, 1.0, 0.0),
@@ -100,7 +100,7 @@ ACTIVATIONS = {
     "softplus": Activation(softplus, 2.0, 4.0),
     "softsign": Activation(softsign, 1.5, 0.0),
     "linear": Activation(linear, 1.0, 0.0),
-    "leaky_relu": Activation(leaky_relu, 2.0, 1.0),
+    "leaky_relu": Activation(leaky_relu, 2.0, 2.0),
     "gelu": Activation(gelu, 2.0, 3.0),
     "silu": Activation(silu, 2.0, 4.0),
     "mish": Activation(mish, 2.0, 3.0),

@@ -32,8 +32,8 @@ class Binder:
     def __call__(self, formula: Any) -> Any:
         if formula not in self._compiled:
             used = {name: formula.__globals__[name] for name in formula.__code__.co_names}
-            scope = {name: self._rebind(value) for name, value in used.items()}
-            scope |= {"__name__": formula.__module__, **self._primitives}
+            rebound = {name: self._rebind(value) for name, value in used.items()}
+            scope = {**formula.__globals__, **rebound, **self._primitives}
             self._compiled[formula] = self._compile_function(FunctionType(formula.__code__, scope))
         return self._compiled[formula]
 

@@ -19,22 +19,19 @@ LOG_BETA1 = math.log(BETA1)
 LOG_BETA2 = math.log(BETA2)
 NADAM_LOG_DECAY = 0.004 * math.log(0.96)
 
-Factors = tuple[Value, Value, Value, Value]
-Change = tuple[Value, Value, Value]
 
-
-def momentum_factors(step: Value, momentum: Value, carry: Value) -> Factors:
+def momentum_factors(step: Value, momentum: Value, carry: Value) -> Value:
     return momentum, momentum, momentum, carry
 
 
-def adam_factors(step: Value, momentum: Value, carry: Value) -> Factors:
+def adam_factors(step: Value, momentum: Value, carry: Value) -> Value:
     """The corrections for both averages having started at zero."""
     first = 1.0 / (1.0 - exp(step * LOG_BETA1))
     second = 1.0 / sqrt(1.0 - exp(step * LOG_BETA2))
     return first, second, momentum, carry
 
 
-def nadam_factors(step: Value, momentum: Value, carry: Value) -> Factors:
+def nadam_factors(step: Value, momentum: Value, carry: Value) -> Value:
     """`carry` is the product of the momenta so far."""
     now = BETA1 * (1.0 - 0.5 * exp(step * NADAM_LOG_DECAY))
     upcoming = BETA1 * (1.0 - 0.5 * exp((step + 1.0) * NADAM_LOG_DECAY))
@@ -47,50 +44,50 @@ def blend(average: Value, value: Value, kept: Value) -> Value:
     return kept * average + (1.0 - kept) * value
 
 
-def descent(gradient: Value, first: Value, second: Value, a: Value, b: Value, c: Value) -> Change:
+def descent(gradient: Value, first: Value, second: Value, a: Value, b: Value, c: Value) -> Value:
     return gradient, first, second
 
 
-def sgd(gradient: Value, velocity: Value, second: Value, a: Value, b: Value, c: Value) -> Change:
+def sgd(gradient: Value, velocity: Value, second: Value, a: Value, b: Value, c: Value) -> Value:
     velocity = a * velocity + gradient
     return velocity, velocity, second
 
 
-def adam(gradient: Value, mean: Value, square: Value, a: Value, b: Value, c: Value) -> Change:
+def adam(gradient: Value, mean: Value, square: Value, a: Value, b: Value, c: Value) -> Value:
     """Kingma and Ba, 2015."""
     mean = blend(mean, gradient, BETA1)
     square = blend(square, gradient * gradient, BETA2)
     return a * mean / (sqrt(square) * b + EPSILON), mean, square
 
 
-def adamax(gradient: Value, mean: Value, peak: Value, a: Value, b: Value, c: Value) -> Change:
+def adamax(gradient: Value, mean: Value, peak: Value, a: Value, b: Value, c: Value) -> Value:
     """Kingma and Ba, 2015."""
     mean = blend(mean, gradient, BETA1)
     peak = maximum(BETA2 * peak, absolute(gradient) + EPSILON)
     return a * mean / peak, mean, peak
 
 
-def nadam(gradient: Value, mean: Value, square: Value, a: Value, b: Value, c: Value) -> Change:
+def nadam(gradient: Value, mean: Value, square: Value, a: Value, b: Value, c: Value) -> Value:
     """Dozat, 2016."""
     mean = blend(mean, gradient, BETA1)
     square = blend(square, gradient * gradient, BETA2)
     return (a * mean + c * gradient) / (sqrt(square) * b + EPSILON), mean, square
 
 
-def adagrad(gradient: Value, total: Value, second: Value, a: Value, b: Value, c: Value) -> Change:
+def adagrad(gradient: Value, total: Value, second: Value, a: Value, b: Value, c: Value) -> Value:
     """Duchi, Hazan and Singer, 2011."""
     total = total + gradient * gradient
     return gradient / (sqrt(total) + 1e-10), total, second
 
 
-def adadelta(gradient: Value, square: Value, moved: Value, a: Value, b: Value, c: Value) -> Change:
+def adadelta(gradient: Value, square: Value, moved: Value, a: Value, b: Value, c: Value) -> Value:
     """Zeiler, 2012."""
     square = blend(square, gradient * gradient, 0.9)
     change = sqrt((moved + 1e-6) / (square + 1e-6)) * gradient
     return change, square, blend(moved, change * change, 0.9)
 
 
-def rmsprop(gradient: Value, square: Value, second: Value, a: Value, b: Value, c: Value) -> Change:
+def rmsprop(gradient: Value, square: Value, second: Value, a: Value, b: Value, c: Value) -> Value:
     """Tieleman and Hinton, 2012."""
     square = blend(square, gradient * gradient, 0.99)
     return gradient / (sqrt(square) + EPSILON), square, second
@@ -101,9 +98,14 @@ def decayed(weight: Value, gradient: Value, coupled: Value, shrink: Value) -> tu
     return weight * shrink, gradient + coupled * weight
 
 
+def average_share(count: Value, span: Value) -> Value:
+    """The newest of `count` values' share in their exponential average, which fades by e every `span`."""
+    return (1.0 - exp(-1.0 / span)) / (1.0 - exp(-count / span))
+
+
 class Rule(NamedTuple):
-    update: Callable[..., Change]
-    factors: Callable[..., Factors]
+    update: Callable[..., Value]
+    factors: Callable[..., Value]
     states: int  # how many of the two state values `update` uses
 
 

@@ -1,0 +1,1 @@
+"""The GPU engine: one Triton program trains one net, so that a launch holds nets of any shapes."""
