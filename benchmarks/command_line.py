@@ -29,6 +29,8 @@ def tune(*arguments):
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, process.memory_info().rss)
             time.sleep(0.02)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)
         return json.load(output) | {"wall": time.perf_counter() - started, "peak": peak / 1e6}
 

@@ -72,7 +72,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_argument(parser)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
     header = ["Table", "read_table s", "pandas s", "Time ratio", "Peak MB", "Frame MB", "Peak / frame"]
     with tempfile.TemporaryDirectory() as folder:

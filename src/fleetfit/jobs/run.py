@@ -216,6 +216,8 @@ def opened_run(
     check_run_folder(folder)
     is_new = not folder.exists()
     with RunStore(folder) as store:
+        if resources.device == "auto":
+            say("Device: CPU.")
         try:
             yield Run(store, experiment, identity, say)
         except BaseException:
