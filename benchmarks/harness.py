@@ -14,7 +14,7 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def interleaved_medians(jobs: Mapping[str, Callable[[], object]], repeats: int = 5) -> dict[str, float]:
-    """Median seconds of each job. The jobs take turns, so that drift in the machine's speed hits them alike."""
+    """Median seconds of each job. They take turns, so that drift in the machine's speed hits them alike."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(repeats):
         for name, job in jobs.items():

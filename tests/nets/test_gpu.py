@@ -164,8 +164,9 @@ from fleetfit.nets.gpu.launches import TILES, train
 
 for tile in TILES:
     constants = {"ROWS": tile.rows, "DEPTH": tile.depth, "UNITS": tile.units, "SOURCE": SOURCE}
-    source = triton.compiler.ASTSource(train, {"table": "*i64", **dict.fromkeys(constants, "constexpr")}, constants)
-    kernel = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": tile.warps, "num_stages": 1, "enable_fp_fusion": True})
+    signature = {"table": "*i64", **dict.fromkeys(constants, "constexpr")}
+    source = triton.compiler.ASTSource(train, signature, constants)
+    kernel = triton.compile(source, GPUTarget("cuda", 90, 32), tile.options)
     print(len(kernel.asm["cubin"]), kernel.metadata.shared)
 """
 

@@ -44,9 +44,7 @@ class Sitting:
         self._evaluator = evaluators.make_evaluator(
             options.estimator, problem, options.cache_bytes, options.prune
         )
-        self._n_workers = int(
-            min(count_workers(options.n_jobs), (n_expected or math.inf) * len(problem.folds))
-        )
+        self._n_workers = int(min(_most_workers(options), (n_expected or math.inf) * len(problem.folds)))
         has_processes = needs_processes(self._evaluator, self._n_workers, self._budget.is_timed)
         self._refit = Refit(problem, self._budget, self._evaluator, has_processes)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
@@ -177,6 +175,17 @@ class Sitting:
                 warnings.warn(f"The best model was not saved. {error}", stacklevel=5)
                 return
         self._store.put(winner=winner)
+
+
+def _most_workers(options: Any) -> int:
+    """A thread waits for each net on a GPU, so a full card takes many more threads than there are cores."""
+    if options.client is None and evaluators.is_net(options.estimator) and options.estimator.device == "cuda":
+        from fleetfit.nets.gpu.card import nets_at_once
+
+        full_card = nets_at_once()
+        if options.n_jobs in (None, -1):
+            return full_card
+    return count_workers(options.n_jobs)
 
 
 def _trial_limits(options: Any, space: Space) -> tuple[int | None, int | None]:

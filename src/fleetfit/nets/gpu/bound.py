@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
@@ -13,7 +13,7 @@ from fleetfit.nets.formulas import losses, optimizers, randomness
 from fleetfit.nets.formulas.binding import Binder
 from fleetfit.nets.gpu.card import is_interpreted
 
-Value = tl.tensor
+Value: TypeAlias = tl.tensor
 
 
 # Triton's interpreter swaps the functions in `tl` as a kernel starts, so each must be looked up when called.

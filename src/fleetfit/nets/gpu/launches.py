@@ -29,6 +29,11 @@ class Tile(NamedTuple):
     units: int
     warps: int
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """One stage, because loads must not be moved ahead of the barriers that they wait for."""
+        return {"num_warps": self.warps, "num_stages": 1, "enable_fp_fusion": True}
+
 
 # The kernel is compiled once for each. Any of them can train any net.
 TILES = (
@@ -67,7 +72,7 @@ class Resident:
         net, job = self.member.net, self.member.job
         net.workspace = self._keep(torch.empty(plan.floats, dtype=torch.float32, device=self._planes.device))
         net.input_values = self._keep(card.resident_inputs(examples.inputs))
-        net.layers = self._keep(card.upload(np.frombuffer(plan.layers, np.int64)))
+        net.layers = self._keep(card.upload(np.frombuffer(bytes(plan.layers), np.int64)))
         job.targets = self._keep(card.upload(examples.targets))
         job.row_weights = 0 if examples.weights is None else self._keep(card.upload(examples.weights))
         job.train_rows, job.val_rows = (self._keep(card.upload(rows)) for rows in state.rows[:2])
@@ -98,16 +103,7 @@ def launch(residents: Sequence[Resident]) -> None:
     _synchronize()
     for tile, table in tables.items():
         with nullcontext() if card.is_interpreted() else torch.cuda.stream(_stream_of(tile)):
-            train[(len(table),)](
-                table,
-                tile.rows,
-                tile.depth,
-                tile.units,
-                _SOURCE,
-                num_warps=tile.warps,
-                num_stages=1,
-                enable_fp_fusion=True,
-            )
+            train[(len(table),)](table, tile.rows, tile.depth, tile.units, _SOURCE, **tile.options)
     _synchronize()
     for tile, table in tables.items():
         for resident, row in zip(groups[tile], table.cpu().numpy(), strict=True):

@@ -1,0 +1,187 @@
+"""Times training through `NetClassifier.fit` on one core, beside JAX, PyTorch and scikit-learn.
+
+python benchmarks/engine.py table        the six standard nets
+python benchmarks/engine.py random       20 random nets, drawn from --seed
+python benchmarks/engine.py cores        many nets on two cores, and one large net on two
+python benchmarks/engine.py start        compilation, and the start of a new process
+"""
+
+import argparse
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import add_data_argument, interleaved_medians, median_seconds, print_table
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("part", choices=["table", "random", "cores", "start"])
+parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--only-jax", action="store_true", help="leave out the slower peers")
+add_data_argument(parser)
+options = parser.parse_args()
+if options.part in ("table", "random"):
+    # The libraries size their thread pools as they load.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+import numpy as np  # noqa: E402
+import pandas as pd  # noqa: E402
+from engine_peers import Case, jax_job, sklearn_job, torch_job  # noqa: E402
+
+from fleetfit import NetClassifier  # noqa: E402
+from fleetfit.data.reading import read_table  # noqa: E402
+from fleetfit.nets.cpu.compilation import ensure_compiled  # noqa: E402
+from fleetfit.nets.formulas import ACTIVATIONS  # noqa: E402
+
+VMAPPED_NETS = 8
+SECONDS_A_FIT = 0.25
+SECONDS_A_PEER = 0.15
+
+
+def generated(rows, columns, classes, generator):
+    X = generator.normal(size=(rows, columns)).astype(np.float32)
+    return X, (X @ generator.normal(size=(columns, classes))).argmax(axis=1)
+
+
+def standard_cases():
+    generator = np.random.default_rng(0)
+    images = read_table(options.data / "mnist")
+    digits = images.iloc[:, -1].to_numpy(int)
+    mnist = np.multiply(images.iloc[:, :-1].to_numpy(), 1 / 255, dtype=np.float32, order="C"), digits
+    census = pd.read_csv(options.data / "adult-census.csv")
+    rich = (census.pop("class") == " >50K").to_numpy(int)
+    numbers = census.select_dtypes("number")
+    census[numbers.columns] = (numbers - numbers.mean()) / numbers.std()
+    one_hot = np.ascontiguousarray(pd.get_dummies(census), np.float32)
+    deep = tuple(map(int, generator.integers(4, 11, 55)))
+    return [
+        Case("MNIST, 12 layers of 4 to 10", *mnist, (6, 9, 4, 10, 8, 4, 5, 8, 4, 4, 9, 7), "adam", 10),
+        Case("MNIST, 55 layers of 4 to 10", *mnist, deep, "adam", 10),
+        Case("3-9-9-3", *generated(4000, 3, 3, generator), (9, 9), "adam", 5),
+        Case("47-20-10-2", *generated(4000, 47, 2, generator), (20, 10), "adam", 32),
+        Case("Census one-hot, 128,128", one_hot, rich, (128, 128), "adam", 256),
+        Case("MNIST, 256,256", *mnist, (256, 256), "sgd", 128),
+    ]
+
+
+def random_cases():
+    generator = np.random.default_rng(options.seed)
+
+    def between(low, high):
+        return round(math.exp(generator.uniform(math.log(low), math.log(high))))
+
+    for _ in range(20):
+        hidden, batch = tuple(between(4, 400) for _ in range(between(1, 8))), between(4, 512)
+        activation = str(generator.choice(list(ACTIVATIONS)))
+        data = generated(max(2048, 16 * batch), between(3, 500), between(2, 20), generator)
+        yield Case("", *data, hidden, "adam", batch, activation)
+
+
+def our_job(case, epochs, n_jobs=None):
+    net = NetClassifier(
+        case.hidden,
+        activation=case.activation,
+        optimizer=case.optimizer,
+        batch_size=case.batch,
+        epochs=epochs,
+        patience=None,
+        preprocess=None,
+        n_jobs=n_jobs,
+        random_state=0,
+    )
+    return lambda: net.fit(case.X, case.y)
+
+
+def microseconds_a_step(case, with_slow_peers):
+    """Ours is a long fit less a one-epoch fit. That leaves out set-up, as the peers' times do."""
+    one_epoch = our_job(case, 1)
+    first_fit = median_seconds(one_epoch, 2)
+    epoch = max((median_seconds(our_job(case, 4), 1) - first_fit) / 3, first_fit / 20)
+    epochs = max(8, round(SECONDS_A_FIT / epoch))
+    jobs = {"one epoch": one_epoch, "fleetfit": our_job(case, 1 + epochs)}
+    steps = {"fleetfit": epochs * len(case.X) / case.batch}
+    # Peers get as many steps as fill their time, given roughly how much slower they are.
+    step = epoch / case.steps
+    for name, nets in (("JAX", 1), ("JAX vmap", VMAPPED_NETS)):
+        wanted = max(16, round(SECONDS_A_PEER / (3 * step * nets)))
+        count, rounds = min(wanted, case.steps), max(1, wanted // case.steps)
+        jobs[name], steps[name] = jax_job(case, count, rounds, nets), count * rounds * nets
+    if with_slow_peers:
+        for name, make in (("PyTorch", torch_job), ("scikit-learn", sklearn_job)):
+            jobs[name], steps[name] = make(case, 100), 100
+    seconds = interleaved_medians(jobs)
+    seconds["fleetfit"] -= seconds["one epoch"]
+    times = {name: 1e6 * seconds[name] / count for name, count in steps.items()}
+    set_up = seconds["one epoch"] - seconds["fleetfit"] / epochs
+    return times, 1e3 * set_up, min(times["JAX"], times["JAX vmap"]) / times["fleetfit"]
+
+
+def table():
+    square = np.ones((2000, 2000), np.float32)
+    print(f"NumPy's sgemm: {16 / median_seconds(lambda: square @ square):.0f} GFLOP/s\n")
+    names = ["fleetfit", "JAX", "JAX vmap", *([] if options.only_jax else ["PyTorch", "scikit-learn"])]
+
+    def row(case):
+        times, set_up, ratio = microseconds_a_step(case, not options.only_jax)
+        speed = case.dense_flops / times["fleetfit"] / 1e3
+        return case.name, f"{case.optimizer}, {case.batch}", *map(times.get, names), ratio, speed, set_up
+
+    header = ["Net", "Optimizer, batch", *names, "Over JAX", "GFLOP/s", "Set-up, ms"]
+    print_table(header, map(row, standard_cases()))
+
+
+def random():
+    ratios = []
+
+    def row(case):
+        times, _, ratio = microseconds_a_step(case, with_slow_peers=False)
+        ratios.append(ratio)
+        return "-".join(map(str, case.widths)), case.activation, case.batch, *times.values(), ratio
+
+    header = ["Net", "Activation", "Batch", "fleetfit", "JAX", "JAX vmap", "Over JAX"]
+    print_table(header, map(row, random_cases()))
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+
+
+def cores():
+    generator = np.random.default_rng(0)
+    small = Case("", *generated(4000, 47, 2, generator), (20, 10), "adam", 32)
+
+    def forty_nets(threads):
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda _: our_job(small, 100)(), range(40)))
+
+    seconds = interleaved_medians({"one": lambda: forty_nets(1), "two": lambda: forty_nets(2)}, 3)
+    print(f"Two threads train {seconds['one'] / seconds['two']:.2f} times as many nets as one.\n")
+    large = Case("", *generated(8192, 1024, 10, generator), (1024, 1024), "adam", 512)
+    jobs = {
+        "fleetfit, one core": our_job(large, 2),
+        "fleetfit": our_job(large, 2, n_jobs=-1),
+        "JAX": jax_job(large, large.steps, 2, 1),
+        "PyTorch": torch_job(large, 2 * large.steps),
+    }
+    times = interleaved_medians(jobs, 3)
+    print_table(
+        ["1024-1024-1024-10, batch 512", "ms a step"], ((name, 1e3 * times[name] / 32) for name in jobs)
+    )
+
+
+def start():
+    def python(code, **environment):
+        return lambda: subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | environment)
+
+    fit = "from fleetfit import NetClassifier; NetClassifier((4,)).fit([[0], [1]], [0, 1])"
+    with tempfile.TemporaryDirectory() as cache:
+        print(f"With an empty cache: {median_seconds(python(fit, NUMBA_CACHE_DIR=cache), 1):.1f} s")
+        jobs = {
+            "Import numba, pandas and sklearn": python("import numba, pandas, sklearn"),
+            "Import fleetfit and fit a tiny net": python(fit, NUMBA_CACHE_DIR=cache),
+        }
+        print_table(["A new process", "Seconds"], interleaved_medians(jobs, 3).items())
+
+
+ensure_compiled()
+{"table": table, "random": random, "cores": cores, "start": start}[options.part]()
