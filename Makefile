@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test
+.PHONY: demo test gpu-check
 
 demo: .venv/has-fleetfit
 	$(BIN)/fleetfit tune sklearn:digits --time 10
@@ -19,3 +19,8 @@ test: .venv/has-tests
 .venv/has-tests: .venv/pyvenv.cfg pyproject.toml
 	$(BIN)/python -m pip install -q -e ".[test]"
 	touch $@
+
+# Uses the active environment, which needs CUDA builds of PyTorch and JAX.
+gpu-check:
+	TRITON_INTERPRET=0 $(PYTHON) -m pytest -q tests/nets/test_gpu.py
+	$(PYTHON) benchmarks/gpu.py

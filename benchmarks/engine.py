@@ -29,10 +29,9 @@ if options.part in ("table", "random"):
 
 import numpy as np  # noqa: E402
 import pandas as pd  # noqa: E402
-from engine_peers import Case, jax_job, sklearn_job, torch_job  # noqa: E402
+from engine_peers import Case, generated, jax_job, mnist, sklearn_job, torch_job  # noqa: E402
 
 from fleetfit import NetClassifier  # noqa: E402
-from fleetfit.data.reading import read_table  # noqa: E402
 from fleetfit.nets.cpu.compilation import ensure_compiled  # noqa: E402
 from fleetfit.nets.formulas import ACTIVATIONS  # noqa: E402
 
@@ -41,16 +40,9 @@ SECONDS_A_FIT = 0.25
 SECONDS_A_PEER = 0.15
 
 
-def generated(rows, columns, classes, generator):
-    X = generator.normal(size=(rows, columns)).astype(np.float32)
-    return X, (X @ generator.normal(size=(columns, classes))).argmax(axis=1)
-
-
 def standard_cases():
     generator = np.random.default_rng(0)
-    images = read_table(options.data / "mnist")
-    digits = images.iloc[:, -1].to_numpy(int)
-    mnist = np.multiply(images.iloc[:, :-1].to_numpy(), 1 / 255, dtype=np.float32, order="C"), digits
+    images = mnist(options.data)
     census = pd.read_csv(options.data / "adult-census.csv")
     rich = (census.pop("class") == " >50K").to_numpy(int)
     numbers = census.select_dtypes("number")
@@ -58,12 +50,12 @@ def standard_cases():
     one_hot = np.ascontiguousarray(pd.get_dummies(census), np.float32)
     deep = tuple(map(int, generator.integers(4, 11, 55)))
     return [
-        Case("MNIST, 12 layers of 4 to 10", *mnist, (6, 9, 4, 10, 8, 4, 5, 8, 4, 4, 9, 7), "adam", 10),
-        Case("MNIST, 55 layers of 4 to 10", *mnist, deep, "adam", 10),
+        Case("MNIST, 12 layers of 4 to 10", *images, (6, 9, 4, 10, 8, 4, 5, 8, 4, 4, 9, 7), "adam", 10),
+        Case("MNIST, 55 layers of 4 to 10", *images, deep, "adam", 10),
         Case("3-9-9-3", *generated(4000, 3, 3, generator), (9, 9), "adam", 5),
         Case("47-20-10-2", *generated(4000, 47, 2, generator), (20, 10), "adam", 32),
         Case("Census one-hot, 128,128", one_hot, rich, (128, 128), "adam", 256),
-        Case("MNIST, 256,256", *mnist, (256, 256), "sgd", 128),
+        Case("MNIST, 256,256", *images, (256, 256), "sgd", 128),
     ]
 
 

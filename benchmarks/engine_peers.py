@@ -1,4 +1,4 @@
-"""The peers of the engine benchmark. Each function prepares a job that takes some training steps."""
+"""The data and the peers of the engine benchmarks. A `_job` function prepares some training steps."""
 
 import warnings
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from sklearn.neural_network import MLPClassifier
 
+from fleetfit import read_table
 from fleetfit.nets.initialize import initial_layers
 
 RATES = {"adam": 0.001, "sgd": 0.01}
@@ -39,6 +40,17 @@ class Case:
         """Of one step's products, with zero inputs counted like any other."""
         sizes = [inputs * outputs for inputs, outputs in pairwise(self.widths)]
         return self.batch * (6 * sum(sizes) - 2 * sizes[0])
+
+
+def generated(rows, columns, classes, generator):
+    X = generator.normal(size=(rows, columns)).astype(np.float32)
+    return X, (X @ generator.normal(size=(columns, classes))).argmax(axis=1)
+
+
+def mnist(folder):
+    images = read_table(folder / "mnist")
+    digits = images.pop("target").to_numpy(int)
+    return np.multiply(images.to_numpy(), 1 / 255, dtype=np.float32, order="C"), digits
 
 
 def jax_job(case, steps, epochs, nets):
@@ -97,21 +109,22 @@ def jax_job(case, steps, epochs, nets):
     return job
 
 
-def torch_job(case, steps):
+def torch_job(case, steps, device="cpu"):
     """A plain loop over tensors in memory, with no DataLoader, and the fused optimizer."""
     modules = [
         module for shape in pairwise(case.widths) for module in (torch.nn.Linear(*shape), torch.nn.ReLU())
     ]
-    net = torch.nn.Sequential(*modules[:-1])
+    net = torch.nn.Sequential(*modules[:-1]).to(device)
     kind = torch.optim.Adam if case.optimizer == "adam" else torch.optim.SGD
     optimizer = kind(net.parameters(), lr=RATES[case.optimizer], fused=True)
-    X, y = torch.from_numpy(case.X), torch.from_numpy(case.y.astype(np.int64))
+    X, y = torch.from_numpy(case.X).to(device), torch.from_numpy(case.y.astype(np.int64)).to(device)
 
     def job():
-        for rows in torch.randint(len(X), (steps, case.batch)):
+        for rows in torch.randint(len(X), (steps, case.batch), device=device):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(net(X[rows]), y[rows]).backward()
             optimizer.step()
+        next(net.parameters()).cpu()  # waits for a GPU
 
     return job
 
