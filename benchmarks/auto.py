@@ -18,13 +18,14 @@ from auto_tables import TABLES, Split, load_split
 from harness import add_data_argument
 from threadpoolctl import threadpool_limits
 
+from fleetfit import AutoClassifier, AutoRegressor
+from fleetfit.auto.estimators import compile_for
+
 OURS = {"fleetfit": "auto", "fleetfit_net": "net", "fleetfit_boost": "boost"}
 SETTINGS = ("tool", "table", "seed", "limit", "cores", "duplicates")
 
 
 def fleetfit(split: Split, seconds: float, seed: int, cores: int, model: str) -> Found:
-    from fleetfit import AutoClassifier, AutoRegressor
-
     kind, scoring = (AutoClassifier, "log_loss") if split.n_classes else (AutoRegressor, "rmse")
     start = time.perf_counter()
     fitted = kind(timeout=seconds, scoring=scoring, model=model, n_jobs=cores, random_state=seed)
@@ -66,6 +67,7 @@ def main() -> None:
     args = parser.parse_args()
 
     warnings.simplefilter("ignore")
+    compile_for("auto")
     done = {tuple(result[name] for name in SETTINGS) for result in read_results(args.results)}
     for settings in itertools.product(
         args.tools, args.tables, args.seeds, args.seconds, [args.cores], [args.keep_duplicates]

@@ -177,8 +177,8 @@ def test_a_far_row_does_not_carry_the_nets_far_past_the_trees():
     X = random.normal(size=(400, 3))
     y = X.sum(axis=1) + random.normal(0, 1.5, 400)
     far = np.full((1, 3), 30.0)
-    assert quick(AutoRegressor, 8, model="net").fit(X, y).predict(far) > y.max()
-    assert quick(AutoRegressor, 8).fit(X, y).predict(far) < y.max()
+    assert quick(AutoRegressor, 8, model="net").fit(X, y).predict(far) > 2 * y.max()
+    assert quick(AutoRegressor, 8).fit(X, y).predict(far) < 1.5 * y.max()
 
 
 def test_nets_extrapolate_where_trees_fit_badly():

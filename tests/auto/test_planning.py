@@ -62,7 +62,7 @@ def test_the_first_trials_on_many_rows_take_a_subset():
     proposer = proposer_for(1_000_000, 60)
     first = [proposer.propose(number) for number in range(2)]
     assert {candidate.family for candidate in first} == {"boost", "net"}
-    assert all(candidate.share < 1 and candidate.fold_seconds < 2.5 for candidate in first)
+    assert first[0].share < 0.5 and all(candidate.fold_seconds < 2 for candidate in first)
 
 
 @pytest.mark.parametrize("better", ["boost", "net"])

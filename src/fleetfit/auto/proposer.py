@@ -17,6 +17,7 @@ _CHANCE_OF_CHANGE = 0.4
 _CHANCE_OF_BEST_PARENT = 0.35
 _STEP_IN_RANGE = 0.22
 _TRAIT_LAG = 0.04
+_DRAWS = 3  # in search of a variation with no trait that lags
 
 
 @dataclass
@@ -47,9 +48,12 @@ class _Account:
         self.best_loss = min(self.best_loss, loss)
         for trait in self.kind.traits(params):
             self.losses[trait] = min(self.losses.get(trait, math.inf), loss)
-        lagging = {trait for trait, low in self.losses.items() if low > self.best_loss * (1 + _TRAIT_LAG)}
         done, waiting = self.starts[: self.proposed], self.starts[self.proposed :]
-        self.starts = done + [start for start in waiting if not self.kind.traits(start) & lagging]
+        self.starts = done + [start for start in waiting if self.is_promising(start)]
+
+    def is_promising(self, params: Params) -> bool:
+        worst_allowed = self.best_loss * (1 + _TRAIT_LAG)
+        return all(self.losses.get(trait, 0.0) <= worst_allowed for trait in self.kind.traits(params))
 
     def foreseen(self, params: Params, rows: int) -> float:
         return self.slowness * self.kind.steps(params, rows) * self.kind.step_seconds(params, rows)
@@ -120,9 +124,10 @@ class AutoProposer:
         wanted = self._configuration(account, np.random.default_rng([self._seed, number]))
         params, share, setup = self._fitted(account, wanted, aim)
         seconds = setup + account.foreseen(params, round(self._rows * share))
-        if seconds > limit and (self._pool.entries or self._running):
+        is_worthwhile = seconds <= limit and limit >= self._schedule.least_fold_seconds
+        if not is_worthwhile and (self._pool.entries or self._running):
             return None
-        cap = max(min(2 * max(aim, seconds), limit) - 1.5 * setup, 0.25 * aim)
+        cap = max(min(2 * aim + setup, limit) - 1.5 * setup, 0.25 * aim)
         self._running[number] = self._schedule.begin(number, seconds, cap + setup)
         account.proposed += 1
         account.seconds += self._running[number]
@@ -146,7 +151,8 @@ class AutoProposer:
         if account.proposed < len(account.starts):
             params = dict(account.starts[account.proposed])
         else:
-            params = self._varied(account, random)
+            drawn = [self._varied(account, random) for _ in range(_DRAWS)]
+            params = next(filter(account.is_promising, drawn), drawn[0])
         if not account.kind.shape.is_skewed:
             params.pop("target", None)
         return params

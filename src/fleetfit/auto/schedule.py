@@ -28,6 +28,7 @@ class Schedule:
         self.slice_seconds = core_seconds(timeout, n_workers) / _SLICES
         if timeout is not None:
             self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
+        self.least_fold_seconds = self.slice_seconds / n_folds / 20  # less could add nothing to the blend
         self._fold_limits: dict[int, float] = {}
 
     def fold_seconds(self, effort: Effort) -> tuple[float, float]:

@@ -83,7 +83,7 @@ class BlendRace(Race):
         return False
 
     def loss_of(self, trial: Trial) -> float:
-        """Over all folds. For a pruned trial, the leader's loss times their ratio on the folds that it saw."""
+        """Over all folds. For a pruned trial, the leader's loss times their ratio on shared folds."""
         if trial.state == "complete" or not self._pool.entries:
             return self._loss(trial.folds)
         leader = min(self._pool.entries, key=lambda entry: entry.loss).trial

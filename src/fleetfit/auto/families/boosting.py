@@ -19,11 +19,12 @@ from fleetfit.search.ranges import Choice, Float, Int, Scalar
 
 _HIGHEST_RATE = 0.25
 _FEWEST_LEAVES = 16  # that a large tree is cut down to
-_MOST_ROUNDS = 10_000
+_FEWEST_ROUNDS, _MOST_ROUNDS = 150, 10_000
 _ROWS_TO_BIN_BY = 50_000
 
 _USUAL: Params = {
     "learning_rate": 0.04,
+    "n_estimators": _MOST_ROUNDS,
     "num_leaves": 31,
     "min_data_in_leaf": 10,
     "feature_fraction": 0.6,
@@ -88,7 +89,8 @@ class BoostKind(Kind):
         }
 
     def follow_up(self, trial: Trial) -> Params:
-        return dict(trial.params) | {"learning_rate": min(trial.params["learning_rate"], 0.03)}
+        rate = min(trial.params["learning_rate"], 0.03)
+        return dict(trial.params) | {"learning_rate": rate, "n_estimators": _MOST_ROUNDS}
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = dict(params)
@@ -98,11 +100,13 @@ class BoostKind(Kind):
             elif params["num_leaves"] >= 2 * _FEWEST_LEAVES:
                 params["num_leaves"] //= 2
             else:
-                break
+                affordable = int(seconds / self.step_seconds(params, rows))
+                return params | {"n_estimators": max(affordable, _FEWEST_ROUNDS)}
         return params
 
     def steps(self, params: Params, rows: int) -> float:
-        return self._path_factor * _path(params, rows) / params["learning_rate"] + _patience(params)
+        to_converge = self._path_factor * _path(params, rows) / params["learning_rate"] + _patience(params)
+        return float(min(to_converge, params["n_estimators"]))
 
     def step_seconds(self, params: Params, rows: int) -> float:
         leaves = max(min(params["num_leaves"], rows / params["min_data_in_leaf"] / 1.5), 2)
@@ -131,7 +135,6 @@ class BoostKind(Kind):
 
     def fit_params(self, params: Params) -> Params:
         return params | {
-            "n_estimators": _MOST_ROUNDS,
             "early_stopping_round": _patience(params),
             "bagging_freq": int(params["bagging_fraction"] < 0.95),
             "min_data_per_group": 20,

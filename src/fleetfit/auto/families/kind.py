@@ -34,7 +34,7 @@ class Kind(ABC):
         """Strong, unlike configurations, the most useful first. Empty if the family is unsuited."""
 
     def traits(self, params: Params) -> set[str]:
-        """What sets a configuration apart. Starts with a trait that has done badly are passed over."""
+        """What sets a configuration apart. One with a trait that has done badly is passed over."""
         return set()
 
     def ranges(self) -> Mapping[str, Scalar]:

@@ -61,7 +61,7 @@ class NetKind(Kind):
         return [usual | start for start in starts]
 
     def traits(self, params: Params) -> set[str]:
-        return {"linear" if not params["depth"] else "embedded" if params["embedding_bins"] else "plain"}
+        return {"linear" if not params["depth"] else "embedded" if params.get("embedding_bins") else "plain"}
 
     def ranges(self) -> Mapping[str, Scalar]:
         ranges: dict[str, Scalar] = {
@@ -80,9 +80,9 @@ class NetKind(Kind):
 
     def follow_up(self, trial: Trial) -> Params:
         """With about twice the epochs that it needed, which is more if it was still improving."""
-        best_epoch = fmean(fold.best_step for fold in trial.folds)
-        epochs = min(max(round(2.2 * best_epoch), 16), _MOST_EPOCHS)
-        return dict(trial.params) | {"epochs": epochs, "width": max(trial.params["width"], _USUAL["width"])}
+        params = _USUAL | dict(trial.params)
+        epochs = min(max(round(2.2 * fmean(fold.best_step for fold in trial.folds)), 16), _MOST_EPOCHS)
+        return params | {"epochs": epochs, "width": max(params["width"], _USUAL["width"])}
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = params | {"embedding_bins": self._affordable_bins(params["embedding_bins"], rows)}
@@ -93,13 +93,18 @@ class NetKind(Kind):
         ):
             params["width"] = _narrower(params["width"])
         affordable = int(seconds / self.step_seconds(params, rows))
-        return params | {"epochs": min(params["epochs"], max(affordable, math.ceil(fewest_epochs / 4)))}
+        params["epochs"] = min(params["epochs"], max(affordable, math.ceil(fewest_epochs / 4)))
+        inactive = {
+            *(() if params["depth"] else ("width", "activation", "dropout")),
+            *(() if self.shape.numbers else ("scaling", "clip", "embedding_bins")),
+        }
+        return {name: value for name, value in params.items() if name not in inactive}
 
     def steps(self, params: Params, rows: int) -> float:
         return float(params["epochs"])
 
     def step_seconds(self, params: Params, rows: int) -> float:
-        widths = [*[params["width"]] * params["depth"], max(self.shape.outputs, 4)]
+        widths = [*_hidden(params), max(self.shape.outputs, 4)]
         later = sum(inputs * outputs for inputs, outputs in pairwise(widths))
         inputs = self._inputs(params)
         filled = min(2.5 * (self.shape.filled + inputs - self.shape.inputs), inputs)
@@ -109,7 +114,8 @@ class NetKind(Kind):
         return float(rows * (products + elementwise + update / _batch_size(rows)))
 
     def setup_seconds(self, params: Params, rows: int) -> float:
-        return float(rows * (self.shape.filled * 2e-8 + self.shape.numbers * params["embedding_bins"] * 3e-9))
+        ramps = self._inputs(params) - self.shape.inputs
+        return rows * (self.shape.filled * 2e-8 + ramps * 3e-9)
 
     def open(self, problem: Problem, features: Features, table: Table) -> NetFamily:
         net = (NetClassifier if self.shape.is_classification else NetRegressor)(
@@ -118,8 +124,8 @@ class NetKind(Kind):
         return NetFamily(net, problem, (features, table))
 
     def fit_params(self, params: Params) -> Params:
-        params = dict(params)
-        hidden = (params.pop("width"),) * params.pop("depth")
+        hidden = _hidden(params)
+        params = {name: value for name, value in params.items() if name not in ("depth", "width")}
         # Patience is long, since much of the gain comes late, as the learning rate falls.
         epochs = params["epochs"]
         return params | {"hidden": hidden, "patience": 4 + epochs // 3, "averaging": epochs / 16}
@@ -128,7 +134,7 @@ class NetKind(Kind):
         return model.model_  # type: ignore[no-any-return]
 
     def _inputs(self, params: Params) -> int:
-        return int(self.shape.inputs + self.shape.numbers * params["embedding_bins"])
+        return int(self.shape.inputs + self.shape.numbers * params.get("embedding_bins", 0))
 
     def _affordable_bins(self, bins: int, rows: int) -> int:
         most = min(_MOST_EMBEDDED_INPUTS, _MOST_ENCODED_CELLS / rows) / max(self.shape.numbers, 1)
@@ -136,6 +142,10 @@ class NetKind(Kind):
         return next(
             (each for each in (bins, 48, 16, 8, 4) if each <= min(bins, most) and self.shape.numbers), 0
         )
+
+
+def _hidden(params: Params) -> tuple[int, ...]:
+    return tuple(params["width"] for _ in range(params["depth"]))
 
 
 def _batch_size(rows: int) -> int:
