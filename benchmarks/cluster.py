@@ -2,11 +2,11 @@
 
 import argparse
 import hashlib
-import os
 import time
 from contextlib import closing
 from tempfile import TemporaryDirectory
 
+import dask
 from distributed import Client, LocalCluster
 from harness import interleaved_medians, median_seconds, print_table
 
@@ -20,7 +20,7 @@ from fleetfit.store.run import RunStore
 from fleetfit.workers.choice import open_workers
 
 TRIAL_SECONDS = 0.1
-BLOCK = bytes(2**20)
+BLOCK_BYTES = 2**20
 
 
 class Arithmetic:
@@ -32,7 +32,7 @@ class Arithmetic:
         self.n_hashes = n_hashes
 
     def evaluate(self, tasks, stop):
-        block = bytes(len(BLOCK)) if self.n_hashes else b""
+        block = bytes(BLOCK_BYTES)
         for task in tasks:
             digest = hashlib.sha256()
             for _ in range(self.n_hashes):
@@ -71,47 +71,49 @@ def local_cluster(threads_per_worker):
 
 
 def throughput_row(client, n_folds, arguments):
-    hash_seconds = median_seconds(lambda: hashlib.sha256(BLOCK), 21)
+    block = bytes(BLOCK_BYTES)
+    hash_seconds = median_seconds(lambda: hashlib.sha256(block), 21)
     evaluator = Arithmetic(round(TRIAL_SECONDS / n_folds / hash_seconds))
     jobs = {
         "threads": lambda: search(evaluator, arguments.trials, n_folds),
         "dask": lambda: search(evaluator, arguments.trials, n_folds, client),
     }
-    threads, dask = (
+    threads, cluster = (
         arguments.trials / each for each in interleaved_medians(jobs, arguments.repeats).values()
     )
-    return n_folds, threads, dask, f"{dask / threads:.0%}"
+    return n_folds, threads, cluster, f"{cluster / threads:.0%}"
 
 
-def ceiling_row(client, name, evaluator, n_trials, n_folds):
+def ceiling_row(client, n_trials, n_folds):
+    """The scheduler runs in this process, so the processor time is its and the coordinator's together."""
+    evaluator = Waiting(TRIAL_SECONDS / n_folds)
     started, processor_started = time.perf_counter(), time.process_time()
     search(evaluator, n_trials, n_folds, client)
     seconds, processor_seconds = time.perf_counter() - started, time.process_time() - processor_started
-    return name, n_folds, n_trials / seconds, 1000 * processor_seconds / n_trials
+    return n_folds, n_trials / seconds, 1000 * processor_seconds / n_trials
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=40)
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    print(f"{os.cpu_count()} cores hold the coordinator, the scheduler and two worker processes.\n")
+def compare_with_threads(arguments):
     with local_cluster(1) as cluster, Client(cluster) as client:
         search(Arithmetic(0), 50, 1, client)  # The workers import fleetfit.
         header = ["folds in a trial of 100 ms", "two threads, trials a second", "two Dask workers", "share"]
         print_table(header, (throughput_row(client, n_folds, arguments) for n_folds in (1, 5)))
-        rows = [
-            ceiling_row(client, "no work, 2 threads", Arithmetic(0), 10_000, n_folds) for n_folds in (1, 5)
-        ]
+
+
+def find_ceiling(arguments):
+    # Dask's profiler samples every busy thread, which swamps a worker that stands in for 64.
+    dask.config.set({"distributed.worker.profile.enabled": False})
     with local_cluster(64) as cluster, Client(cluster) as client:
         search(Arithmetic(0), 50, 1, client)
-        rows += [
-            ceiling_row(client, "100 ms asleep, 128 threads", Waiting(TRIAL_SECONDS / n), 4000, n)
-            for n in (1, 5)
-        ]
-    print()
-    print_table(["trials", "folds", "trials a second", "ms of coordinator and scheduler a trial"], rows)
+        header = ["folds in a trial of 100 ms", "trials a second", "processor ms a trial"]
+        print_table(header, (ceiling_row(client, 5000, n_folds) for n_folds in (1, 5)))
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"throughput": compare_with_threads, "ceiling": find_ceiling}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--trials", type=int, default=40, help="for the throughput")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    parts[arguments.part](arguments)

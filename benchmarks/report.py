@@ -84,8 +84,8 @@ def browser_rows(path):
         return name, time.perf_counter() - started
 
     def open_page():
-        page.goto(path.as_uri(), wait_until="commit")
-        page.wait_for_selector("#answer")
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-drawn]")
 
     def drag():
         page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 20)
@@ -98,8 +98,10 @@ def browser_rows(path):
         page = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=QUIET_CHROMIUM
         ).new_page()
-        yield timed("show the answer", open_page)
-        yield timed("then draw the table and every chart", lambda: page.wait_for_selector("body[data-drawn]"))
+        whole = timed("draw the table and every chart", open_page)
+        first_paint = page.evaluate("performance.getEntriesByName('first-contentful-paint')[0].startTime")
+        yield "show the answer", first_paint / 1000
+        yield whole
         yield timed(
             "sort the table", lambda: page.get_by_role("button", name="dropout").dispatch_event("click")
         )

@@ -94,13 +94,12 @@ def function_row(function, dimensions, n_trials, seeds):
         "–" if name == "tpe" and n_trials > MOST_TPE_TRIALS else median_of(minimise, name)
         for name in SAMPLERS
     ]
-    small = math.ceil(min(6 + 2 * dimensions, 20) / dimensions)
-    scipys = median_of(minimise_with_scipy), median_of(minimise_with_scipy, popsize=small)
-    return function.__name__, dimensions, n_trials, *ours, *scipys
+    tuned = min(median_of(minimise_with_scipy, popsize=members // dimensions) for members in (10, 20))
+    return function.__name__, dimensions, n_trials, *ours, median_of(minimise_with_scipy), tuned
 
 
 def compare_on_functions(arguments):
-    header = ["function", "dimensions", "trials", *SAMPLERS, "SciPy's DE", "SciPy's, small population"]
+    header = ["function", "dimensions", "trials", *SAMPLERS, "SciPy's DE", "SciPy's, tuned"]
     cases = [(each, size, n) for size, n in ((5, 100), (5, 1000), (10, 2000)) for each in FUNCTIONS]
     print_table(header, (function_row(*case, range(arguments.seeds)) for case in cases))
 

@@ -27,6 +27,7 @@ def test_saved_cv_results_give_back_scikit_learns_trials(tmp_path):
     pd.DataFrame(search.cv_results_).to_csv(tmp_path / "results.csv")
     record = read_source(tmp_path / "results.csv", "neg_log_loss")
     assert [trial.params for trial in record.trials] == search.cv_results_["params"]
+    assert type(record.trials[-1].params["min_samples_leaf"]) is int
     assert [trial.state for trial in record.trials].index("failed") == 2
     assert (record.best.number, record.best.score) == (search.best_index_, search.best_score_)
     assert record.notes["metric"] == {"name": "log_loss", "sign": -1}
@@ -58,10 +59,20 @@ def test_the_command_compares_runs(tmp_path):
     assert "did not all use the same rows" not in page
 
 
-def test_the_command_never_writes_over_its_input(tmp_path):
+def test_only_the_last_round_of_a_halving_search_can_win(tmp_path):
+    (tmp_path / "halving.csv").write_text("iter,n_resources,param_a,mean_test_score\n0,9,1,0.9\n1,27,1,0.8\n")
+    assert read_source(tmp_path / "halving.csv").best.number == 1
+
+
+def test_the_command_replaces_only_its_own_reports(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "results.csv").write_text("param_a,mean_test_score\n1,0.5\n")
     with pytest.raises(InputError, match=r"ends in \.html"):
         run_command(tmp_path / "results.csv", "--out", tmp_path / "results.csv")
+    assert run_command("results.csv").stdout == run_command("results.csv").stdout == "results.html\n"
+    (tmp_path / "results.html").write_text("mine")
+    with pytest.raises(InputError, match="not a fleetfit report"):
+        run_command("results.csv")
 
 
 @pytest.mark.parametrize(

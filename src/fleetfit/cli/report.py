@@ -33,11 +33,18 @@ def report(
         raise InputError(f"--out must name a file that ends in .html, not {out}.")
     records = {str(run): read_source(run, metric) for run in runs}
     if len(records) > 1:
-        written = write_comparison(records, out or "comparison.html")
+        written = write_comparison(records, out or _unless_taken(Path("comparison.html")))
     else:
         run, record = runs[0], records[str(runs[0])]
         folder = run if run.is_dir() else run.parent
         is_results = "results_file" in record.notes
         usual = Path(f"{run.stem}.html") if is_results else folder / "report.html"
-        written = write_report(record, out or usual, folder)
+        written = write_report(record, out or _unless_taken(usual), folder)
     typer.echo(written)
+
+
+def _unless_taken(path: Path) -> Path:
+    """A name that the user did not choose may replace an earlier report, but nothing else."""
+    if path.exists() and b'<meta name="generator" content="fleetfit' not in path.read_bytes():
+        raise InputError(f"{path} exists and is not a fleetfit report. Name another file with --out.")
+    return path

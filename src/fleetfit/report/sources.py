@@ -33,13 +33,16 @@ def _read_results(path: Path, metric: str | None) -> RunRecord:
     metrics = [name.removeprefix(_MEAN) for name in columns if name.startswith(_MEAN)]
     if not metrics:
         raise InputError(
-            f"{path} does not hold scikit-learn's cv_results_: it has no rows with a column mean_test_score."
+            f"{path} has no rows with a column mean_test_score. "
+            "Save scikit-learn's results with pandas.DataFrame(search.cv_results_).to_csv(path)."
         )
     if metric is not None and metric not in metrics:
         raise unknown_name("metric", metric, metrics)
     metric = metric or metrics[0]
     splits = [name for name in columns if re.fullmatch(rf"split\d+_test_{re.escape(metric)}", name)]
     is_timed = "mean_fit_time" in columns
+    if {"n_resources", "iter"} <= set(columns):  # A halving search: only its last round can win.
+        rows = [{**row, "state": "complete" if row["iter"] == rows[-1]["iter"] else "pruned"} for row in rows]
     trials: list[Trial] = []
     for number, row in enumerate(rows):
         trials.append(_trial(number, row, metric, splits, trials[-1].ended if trials else 0.0, is_timed))
@@ -81,10 +84,14 @@ def _trial(number: int, row: Row, metric: str, splits: list[str], started: float
 
 
 def _params(row: Row) -> dict[str, Any]:
-    """An empty cell is an inactive parameter, unless the column `params` shows that it was None."""
-    cells = {name.removeprefix(_PARAM): text for name, text in row.items() if name.startswith(_PARAM)}
-    listed = row.get("params", "")
-    return {name: _value(text) for name, text in cells.items() if text or f"{name!r}: None" in listed}
+    """pandas writes None as an empty cell, and 2 as 2.0 beside one. The column `params` tells them apart."""
+    listed, params = row.get("params", ""), {}
+    for column, text in row.items():
+        name = column.removeprefix(_PARAM)
+        if name != column and (text or f"{name!r}: None" in listed):
+            whole = re.search(rf"{re.escape(repr(name))}: (?:np\.int\d+\()?(-?\d+)[,)}}]", listed)
+            params[name] = int(whole[1]) if whole else _value(text)
+    return params
 
 
 def _value(text: str) -> Any:

@@ -26,7 +26,11 @@ def trial_table(findings: Findings) -> dict[str, Any]:
     columns = [
         {"name": "trial", "values": [trial.number for trial in trials]},
         _texts("state", [trial.state for trial in trials]),
-        {"name": findings.metric, "values": compact([findings.sign * trial.score for trial in trials], 5)},
+        {
+            "name": findings.metric,
+            "values": compact([findings.sign * trial.score for trial in trials], 5),
+            "digits": 5,
+        },
         {"name": "seeds" if "sweep" in findings.notes else "folds", "values": [*map(_folds_done, trials)]},
         {"name": "seconds", "values": compact([trial.seconds for trial in trials], 2)},
     ]

@@ -14,8 +14,9 @@ import numpy as np
 from fleetfit.errors import InputError, unknown_name
 
 STRATEGIES = ("shade", "rand1bin")
-_FIRST_SIZE, _LARGEST_SIZE = 8, 20
-_CONTESTS_TO_GROW = 30
+_FIRST_SIZE, _LARGEST_SIZE = 8, 14
+_CONTESTS_TO_GROW = 60
+_CLASSIC_SIZE = 20
 _MEMORY = 5  # Pairs of rates that SHADE remembers.
 _ELITE_SHARE = 0.2
 _CHOICE_RESET = 0.05  # Chance to try a choice that the whole population has lost.
@@ -72,7 +73,7 @@ class Evolution:
         """SHADE's is small at first, since most searches are short. Random points fill its new places."""
         largest = min(6 + 2 * len(self._unordered_sizes), _LARGEST_SIZE)
         grown = min(_FIRST_SIZE + self._contests // _CONTESTS_TO_GROW, largest)
-        return self._settings.population or (grown if self._settings.strategy == "shade" else _LARGEST_SIZE)
+        return self._settings.population or (grown if self._settings.strategy == "shade" else _CLASSIC_SIZE)
 
     def add_gene(self, unordered_size: int, rng: np.random.Generator) -> None:
         self._unordered_sizes = np.append(self._unordered_sizes, unordered_size)

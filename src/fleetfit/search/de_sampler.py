@@ -31,7 +31,7 @@ class DESampler(BaseSampler):
     strategy : {"shade", "rand1bin"}, default="shade"
         "shade" adapts its two rates as it goes. "rand1bin" is the classic rand/1/bin.
     population : int, optional
-        At least 4. By default 20 for "rand1bin". For "shade" it grows from 8, to 20 with many parameters.
+        At least 4. By default 20 for "rand1bin". For "shade" it grows from 8, to 14 with many parameters.
     mutation : float, default=0.5
         The scale F of a difference between members. Where "shade" starts.
     crossover : float, default=0.9

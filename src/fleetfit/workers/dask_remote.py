@@ -101,6 +101,8 @@ def load(search: str) -> None:
 
 
 def run_pack(search: str, pack: str, pickled_tasks: bytes) -> Delivery:
+    if search not in get_worker().plugins:  # The search ended while this pack waited.
+        return Delivery(pickled_results([]), 0, 0.0)
     return _loaded_outpost(search).run(pack, pickle.loads(pickled_tasks))
 
 

@@ -129,7 +129,8 @@ def parallel(findings: Findings) -> Chart | None:
         "tickfont": {"size": 11, "color": style.INK},
         "rangefont": {"size": 1, "color": "rgba(0,0,0,0)"},
     }
-    return chart([trace], 400, margin={"l": 80, "r": 50, "t": 48, "b": 16})
+    longest_tick = max(map(len, _parallel_axis(dimensions[0], order[:0])["ticktext"]), default=0)
+    return chart([trace], 400, margin={"l": max(70, 8 * longest_tick), "r": 50, "t": 48, "b": 16})
 
 
 def line_order(findings: Findings) -> np.ndarray:

@@ -58,7 +58,11 @@ class TrialTable {
   }
 
   row(row) {
-    const text = ({ values, texts }) => (values[row] === null ? "" : texts ? texts[values[row]] : values[row]);
+    const text = ({ values, texts, digits }) => {
+      const value = values[row];
+      if (value === null) return "";
+      return texts ? texts[value] : digits && Math.abs(value) < 10 ** digits ? value.toPrecision(digits) : value;
+    };
     const state = text(this.columns[1]);
     const line = element("tr", "", row === 0 && state === "complete" ? "best" : state);
     for (const column of this.columns) {
