@@ -26,18 +26,16 @@ BLOCK_BYTES = 2**20
 class Arithmetic:
     """A fixed amount of work outside the GIL, like a net's training: so many hashes of a megabyte."""
 
-    batch_size, interruptible = 1, True
+    interruptible = True
 
     def __init__(self, n_hashes):
         self.n_hashes = n_hashes
 
-    def evaluate(self, tasks, stop):
-        block = bytes(BLOCK_BYTES)
-        for task in tasks:
-            digest = hashlib.sha256()
-            for _ in range(self.n_hashes):
-                digest.update(block)
-            yield Result(task.trial, FoldScore(task.fold, "complete", task.candidate.params["x"]))
+    def evaluate(self, task, stop):
+        block, digest = bytes(BLOCK_BYTES), hashlib.sha256()
+        for _ in range(self.n_hashes):
+            digest.update(block)
+        return Result(task.trial, FoldScore(task.fold, "complete", task.candidate.params["x"]))
 
 
 class Waiting(Arithmetic):
@@ -46,10 +44,9 @@ class Waiting(Arithmetic):
     def __init__(self, seconds):
         self.seconds = seconds
 
-    def evaluate(self, tasks, stop):
-        for task in tasks:
-            time.sleep(self.seconds)
-            yield Result(task.trial, FoldScore(task.fold, "complete", task.candidate.params["x"]))
+    def evaluate(self, task, stop):
+        time.sleep(self.seconds)
+        return Result(task.trial, FoldScore(task.fold, "complete", task.candidate.params["x"]))
 
 
 def search(evaluator, n_trials, n_folds, client=None):

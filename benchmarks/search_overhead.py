@@ -27,13 +27,10 @@ SPACE = {"rate": Float(1e-4, 1, log=True), "width": Int(1, 256), "activation": [
 
 
 class Idle:
-    batch_size, interruptible = 1, True
+    interruptible = True
 
-    def evaluate(self, tasks, stop):
-        return [
-            Result(task.trial, FoldScore(task.fold, "complete", task.candidate.params["rate"]))
-            for task in tasks
-        ]
+    def evaluate(self, task, stop):
+        return Result(task.trial, FoldScore(task.fold, "complete", task.candidate.params["rate"]))
 
 
 def our_marks(folder, n_trials, n_folds, race, every):

@@ -27,7 +27,8 @@ class Probe(RegressorMixin, BaseEstimator):
         if self.act == "die":
             os._exit(3)
         if self.act == "hang" or (self.act == "hang on all rows" and len(X) == 30):
-            time.sleep(600)
+            for _ in range(60_000):  # naps, as a signal raised in another thread does not end a sleep
+                time.sleep(0.01)
         self.n_rows_ = len(X)
         return self
 

@@ -11,8 +11,15 @@ from sklearn.datasets import make_classification, make_regression
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import get_scorer, mean_squared_error
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RepeatedKFold, TimeSeriesSplit
+from sklearn.metrics import get_scorer, make_scorer, mean_squared_error
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    RepeatedKFold,
+    TimeSeriesSplit,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
@@ -180,7 +187,7 @@ def test_a_class_with_fewer_rows_than_folds_has_a_log_loss(model):
 def evaluate(family_of, params=None, stop=None, pace=None, honest=False, **candidate):
     problem = Problem.of(X, y, is_classification=True, scoring=Scoring.of("log_loss"), cv=3, honest=honest)
     task = Task(0, 0, Candidate(params or {}, {}, **candidate), 0, pace, -np.inf, keep_predictions=True)
-    (result,) = FitEvaluator(problem, {"": family_of(problem)}).evaluate([task], stop or Stop())
+    result = FitEvaluator(problem, {"": family_of(problem)}).evaluate(task, stop or Stop())
     assert result.error is None
     return result, problem.folds[0]
 
@@ -233,3 +240,53 @@ def test_boosting_on_a_matrix_keeps_predictions_that_its_model_repeats(options):
     result, fold = evaluate(lambda problem: BoostingFamily(problem, X), params, **options)
     assert result.outcome.state == "complete"
     np.testing.assert_allclose(result.model.outputs(X[fold.held], threads=1), result.predictions)
+
+
+GROUPS = np.random.default_rng(0).permutation(150) % 6 * 10
+
+
+def largest_error(truth, predictions):
+    return np.abs(truth - predictions).max()
+
+
+@pytest.mark.parametrize("cv", [GroupKFold(3), LeaveOneGroupOut()])
+def test_a_splitter_sees_the_groups_own_values(cv):
+    assert_as_scikit_learn(Ridge(), {"alpha": [1, 9]}, X_values, values, {"groups": GROUPS}, cv=cv)
+
+
+@pytest.mark.filterwarnings("ignore:The scoring .* does not support sample_weight")
+@pytest.mark.parametrize("scoring", ["neg_max_error", make_scorer(largest_error, greater_is_better=False)])
+def test_a_scorer_that_takes_no_weights_gets_none(scoring):
+    fit_params = {"sample_weight": WEIGHTS}
+    assert_as_scikit_learn(Ridge(), {"alpha": [1, 9]}, X_values, values, fit_params, scoring=scoring)
+
+
+@pytest.mark.parametrize("request_", [True, False, "importance"])
+def test_a_scorer_gets_what_it_requests(request_):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight=True)
+        scoring = get_scorer("r2").set_score_request(sample_weight=request_)
+        given = {"sample_weight": WEIGHTS} | (
+            {"importance": WEIGHTS[::-1]} if request_ == "importance" else {}
+        )
+        assert_as_scikit_learn(model, {"alpha": [1, 9]}, X_values, values, given, scoring=scoring)
+
+
+def test_a_model_and_a_callable_that_name_groups_get_their_values():
+    class Grouped(Ridge):
+        def fit(self, X, y, groups):
+            self.total_ = sum(set(groups))
+            return super().fit(X, y)
+
+    def all_groups(model, X, y, groups):
+        return model.total_ + sum(set(groups))
+
+    search = SearchCV(Grouped(), {}, scoring=all_groups, cv=3, n_jobs=1).fit(X_values, values, groups=GROUPS)
+    assert search.best_score_ == sum(set(GROUPS))
+
+
+def test_an_ensemble_that_was_raced_on_its_loss_curve_is_still_refitted():
+    model = ensemble.HistGradientBoostingClassifier(max_iter=200, early_stopping=True, random_state=0)
+    search = SearchCV(model, {"learning_rate": [0.3, 0.5]}, cv=2, n_jobs=1).fit(X, y)
+    assert "loss" in search.record_.best.folds[0].curves
+    assert search.refitted_

@@ -1,10 +1,13 @@
 """Trials that misbehave, time limits and Ctrl-C. A hang lasts 600 s: returning at all is the test."""
 
-import _thread
 import math
 import os
+import signal
+import subprocess
+import sys
 import threading
 import time
+from contextlib import suppress
 
 import joblib
 import pytest
@@ -110,20 +113,63 @@ def test_if_no_candidate_finishes_the_error_says_how_long_one_needs(tmp_path, ti
         probing({}, Probe(seconds=0.2, log=log), timeout=0.5, cv=30).fit(X, y)
 
 
-@pytest.mark.parametrize("trial_timeout", [None, 1000], ids=["thread", "process"])
+@pytest.mark.parametrize("trial_timeout", [None, 1000], ids=["calling thread", "process"])
 def test_ctrl_c_returns_the_best_so_far(tmp_path, trial_timeout):
     log = tmp_path / "fits"
 
     def interrupt():
         while not (log.exists() and "0.3 " in log.read_text()):
             time.sleep(0.01)
-        _thread.interrupt_main()
+        signal.raise_signal(signal.SIGINT)
 
     threading.Thread(target=interrupt, daemon=True).start()
     space = [{"x": [0.9, 0.5]}, {"x": [0.3], "act": ["hang"]}]
     with pytest.warns(UserWarning, match="interrupted"):
         search = probing(space, Probe(log=log), trial_timeout=trial_timeout, prune=False).fit(X, y)
     assert (search.stop_reason_, search.predict(X)[0]) == ("interrupted", 0.5)
+
+
+def test_a_fit_that_swallows_ctrl_c_still_ends_the_search_and_is_not_recorded():
+    class Swallowing(Probe):  # as scikit-learn's MLPs do
+        def fit(self, X, y):
+            if self.x == 0.3:
+                with suppress(KeyboardInterrupt):
+                    signal.raise_signal(signal.SIGINT)
+            return super().fit(X, y)
+
+    handler, threads = signal.getsignal(signal.SIGINT), set(threading.enumerate())
+    with pytest.warns(UserWarning, match="interrupted"):
+        search = probing({"x": [0.9, 0.3, 0.5]}, Swallowing(), prune=False, refit=False).fit(X, y)
+    assert list(search.trials_["param_x"]) == [0.9]
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert set(threading.enumerate()) <= threads
+
+
+SCRIPT_WITH_ITS_OWN_PARTS = """
+import pickle
+from search_helpers import Probe, X, y
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from fleetfit import SearchCV
+
+def double(X):
+    return 2 * X
+
+class Local(Probe):
+    def predict(self, X):
+        return super().predict(X) + offset
+
+offset = 0
+model = make_pipeline(FunctionTransformer(double), Local())
+search = SearchCV(model, {}, cv=2, timeout=1000, n_jobs=1, keep_fold_model=True).fit(X, y)
+offset = 5
+assert pickle.loads(pickle.dumps(search)).fold_estimator_.predict(X)[0] == 5
+"""
+
+
+def test_a_model_from_a_worker_process_holds_the_scripts_own_functions():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", SCRIPT_WITH_ITS_OWN_PARTS], env=environment, check=True)
 
 
 def test_worker_processes_share_the_cores():

@@ -1,4 +1,4 @@
-"""The loop under any order of results, with workers that take large batches as a GPU does."""
+"""The loop under any order of results, and with as many tasks out at once as a GPU takes."""
 
 import numpy as np
 from hypothesis import given

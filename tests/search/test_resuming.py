@@ -74,6 +74,22 @@ def test_resuming_another_experiment_is_refused_and_touches_nothing(tmp_path, op
     assert contents(tmp_path) == before
 
 
+def test_a_value_that_old_trials_rely_on_cannot_change_once_it_is_searched(tmp_path):
+    probing(tmp_path, n_trials=2, refit=False).fit(X, y)
+    wider = {"x": Float(0, 1), "seconds": [0.0, 1e-9]}
+    for n_trials in (4, 6):
+        with pytest.raises(InputError, match=r"seconds=0\.0, not 1e-08"):
+            probing(tmp_path, wider, Probe(seconds=1e-8), n_trials=n_trials).fit(X, y)
+        probing(tmp_path, wider, n_trials=n_trials, refit=False).fit(X, y)
+
+
+def test_a_value_that_one_family_relies_on_cannot_change(tmp_path):
+    families = [{"x": Float(0, 1)}, {"seconds": [0.0]}]
+    probing(tmp_path, families, n_trials=4, refit=False).fit(X, y)
+    with pytest.raises(InputError, match=r"x=0\.0, not 0\.3"):
+        probing(tmp_path, families, Probe(x=0.3)).fit(X, y)
+
+
 def test_two_searches_cannot_share_a_folder(tmp_path):
     with RunStore(tmp_path), pytest.raises(InputError, match="Another search is running"):
         probing(tmp_path).fit(X, y)

@@ -1,4 +1,4 @@
-"""The evaluator for CPUs: it trains, races, times and scores one fit at a time, for any model family."""
+"""The usual evaluator: it trains, races, times and scores one fit at a time, for any model family."""
 
 import math
 import threading
@@ -62,20 +62,17 @@ class Family(Protocol):
 class FitEvaluator:
     """Evaluates candidates of one or more families, found by the name in `Candidate.family`."""
 
-    batch_size = 1
-
     def __init__(self, problem: Problem, families: Mapping[str, Family]) -> None:
         self._problem = problem
         self._families = families
         self.interruptible = all(family.interruptible for family in families.values())
 
-    def evaluate(self, tasks: Sequence[Task], stop: Stop) -> Iterator[Result]:
-        for task in tasks:
-            started = time.perf_counter()
-            try:
-                yield self._run(task, stop, started)
-            except (Exception, SystemExit) as error:
-                yield failure(task, error, time.perf_counter() - started)
+    def evaluate(self, task: Task, stop: Stop) -> Result:
+        started = time.perf_counter()
+        try:
+            return self._run(task, stop, started)
+        except (Exception, SystemExit) as error:
+            return failure(task, error, time.perf_counter() - started)
 
     def _run(self, task: Task, stop: Stop, started: float) -> Result:
         if stop.is_set():
@@ -167,7 +164,8 @@ def _scores(
             scores[name] = scorer.score(take_rows(problem.truth, rows), predictions, weights)
         else:
             data = problem.features(task, rows), take_rows(problem.y, rows)
-            scores |= call_scorer(name, scorer, fit.model(), *data, weights)
+            more = problem.on_rows({**problem.groups_and_times, **problem.fit_params}, rows)
+            scores |= call_scorer(name, scorer, fit.model(), *data, weights, more)
     if scoring.selecting not in scores:
         raise FleetfitError(f"The scorer gives {', '.join(scores)}. Name the one that selects with `refit`.")
     return scores

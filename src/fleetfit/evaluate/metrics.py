@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from fleetfit.errors import unknown_name
+from fleetfit.evaluate.metadata import WEIGHTS, taken_by
 from fleetfit.evaluate.predictions import Predictions
 
 Weights = np.ndarray | None
@@ -70,8 +71,7 @@ def find_metric(name: str, positive: Any = None) -> Metric:
 def _by_scorer(
     scorer: Any, sign: int, truth: np.ndarray, predictions: Predictions, weights: Weights
 ) -> float:
-    weighting = {} if weights is None else {"sample_weight": weights}
-    return sign * predictions.apply(scorer, truth, **weighting)
+    return sign * predictions.apply(scorer, truth, **taken_by(scorer, {WEIGHTS: weights}))
 
 
 def _mean(values: np.ndarray, weights: Weights) -> Any:

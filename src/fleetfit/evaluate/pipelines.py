@@ -5,7 +5,6 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -14,7 +13,8 @@ from sklearn.utils.validation import has_fit_parameter
 from fleetfit.evaluate.cache import FoldCache, cache_limit, count_bytes
 from fleetfit.evaluate.estimators import Inputs, plain_or_staged_fit
 from fleetfit.evaluate.fits import Fit
-from fleetfit.evaluate.problem import Problem, count_rows, take_rows
+from fleetfit.evaluate.metadata import WEIGHTS, is_routing
+from fleetfit.evaluate.problem import Problem, take_rows
 from fleetfit.records import FINAL, Task
 
 Steps = list[tuple[str, Any]]
@@ -92,25 +92,17 @@ class EstimatorFamily:
     def _fit_params(self, model: Any, rows: np.ndarray) -> dict[str, Any]:
         """The user's fit parameters on these rows, and weights, groups and times for the last step."""
         problem = self._problem
-        by_row = {
-            "sample_weight": problem.weights,
-            "groups": problem.rows.groups,
-            "times": problem.rows.times,
-        }
-        given = {name: values for name, values in by_row.items() if values is not None}
-        if sklearn.get_config()["enable_metadata_routing"]:
+        given = ({} if problem.weights is None else {WEIGHTS: problem.weights}) | dict(
+            problem.groups_and_times
+        )
+        if is_routing():
             given |= problem.fit_params
             given = {name: given[name] for name in get_routing_for_object(model).consumes("fit", given)}
-        elif given:
-            prefix, final = final_step(model)
-            taken = [name for name in given if name == "sample_weight" or has_fit_parameter(final, name)]
-            given = {prefix + name: given[name] for name in taken} | dict(problem.fit_params)
         else:
-            given = dict(problem.fit_params)
-        n_rows = len(problem.rows)
-        return {
-            name: take_rows(each, rows) if _is_by_row(each, n_rows) else each for name, each in given.items()
-        }
+            prefix, final = final_step(model)
+            taken = [name for name in given if name == WEIGHTS or has_fit_parameter(final, name)]
+            given = {prefix + name: given[name] for name in taken} | dict(problem.fit_params)
+        return problem.on_rows(given, rows)
 
 
 def final_step(model: Any) -> tuple[str, Any]:
@@ -162,11 +154,6 @@ def _transform(steps: Steps, before: _Shared, y: Any, fit_params: Mapping[str, A
 def _params_of(step_name: str, fit_params: Mapping[str, Any]) -> dict[str, Any]:
     prefix = f"{step_name}__"
     return {name.removeprefix(prefix): value for name, value in fit_params.items() if name.startswith(prefix)}
-
-
-def _is_by_row(value: Any, n_rows: int) -> bool:
-    is_array = getattr(value, "ndim", 0) > 0 or isinstance(value, list | tuple)
-    return is_array and count_rows(value) == n_rows
 
 
 def _seeded(model: Any, seed: int) -> Any:

@@ -1,7 +1,7 @@
 """The data, folds and metrics that all candidates of a search share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +29,7 @@ class Problem:
     fit_params: Mapping[str, Any]
     honest: bool  # whether a fit must stop early on rows split from its training part, not on the held rows
     seed: int
+    groups_and_times: Mapping[str, Any] = field(default_factory=dict)  # as given; `rows` has only codes
     is_pairwise: bool = False  # whether X has a column for each row, as a kernel matrix has
     scores_training_rows: bool = False
 
@@ -59,9 +60,12 @@ class Problem:
             Labels.learn(classes)  # refuses quantities, and a single class
         scoring = scoring.for_target(truth, classes)
         rows = Rows.of(n_rows, labels=None if classes is None else truth, groups=groups, times=times)
+        if groups is not None and hasattr(cv, "get_n_splits"):  # its folds depend on the groups' own values
+            cv = cv.split(X, y, groups)
         split = folds(rows, cv, seed if shuffle or isinstance(cv, float) else None, X, y)
         weights = weight_vector(sample_weight, n_rows)
-        return cls(X, y, truth, classes, rows, split, scoring, weights, fit_params or {}, honest, seed)
+        given = {name: each for name, each in (("groups", groups), ("times", times)) if each is not None}
+        return cls(X, y, truth, classes, rows, split, scoring, weights, fit_params or {}, honest, seed, given)
 
     def split(self, task: Task) -> Fold:
         """The task's training rows (its candidate's share) and held rows. The FINAL fit holds none."""
@@ -87,6 +91,13 @@ class Problem:
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.weights is None else self.weights[rows]
 
+    def on_rows(self, metadata: Mapping[str, Any], rows: np.ndarray) -> dict[str, Any]:
+        """Whatever has a value for each row is cut to these rows."""
+        return {
+            name: take_rows(each, rows) if _is_by_row(each, len(self.rows)) else each
+            for name, each in metadata.items()
+        }
+
 
 def count_rows(data: Any) -> int:
     shape = getattr(data, "shape", None)
@@ -104,6 +115,11 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     if hasattr(data, "take") and not isinstance(data, np.ndarray):  # pandas and Arrow
         return data.take(rows)
     return data[rows] if hasattr(data, "shape") else [data[row] for row in rows]
+
+
+def _is_by_row(value: Any, n_rows: int) -> bool:
+    is_array = getattr(value, "ndim", 0) > 0 or isinstance(value, list | tuple)
+    return is_array and count_rows(value) == n_rows
 
 
 def _indexable(data: Any) -> Any:

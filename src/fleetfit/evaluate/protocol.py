@@ -1,7 +1,7 @@
 """What workers expect of an evaluator."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 from fleetfit.records import Result, Task
@@ -38,12 +38,8 @@ class Evaluator(Protocol):
     """Turns tasks into results. It holds the data, is pickled once a process, and is shared by threads."""
 
     @property
-    def batch_size(self) -> int:
-        """How many tasks it wants at once: 1 on a CPU, thousands on a GPU."""
-
-    @property
     def interruptible(self) -> bool:
         """Whether it releases the GIL and heeds `stop` promptly, so that threads can run it."""
 
-    def evaluate(self, tasks: Sequence[Task], stop: Stop) -> Iterable[Result]:
-        """One result for each task, in any order. A task's failure is a result, not an exception."""
+    def evaluate(self, task: Task, stop: Stop) -> Result:
+        """A task's failure is a result, not an exception."""

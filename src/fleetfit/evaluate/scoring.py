@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from inspect import Parameter, signature
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import get_tags
 
 from fleetfit.errors import InputError, unknown_name
+from fleetfit.evaluate.metadata import WEIGHTS, taken_by
 from fleetfit.evaluate.metrics import Metric, find_metric
 from fleetfit.evaluate.predictions import ModelPredictions
 
@@ -101,10 +101,11 @@ def score_model(model: Any, X: Any, y: Any, weights: Any, scoring: Scoring) -> f
     return call_scorer(scoring.selecting, scorer, model, X, y, weights)[scoring.selecting]
 
 
-def call_scorer(name: str, scorer: Any, model: Any, X: Any, y: Any, weights: Any) -> dict[str, float]:
-    """A callable's scores by name. It may give one, or a dict of them."""
-    weighting = {"sample_weight": weights} if weights is not None and takes_weights(scorer) else {}
-    answer = scorer(model, X, y, **weighting)
+def call_scorer(
+    name: str, scorer: Any, model: Any, X: Any, y: Any, weights: Any, more: Mapping[str, Any] | None = None
+) -> dict[str, float]:
+    """A callable's scores by name. It may give one, or a dict of them. `more` is other metadata."""
+    answer = scorer(model, X, y, **taken_by(scorer, {WEIGHTS: weights, **(more or {})}))
     return {
         key: float(each) for key, each in (answer if isinstance(answer, Mapping) else {name: answer}).items()
     }
@@ -118,17 +119,7 @@ def classifies(estimator: Any) -> bool | None:
 
 def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
     """The estimator's `score` method, as a scorer."""
-    weighting = (
-        {"sample_weight": sample_weight} if sample_weight is not None and takes_weights(model.score) else {}
-    )
-    return model.score(X, y, **weighting)
-
-
-def takes_weights(function: Callable[..., Any]) -> bool:
-    parameters = signature(function).parameters
-    return "sample_weight" in parameters or any(
-        each.kind is Parameter.VAR_KEYWORD for each in parameters.values()
-    )
+    return model.score(X, y, **taken_by(model.score, {WEIGHTS: sample_weight}))
 
 
 def _scorer(given: Any) -> Scorer:

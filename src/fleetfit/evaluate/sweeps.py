@@ -1,7 +1,7 @@
 """The evaluator of a sweep: it scores the training rows too, and reads off several epochs from one fit."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleetfit.evaluate.fits import Family, Fit, conclude, failure, main_score
@@ -24,8 +24,6 @@ class SweepEvaluator:
     `epochs_by_trial` lists, in rising order, the epochs after which a trial is scored on the way.
     """
 
-    batch_size = 1
-
     def __init__(
         self,
         problem: Problem,
@@ -37,12 +35,11 @@ class SweepEvaluator:
         self._fold_seeds, self._epochs_by_trial = fold_seeds, epochs_by_trial
         self.interruptible = family.interruptible
 
-    def evaluate(self, tasks: Sequence[Task], stop: Stop) -> Iterator[Result]:
-        for task in tasks:
-            try:
-                yield self._run(replace(task, seed=self._fold_seeds[task.fold]), stop)
-            except (Exception, SystemExit) as error:
-                yield failure(task, error)
+    def evaluate(self, task: Task, stop: Stop) -> Result:
+        try:
+            return self._run(replace(task, seed=self._fold_seeds[task.fold]), stop)
+        except (Exception, SystemExit) as error:
+            return failure(task, error)
 
     def _run(self, task: Task, stop: Stop) -> Result:
         started = time.perf_counter()

@@ -81,7 +81,7 @@ class Loop:
         self._is_exhausted = False
         self._models: dict[int, object] = {}
         self._errors: Counter[str] = Counter()
-        self._seconds_needed = 0.0
+        self._seconds_needed = self._seconds_reserved = 0.0
         self.best: Trial | None = None
         self.counts: Counter[TrialState] = Counter()
         self.reason = "interrupted"
@@ -146,7 +146,7 @@ class Loop:
         return reason
 
     def _time_left(self) -> float:
-        return math.inf if self._budget.timeout is None else self._budget.left() - self._reserve()
+        return self._budget.left() - self._seconds_reserved
 
     def _may_start_trial(self) -> bool:
         return self.counts.total() + len(self._live) < (self._budget.n_trials or math.inf)
@@ -159,6 +159,8 @@ class Loop:
         has_only_failed = self.best is None and self.counts["failed"] >= _FAILURES_TO_GIVE_UP
         if has_only_failed and self._budget.expected_trials is None:
             return "failures"
+        if self._budget.timeout is not None:  # once a round, as it looks at every running trial
+            self._seconds_reserved = self._reserve()
         return "timeout" if self._time_left() <= 0 else None
 
     def _tasks(self) -> Iterator[Task]:

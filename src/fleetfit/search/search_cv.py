@@ -77,7 +77,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
     record_ : RunRecord
     stop_reason_ : {"n_trials", "timeout", "exhausted", "interrupted"}
     refitted_ : bool
-        False if time ran out or Ctrl-C came first. `best_estimator_` is then one of the winner's fold models.
+        False if time ran out, Ctrl-C came first or a net's refit trained badly. `best_estimator_` is then
+        one of the winner's fold models.
     seconds_, compile_seconds_ : float
         The run's clock, and the one-time compilation before it.
     oof_predictions_ : ndarray
@@ -88,6 +89,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
 
     stop_reason_: str
     refitted_: bool
+    _refit_went_wrong: bool
 
     def __init__(
         self,
@@ -218,7 +220,9 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         if self.stop_reason_ == "interrupted":
             yield f"The search was interrupted. Its result is the best of {n_trials} trials.", UserWarning
         elif self.refit and not self.refitted_:
-            yield (
-                "No time was left to refit the winner, so the model is that of one of its folds.",
-                UserWarning,
+            cause = (
+                "The final fit trained badly"
+                if self._refit_went_wrong
+                else "No time was left to refit the winner"
             )
+            yield f"{cause}, so the model is that of one of its folds.", UserWarning

@@ -46,7 +46,8 @@ class Sitting:
         )
         self._n_workers = int(min(_most_workers(options), (n_expected or math.inf) * len(problem.folds)))
         has_processes = needs_processes(self._evaluator, self._n_workers, self._budget.is_timed)
-        self._refit = Refit(problem, self._budget, self._evaluator, has_processes)
+        is_net = evaluators.is_net(options.estimator)
+        self._refit = Refit(problem, self._budget, self._evaluator, has_processes, is_net)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
         self._loop: Loop
 
@@ -82,10 +83,21 @@ class Sitting:
             self._store,
             self._problem,
             estimator=type(options.estimator).__name__,
-            settings=evaluators.fixed_settings(options.estimator, space.names),
+            settings=self._settings(),
             space=space.describe(),
             sampler=options.sampler if isinstance(options.sampler, str) else type(options.sampler).__name__,
         )
+
+    def _settings(self) -> dict[str, str]:
+        """The estimator's own values that any trial relies on, in this sitting or in an earlier one."""
+        estimator, families = self._options.estimator, self._space.given
+        always_searched = [name for name in self._space.names if all(name in each for each in families)]
+        relied_on = {*evaluators.fixed_settings(estimator, always_searched)}
+        if self._store.has_trials():
+            relied_on |= self._store.get("settings", {}).keys()
+        return {
+            name: text for name, text in evaluators.fixed_settings(estimator, ()).items() if name in relied_on
+        }
 
     def _search(self) -> None:
         options, problem, budget = self._options, self._problem, self._budget
@@ -120,9 +132,8 @@ class Sitting:
         self._refit.observe(results)
         will_save = self._store.folder and self._options.refit and self._budget.timeout
         if trial.state == "complete" and will_save and not self._evaluator.interruptible:
-            import_module(
-                "skops.io"
-            )  # saving the model needs it, and it is too slow to leave until the limit
+            # Saving the model needs it, and it is too slow to leave until the limit.
+            import_module("skops.io")
         if self._options.keep_predictions and self._loop.would_lead(trial):
             self._predictions = {trial.number: [result.predictions for result in results]}
 
@@ -160,7 +171,7 @@ class Sitting:
         if model is not None:
             fitted |= {"best_estimator_": model, "refit_time_": time.monotonic() - started}
             self._save(model, {"number": winner.number, "refitted": is_refitted})
-        return fitted | {"refitted_": is_refitted}
+        return fitted | {"refitted_": is_refitted, "_refit_went_wrong": self._refit.went_wrong}
 
     def _save(self, model: Any, winner: dict[str, Any]) -> None:
         """Whoever passed an open store writes the model themselves."""

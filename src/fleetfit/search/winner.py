@@ -13,28 +13,39 @@ from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.records import FINAL, Candidate, FoldScore, Result, Task, Trial
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import fit_seed
+from fleetfit.workers.caller import CallingThread
 from fleetfit.workers.choice import open_workers
 from fleetfit.workers.processes import SECONDS_TO_START
+from fleetfit.workers.protocol import Workers
 from fleetfit.workers.threads import ThreadWorkers
 
 _SAFETY_FACTOR = 1.3
 _LARGEST_SHARE_OF_LIMIT = 1 / 3
 _GRACE_SECONDS = 0.4  # a time limit holds to within a second
 _SECONDS_AFTER_CTRL_C = 0.6
+_LOSS_FACTOR, _LOSS_SLACK = 1.25, 0.1  # how far a net's final training loss may lie above its folds'
 
 
 class Refit:
     """Plans the time for the final fit, and makes it, on this machine and with all its cores.
 
-    A short fit runs in a thread. With `has_processes`, a long one gets a process, which can be ended.
+    A short fit runs in this process. With `has_processes`, a long one gets its own, which can be ended.
+    A net's training can fail by chance, so with `is_net` a failed fit gives way to a fold model.
     """
 
-    def __init__(self, problem: Problem, budget: Budget, evaluator: Evaluator, has_processes: bool) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        budget: Budget,
+        evaluator: Evaluator,
+        has_processes: bool,
+        is_net: bool = False,
+    ) -> None:
         self._problem, self._budget, self._evaluator = problem, budget, evaluator
-        self._has_processes = has_processes
+        self._has_processes, self._is_net = has_processes, is_net
         self._growth = len(problem.rows) / fmean(len(fold.train) for fold in problem.folds)
         self._seconds_to_prepare = 0.0
-        self.was_interrupted = False
+        self.was_interrupted = self.went_wrong = False
 
     def observe(self, results: Sequence[Result]) -> None:
         """Most fits find their fold prepared. The final fit has to prepare its own."""
@@ -64,7 +75,9 @@ class Refit:
         try:
             is_worth_trying = allowed > 0.8 * self._seconds(trial.folds)
             if is_worth_trying and (result := self._fit(trial, candidate, FINAL, allowed)):
-                return (fold_model, False) if result.model is None else (result.model, True)
+                self.went_wrong = self._is_net and _went_wrong(result, trial)
+                if not self.went_wrong:
+                    return (fold_model, False) if result.model is None else (result.model, True)
             if fold_model is None and not is_hurried:
                 fold_model = self.fold_model(trial, candidate)
         except KeyboardInterrupt:
@@ -88,28 +101,48 @@ class Refit:
     def _gets_process(self, folds: Sequence[FoldScore]) -> bool:
         return self._has_processes and fmean(fold.fit_seconds for fold in folds) > SECONDS_TO_START
 
+    def _worker(self, trial: Trial, has_deadline: bool) -> Workers:
+        evaluator = self._evaluator
+        if self._gets_process(trial.folds):
+            return open_workers(evaluator, 1, is_timed=True)
+        return (
+            ThreadWorkers(evaluator) if has_deadline or evaluator.interruptible else CallingThread(evaluator)
+        )
+
     def _fit(self, trial: Trial, candidate: Candidate, fold: int, seconds: float = math.inf) -> Result | None:
         """None if the seconds pass first."""
         deadline = time.monotonic() + seconds
         steps = round(fmean(each.best_step for each in trial.folds)) if fold == FINAL else 0
-        seed = fit_seed(self._problem.seed, trial.number, fold)
+        # A narrow net learns nothing from some starting weights. Those of the best fold are known to work.
+        seeded_fold = (
+            max(trial.folds, key=lambda each: (each.score, each.fold)).fold if fold == FINAL else fold
+        )
+        seed = fit_seed(self._problem.seed, trial.number, seeded_fold)
         task = Task(
             trial.number, fold, candidate, seed, None, -math.inf, keep_predictions=True, steps=steps or None
         )
-        in_process = self._gets_process(trial.folds)
-        workers = (
-            open_workers(self._evaluator, 1, is_timed=True) if in_process else ThreadWorkers(self._evaluator)
-        )
-        with closing(workers):
+        with closing(self._worker(trial, has_deadline=seconds < math.inf)) as workers:
             unsent = [task]
             while (left := deadline - time.monotonic()) > 0:
                 if unsent and workers.free():
                     workers.submit([unsent.pop()])
                 for result in workers.collect(min(left, 0.05)):
-                    if result.error is not None:
+                    if result.error is not None and not (fold == FINAL and self._is_net):
                         raise FinalFitError(f"The best candidate failed in its final fit: {result.error}")
                     return result
         return None
+
+
+def _went_wrong(final: Result, trial: Trial) -> bool:
+    """Whether a net's final fit diverged, or learned clearly less than on any fold."""
+    on_folds, on_all_rows = _net_losses(trial.folds), _net_losses([final.outcome])
+    return not on_all_rows or on_all_rows[0] > _LOSS_FACTOR * max(on_folds, default=math.inf) + _LOSS_SLACK
+
+
+def _net_losses(folds: Sequence[FoldScore]) -> list[float]:
+    """The lowest training loss of each up to its best epoch."""
+    curves = (fold.curves.get("loss", ())[: fold.best_step] for fold in folds)
+    return [float(min(curve)) for curve in curves if len(curve)]
 
 
 class FinalFitError(FleetfitError, ValueError):

@@ -39,8 +39,8 @@ class Assignment:
 def serve(connection: Connection, parent_id: int) -> None:
     """Serve one search after another, until the parent hangs up or has had no work for a while.
 
-    A search is: an `Assignment`, answered by None or by why it failed; lists of tasks, each answered by
-    a list of results; then None.
+    A search is: an `Assignment`, answered by None or by why it failed; tasks, each answered by
+    a list that holds its result; then None.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     current_process().daemon = False  # the parent ends it as a daemon, but its estimators may start processes
@@ -63,8 +63,8 @@ def _serve_search(connection: Connection, assignment: Assignment) -> None:
         return
     with threadpool_limits(assignment.inner_threads):
         connection.send(None)
-        while (tasks := pickle.loads(connection.recv_bytes())) is not None:
-            connection.send_bytes(pickled_results(list(evaluator.evaluate(tasks, Stop()))))
+        while (task := pickle.loads(connection.recv_bytes())) is not None:
+            connection.send_bytes(pickled_results([evaluator.evaluate(task, Stop())]))
 
 
 def _join(assignment: Assignment) -> Evaluator:

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_info
 
 from fleetfit.errors import InputError
 from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.workers.caller import CallingThread
 from fleetfit.workers.processes import ProcessWorkers
 from fleetfit.workers.protocol import Workers
 from fleetfit.workers.threads import ThreadWorkers
@@ -30,7 +31,7 @@ def open_workers(
     is_timed: bool = False,
     may_queue: bool = True,
 ) -> Workers:
-    """A cluster if there is a client, else processes or threads.
+    """A cluster if there is a client, else processes, threads or the calling thread.
 
     Without `may_queue`, a cluster takes no task before it can start it.
     """
@@ -42,9 +43,9 @@ def open_workers(
     if needs_processes(evaluator, count, is_timed):
         callers_limits = (pool["num_threads"] for pool in threadpool_info())
         return ProcessWorkers(evaluator, count, min([max(cpu_count() // count, 1), *callers_limits]))
-    if evaluator.interruptible and evaluator.batch_size == 1:
+    if evaluator.interruptible:
         return ThreadWorkers(evaluator, count, inner_threads=1)
-    return ThreadWorkers(evaluator)
+    return ThreadWorkers(evaluator) if is_timed else CallingThread(evaluator)
 
 
 def needs_processes(evaluator: Evaluator, count: int, is_timed: bool) -> bool:

@@ -50,7 +50,7 @@ class DaskWorkers:
 
     def __init__(self, evaluator: Evaluator, client: Any, may_queue: bool = True) -> None:
         self._link = Link(evaluator, client)
-        self._batch_size, self._may_queue = evaluator.batch_size, may_queue
+        self._may_queue = may_queue
         self._lanes: dict[str, int] = {}  # for each ready worker, how many packs it runs at once
         self._packs: dict[str, _Pack] = {}
         self._waiting: deque[Task] = deque()
@@ -88,15 +88,15 @@ class DaskWorkers:
         self._link.close()
 
     def _pack_size(self) -> int:
-        if self._batch_size > 1 or not self._may_queue:
-            return self._batch_size
+        if not self._may_queue:
+            return 1
         shortest, longest = _PACK_SECONDS
         seconds = min(max(sum(self._lanes.values()) / _PACKS_A_SECOND, shortest), longest)
         return min(max(int(seconds / self._task_seconds), 1), _LARGEST_PACK)
 
     def _open_slots(self) -> list[str]:
         """A worker for each pack that could be sent now, the idlest first."""
-        depth = 2 if self._may_queue and self._batch_size * self._task_seconds < _SHORT_TASK_SECONDS else 1
+        depth = 2 if self._may_queue and self._task_seconds < _SHORT_TASK_SECONDS else 1
         load = Counter(pack.worker for pack in self._packs.values())
         closed = {self._quarantine(load)}
         slots = [

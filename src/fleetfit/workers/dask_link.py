@@ -46,7 +46,6 @@ class Link:
     def __init__(self, evaluator: Evaluator, client: Any) -> None:
         self.messages: SimpleQueue[Joined | Left | Delivered | Exception] = SimpleQueue()
         self._outpost: Outpost | None = Outpost(_pickled(evaluator))
-        self._is_batched = evaluator.batch_size > 1
         self._owns_client = not isinstance(client, Client)
         self._client = _connect(client) if self._owns_client else client
         if self._client.status != "running":
@@ -129,10 +128,9 @@ class Link:
             self.messages.put(Left(worker))
         for worker in self._with_our_version([each for each in threads if each not in self._workers]):
             self._install()
-            n_lanes = 1 if self._is_batched else threads[worker]
             loading = self._client.submit(dask_remote.load, self._search, workers=[worker], pure=False)
             self._workers[worker] = loading
-            loading.add_done_callback(partial(self._announce, Joined(worker, n_lanes)))
+            loading.add_done_callback(partial(self._announce, Joined(worker, threads[worker])))
 
     def _with_our_version(self, workers: list[str]) -> list[str]:
         def version() -> str:  # Nested, so that it travels as code and runs where fleetfit is missing.

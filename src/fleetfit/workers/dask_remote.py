@@ -73,23 +73,22 @@ class Outpost(WorkerPlugin):
         results: list[Result] = []
         try:
             while n_started < len(tasks) and time.perf_counter() - started < _LONGEST_PACK_SECONDS:
-                batch = tasks[n_started : n_started + self._evaluator.batch_size]
-                n_started += len(batch)
-                results += self._run_batch(lane, pack, batch)
+                results += self._run_task(lane, pack, tasks[n_started])
+                n_started += 1
         finally:
             self._idle_lanes.put(lane)
             if self._is_over:
                 lane.close()
         return Delivery(pickled_results(results), n_started, time.perf_counter() - started)
 
-    def _run_batch(self, lane: Any, pack: str, batch: list[Task]) -> list[Result]:
+    def _run_task(self, lane: Any, pack: str, task: Task) -> list[Result]:
         """The fit has a thread of its own, so that a cancelled one frees Dask's thread even if it hangs."""
-        lane.submit([task for task in batch if self._is_wanted(pack, task)])
+        lane.submit([task] if self._is_wanted(pack, task) else [])
         results = []
         while not lane.free():
             results += lane.collect(_POLL_SECONDS)
-            for trial in {task.trial for task in batch if not self._is_wanted(pack, task)}:
-                lane.cancel(trial)
+            if not self._is_wanted(pack, task):
+                lane.cancel(task.trial)
         return results
 
     def _is_wanted(self, pack: str, task: Task) -> bool:

@@ -91,7 +91,7 @@ class ProcessWorkers:
     def submit(self, tasks: Sequence[Task]) -> None:
         for worker, task in zip(self._waiting(), tasks, strict=False):
             worker.task = task
-            worker.send([task])
+            worker.send(task)
 
     def collect(self, timeout: float) -> list[Result]:
         ready = wait([worker.connection for worker in self._workers], timeout)
