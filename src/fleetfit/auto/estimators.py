@@ -249,7 +249,7 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
         self.features_, self.blend_, self.class_factors_ = features, blend, class_factors
         self.best_score_, self.best_params_ = score, {"blend": members}
         self.n_features_in_ = len(features.kinds)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if features.names is not None:
             self.feature_names_in_ = np.array(features.names, object)
         if classes is not None:

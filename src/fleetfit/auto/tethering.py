@@ -11,8 +11,8 @@ import numpy as np
 from fleetfit.auto.objective import Objective
 from fleetfit.auto.pool import Entry
 
-_SLACKS = (3, 4, 6, 9)  # times the usual disagreement
-_MOST_LAG = 1.35  # beyond it, trees fit the data too badly to be believed
+_SLACKS = (3, 4, 5, 7)  # times the usual disagreement
+_MOST_LAG = 2.0  # beyond it, trees fit the data too badly to be believed
 _MOST_HARM = 1.005
 
 
@@ -31,9 +31,10 @@ def choose_tether(
     anchors = {entry: entry.weight / total for entry in boosted if entry.weight}
     anchors = anchors or {min(boosted, key=lambda entry: entry.loss): 1.0}
     anchor = sum((weight * entry.predictions for entry, weight in anchors.items()), np.zeros(()))
-    loss, disagreement = objective.loss(blended), float(np.sqrt(np.mean((blended - anchor) ** 2)))
-    if objective.loss(anchor) <= _MOST_LAG * loss:
-        for slack in (each * disagreement for each in _SLACKS):
-            if objective.loss(blended.clip(anchor - slack, anchor + slack)) <= _MOST_HARM * loss:
-                return anchors, slack
-    return {}, 0.0
+    loss, gaps = objective.loss(blended), np.abs(blended - anchor)
+    if objective.loss(anchor) > _MOST_LAG * loss:
+        return {}, 0.0
+    for slack in np.sqrt(np.mean(gaps**2)) * np.array(_SLACKS):
+        if objective.loss(blended.clip(anchor - slack, anchor + slack)) <= _MOST_HARM * loss:
+            return anchors, float(slack)
+    return anchors, float(gaps.max())

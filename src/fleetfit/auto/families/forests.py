@@ -93,7 +93,7 @@ def compiled_walk() -> Any:
 
 def _inputs(encoder: Encoder, table: Table) -> np.ndarray:
     inputs = encoder.transform(table)
-    return np.require(inputs.toarray() if sparse.issparse(inputs) else inputs, np.float32, "CW")
+    return np.require(inputs.toarray() if sparse.issparse(inputs) else inputs, np.float32, ["C", "W"])
 
 
 class ForestFit(Fit):
@@ -144,7 +144,7 @@ class ForestFit(Fit):
             columns,
             _rounded_down(tree.threshold),
             tree.children_right.astype(np.int32),
-            np.float32(values),
+            values.astype(np.float32),
         )
 
     def _joined(self) -> Forest:

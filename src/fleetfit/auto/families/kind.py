@@ -72,4 +72,4 @@ class Kind(ABC):
 
     def predictor(self, model: Any) -> Predictor:
         """The part of a fit's model that is kept."""
-        return model  # type: ignore[no-any-return]
+        return model

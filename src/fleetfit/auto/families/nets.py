@@ -131,7 +131,7 @@ class NetKind(Kind):
         return params | {"hidden": hidden, "patience": 4 + epochs // 3, "averaging": epochs / 16}
 
     def predictor(self, model: Any) -> Predictor:
-        return model.model_  # type: ignore[no-any-return]
+        return model.model_
 
     def _inputs(self, params: Params) -> int:
         return int(self.shape.inputs + self.shape.numbers * params.get("embedding_bins", 0))
