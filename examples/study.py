@@ -32,6 +32,7 @@ def save_picture(figure: Any, path: Path | None) -> None:
     if path is None:
         return
     figure.update_layout(template="plotly_white", width=_WIDTH, height=figure.layout.height or _HEIGHT)
+    figure.update_layout(margin_t=figure.layout.margin.t or 30)
     if path.suffix != ".png":
         figure.write_html(path)
         return

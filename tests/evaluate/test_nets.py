@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.datasets import load_digits, load_iris
 
-from fleetfit import NetClassifier, NetRegressor
+from fleetfit import NetClassifier, NetRegressor, SearchCV
 from fleetfit.errors import InputError
 from fleetfit.evaluate.nets import NetFamily
 from fleetfit.evaluate.problem import Problem
@@ -98,6 +98,20 @@ def test_the_final_fit_trains_on_all_rows_for_the_folds_best_length():
     model = finished(family_for(NetClassifier(**SMALL))[0], task(FINAL, steps=5)).model()
     assert model.n_epochs_ == 5 and set(model.history_) == {"loss", "accuracy"}
     assert len(model.coefs_[0]) == 4 + FRAME["level"].nunique()
+
+
+@pytest.mark.parametrize("final_rate", [1e-9, 1e9])
+def test_a_final_fit_that_learns_nothing_or_diverges_gives_way_to_a_fold_s_model(monkeypatch, final_rate):
+    settings = NetFamily.settings
+
+    def spoiled(family, given):
+        return settings(family, task(learning_rate=final_rate) if given.fold == FINAL else given)
+
+    monkeypatch.setattr(NetFamily, "settings", spoiled)
+    search = SearchCV(NetRegressor(optimizer="sgd", **SMALL), {}, cv=0.3, n_jobs=1, random_state=0)
+    with pytest.warns(UserWarning, match="trained badly"):
+        search.fit(X, y)
+    assert not search.refitted_ and search.score(X, y) > 0.8
 
 
 def test_a_class_absent_from_a_fold_still_has_its_column():
