@@ -104,6 +104,16 @@ def test_a_long_final_fit_gets_a_process_of_its_own(tmp_path, monkeypatch):
     assert int((tmp_path / "fits").read_text().split()[-1]) != os.getpid()
 
 
+def test_a_model_that_cannot_leave_its_process_is_refitted_here(monkeypatch):
+    class Locking(Probe):
+        def fit(self, X, y):
+            self.lock_ = threading.Lock()
+            return super().fit(X, y)
+
+    monkeypatch.setattr("fleetfit.search.winner.SECONDS_TO_START", 0.0)
+    assert probing({}, Locking(), timeout=1000).fit(X, y).best_estimator_.n_rows_ == 30
+
+
 def test_if_no_candidate_finishes_the_error_says_how_long_one_needs(tmp_path, time_runs_out_when):
     log = tmp_path / "fits"
     time_runs_out_when(lambda: log.exists() and log.read_text().count("\n") > 1)

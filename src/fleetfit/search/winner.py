@@ -15,7 +15,7 @@ from fleetfit.search.budget import Budget
 from fleetfit.search.loop import fit_seed
 from fleetfit.workers.caller import CallingThread
 from fleetfit.workers.choice import open_workers
-from fleetfit.workers.processes import SECONDS_TO_START
+from fleetfit.workers.processes import SECONDS_TO_START, ProcessWorkers
 from fleetfit.workers.protocol import Workers
 from fleetfit.workers.threads import ThreadWorkers
 
@@ -77,7 +77,7 @@ class Refit:
             if is_worth_trying and (result := self._fit(trial, candidate, FINAL, allowed)):
                 self.went_wrong = self._is_net and _went_wrong(result, trial)
                 if not self.went_wrong:
-                    return (fold_model, False) if result.model is None else (result.model, True)
+                    return result.model, True
             if fold_model is None and not is_hurried:
                 fold_model = self.fold_model(trial, candidate)
         except KeyboardInterrupt:
@@ -129,6 +129,9 @@ class Refit:
                 for result in workers.collect(min(left, 0.05)):
                     if result.error is not None and not (fold == FINAL and self._is_net):
                         raise FinalFitError(f"The best candidate failed in its final fit: {result.error}")
+                    if result.model is None and isinstance(workers, ProcessWorkers):  # it cannot be pickled
+                        self._has_processes = False
+                        return self._fit(trial, candidate, fold, deadline - time.monotonic())
                     return result
         return None
 
