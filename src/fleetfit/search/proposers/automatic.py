@@ -9,7 +9,7 @@ from fleetfit.search.proposers.base import Proposer
 from fleetfit.search.proposers.evolution import EvolutionProposer
 from fleetfit.search.space import Record, Space
 
-_SHARE = 0.07  # Of the wall time. It leaves room under a tenth for the proposal that overdraws.
+_SHARE = 0.06  # Of the wall time. It leaves room under a tenth for the proposal that overdraws.
 _RANDOM_TRIALS = 10  # TPE would draw these at random itself.
 _MOST_TPE_TRIALS = 1000  # TPE slows as trials pile up, and evolution has caught up by then.
 _IMPORT_SECONDS = 0.1
@@ -33,7 +33,9 @@ class AutomaticProposer(EvolutionProposer):
         return candidate
 
     def observe(self, trial: Trial) -> None:
+        start = time.perf_counter()
         super().observe(trial)
+        self._spent += time.perf_counter() - start
         if trial.number < _MOST_TPE_TRIALS:
             self._unshared.append(trial)
 
