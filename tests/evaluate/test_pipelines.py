@@ -285,6 +285,11 @@ def test_a_model_and_a_callable_that_name_groups_get_their_values():
     assert search.best_score_ == sum(set(GROUPS))
 
 
+def test_lightgbm_with_no_metric_is_not_stopped_early():
+    model = LGBMClassifier(**BOOSTING | {"n_estimators": 101}, metric="None")
+    assert SearchCV(model, {}, cv=2, n_jobs=1).fit(X, y).best_estimator_.n_estimators == 101
+
+
 def test_an_ensemble_that_was_raced_on_its_loss_curve_is_still_refitted():
     model = ensemble.HistGradientBoostingClassifier(max_iter=200, early_stopping=True, random_state=0)
     search = SearchCV(model, {"learning_rate": [0.3, 0.5]}, cv=2, n_jobs=1).fit(X, y)

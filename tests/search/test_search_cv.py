@@ -146,6 +146,7 @@ def test_progress_goes_to_standard_error(capsys):
         ({"sampler": "sobel"}, "Did you mean 'sobol'"),
         ({"scoring": "log_loss"}, "is for classification"),
         ({"scoring": ["r2", "mae"], "refit": "rmse"}, "metric to refit on"),
+        ({"scoring": lambda truth, predictions: 0.0}, "make_scorer"),
         ({"n_trials": 0}, "n_trials"),
         ({"timeout": -1}, "timeout"),
         ({"n_jobs": 0}, "n_jobs"),

@@ -16,6 +16,7 @@ from fleetfit.records import FINAL, Task
 
 _ROUNDS_ALWAYS_MADE = 100
 _USUAL_PATIENCE = 50
+_NAMES_OF_NO_METRIC = ("None", "na", "null", "custom")
 _OTHER_NAMES_OF_ROUNDS = {
     *("num_iterations", "num_iteration", "n_iter", "num_tree", "num_trees", "num_round", "num_rounds"),
     *("nrounds", "num_boost_round", "max_iter"),
@@ -114,6 +115,7 @@ class LightGBMStarter:
             and problem.truth is not None
             and problem.truth.ndim == 1
             and not callable(estimator.objective)
+            and estimator.get_params().get("metric") not in _NAMES_OF_NO_METRIC
             and not isinstance(inputs.train, list)
             and inputs.fit_params.keys() == usual_fit_params
             and _OTHER_NAMES_OF_ROUNDS.isdisjoint(estimator.get_params())

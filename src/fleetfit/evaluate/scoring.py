@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +32,7 @@ class Scoring:
         if isinstance(scoring, str | Metric):
             return cls({"score": _scorer(scoring)})
         if callable(scoring):  # it may return a dict of scores, of which `selecting` names one
-            return cls({selecting or "score": scoring}, selecting or "score")
+            return cls({selecting or "score": _scorer(scoring)}, selecting or "score")
         if isinstance(scoring, list | tuple | set) and all(isinstance(name, str) for name in scoring):
             scoring = {name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)}
         if not isinstance(scoring, Mapping) or not scoring:
@@ -125,6 +126,15 @@ def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
 def _scorer(given: Any) -> Scorer:
     if isinstance(given, str):
         return find_metric(given)
-    if isinstance(given, Metric) or callable(given):
+    if isinstance(given, Metric):
         return given
-    raise InputError(f"A scorer must be a name or a callable, not {given!r}.")
+    if not callable(given):
+        raise InputError(f"A scorer must be a name or a callable, not {given!r}.")
+    try:
+        signature(given).bind_partial("model", "X", "y")
+    except TypeError:
+        raise InputError(
+            f"A scorer is given (model, X, y), which {getattr(given, '__name__', given)} does not take. "
+            "Wrap a metric of (y_true, y_pred) in sklearn.metrics.make_scorer."
+        ) from None
+    return given
