@@ -65,6 +65,13 @@ def test_the_first_trials_on_many_rows_take_a_subset():
     assert first[0].share < 0.5 and all(candidate.fold_seconds < 2 for candidate in first)
 
 
+def test_nets_go_first_on_a_wide_table():
+    wide = replace(SHAPE, numbers=5000, columns=5000, filled=5000.0, inputs=5000)
+    kinds = [kind for each in KINDS if (kind := each(wide)).starts()]
+    proposer = AutoProposer(kinds, EmptyPool(), Schedule(60, lambda: 60, 1, 1), 5000, 0, None)
+    assert [proposer.propose(number).family for number in range(2)] == ["net", "boost"]
+
+
 @pytest.mark.parametrize("better", ["boost", "net"])
 def test_time_goes_to_the_family_that_does_better(better):
     proposer = proposer_for(5000, 60, lambda trial: 0.2 if trial.family == better else 0.6)

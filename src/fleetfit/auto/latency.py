@@ -14,7 +14,7 @@ from fleetfit.errors import InputError
 from fleetfit.evaluate.problem import count_rows, take_rows
 
 _ROWS = 1000
-_SAFETY_FACTOR = 1.25  # models are timed alone, with warm caches
+_SAFETY_FACTOR = 1.5  # models are timed alone, with warm caches
 
 
 class Latency:

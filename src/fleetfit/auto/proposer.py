@@ -17,6 +17,7 @@ _CHANCE_OF_CHANGE = 0.4
 _CHANCE_OF_BEST_PARENT = 0.35
 _STEP_IN_RANGE = 0.22
 _TRAIT_LAG = 0.04
+_SLOW_SETUP = 0.3  # seconds
 _DRAWS = 3  # in search of a variation with no trait that lags
 
 
@@ -111,7 +112,9 @@ class AutoProposer:
         """The lowest goes next."""
         name = account.kind.name
         if not account.proposed:
-            return -math.inf
+            # A family that is slow to set up, as boosting is on a wide table, lets the others go first.
+            rows = min(self._rows, _FEWEST_ROWS_IN_A_SUBSET)
+            return -1 / max(account.kind.setup_seconds(account.starts[0], rows), _SLOW_SETUP)
         best = min(each.best_loss for each in self._accounts.values())
         ratio = best / account.best_loss if best < account.best_loss < math.inf else 1.0
         closeness = ratio ** (2 if account.kind.shape.is_classification else 4)  # an RMSE varies half as much
