@@ -116,6 +116,13 @@ def test_early_stopping_restores_the_best_weights(case, min_delta):
     assert np.array_equal(stopped.outputs(VAL), at_best.outputs(VAL))
 
 
+def test_the_history_grows_with_the_epochs_that_run():
+    layers, examples, _ = make_case((2, 1), "squared_error", rows=4)
+    training = Training(Recipe("squared_error", epochs=10**12), layers, examples)
+    training.advance(5000)
+    assert len(training.history["loss"]) == 5000 and training.history["loss"].min() > 0
+
+
 def test_validation_rows_never_move_the_weights(case):
     with_rows, without = (trained(Recipe(epochs=3), *case[:2], TRAIN, val) for val in (VAL, None))
     assert np.array_equal(flat(with_rows.layers()), flat(without.layers()))

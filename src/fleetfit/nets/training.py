@@ -16,9 +16,10 @@ from fleetfit.nets.examples import Examples
 from fleetfit.nets.formulas.optimizers import RULES
 from fleetfit.nets.gpu.card import torch_device
 from fleetfit.nets.recipe import Layer, Recipe
-from fleetfit.nets.state import State, StopFlag, is_paused
+from fleetfit.nets.state import State, StopFlag
 
 _LEAST_CAPACITY = 48
+_FIRST_HISTORY = 1024  # epochs; `epochs` itself may be a limit that is never meant to be reached
 _BYTES_WORTH_CHECKING = 1 << 26
 _NEVER = StopFlag()
 
@@ -58,7 +59,7 @@ class Training:
         self._planes.write(0, layers)
         self._copy_plane(0, to=(self._averaged, self._best))
         self._progress = structs.Progress(carry=1.0, best_loss=math.inf)
-        self._history = np.zeros((0, len(structs.HISTORY_COLUMNS)))
+        self._history = np.zeros((min(recipe.epochs, _FIRST_HISTORY), len(structs.HISTORY_COLUMNS)))
         self._attach(examples, train_rows, val_rows, recipe.epochs)
 
     @property
@@ -108,14 +109,16 @@ class Training:
 
     def advance(self, until_epoch: int | None = None, stop: StopFlag | None = None) -> None:
         """Trains until that many epochs are complete, training ends, or `stop` is set."""
-        job = self.state.job
-        job.until_epoch = job.last_epoch if until_epoch is None else until_epoch
-        if is_paused(job, self._progress):
-            return
-        if self.recipe.device == "cuda":
-            _advance_on_gpu(self.state, stop or _NEVER)
-        else:
-            trainer.advance(self.state, self._plan, stop or _NEVER)
+        job, stop = self.state.job, stop or _NEVER
+        until_epoch = job.last_epoch if until_epoch is None else until_epoch
+        while not (self.finished or self.epoch >= until_epoch or stop.is_set()):
+            if self.epoch == len(self._history):
+                self._grow_history()
+            job.until_epoch = min(until_epoch, len(self._history))
+            if self.recipe.device == "cuda":
+                _advance_on_gpu(self.state, stop)
+            else:
+                trainer.advance(self.state, self._plan, stop)
         if self._progress.phase == structs.FINISHED and not self._validates:
             self._check_last_step()
 
@@ -170,7 +173,6 @@ class Training:
         self._plan = Plan(planes, recipe.activation, capacity, examples.inputs.longest_row, dropout, team)
         self._validates = len(val) > 0
         rows = padded_order(train), padded_order(val), padded_order(train)
-        self._grow_history(last_epoch)
         job = structs.Job(
             **recipe.settings(len(train)),
             weights=planes.address(0),
@@ -198,10 +200,10 @@ class Training:
             planes, self._progress, self._history, job, examples, rows, recipe.activation, dropout, capacity
         )
 
-    def _grow_history(self, epochs: int) -> None:
-        history = np.zeros((epochs, self._history.shape[1]))
-        history[: self.epoch] = self._history[: self.epoch]
-        self._history = history
+    def _grow_history(self) -> None:
+        self._history = np.concatenate([self._history, np.zeros_like(self._history)])
+        self.state.job.history = self._history.ctypes.data
+        self.state = self.state._replace(history=self._history)
 
 
 def _check_memory(widths: tuple[int, ...], planes: int, batch: int) -> None:
