@@ -113,16 +113,8 @@ class Plan:
             inputs, outputs, stride = widths[index], widths[index + 1], _row_stride(widths[index + 1])
             values, deltas = self._reserve(capacity * stride), self._reserve(capacity * stride)
             weights = planes.offsets[index]
-            self.layers[index] = (
-                inputs,
-                outputs,
-                weights,
-                source,
-                source_stride,
-                values,
-                deltas,
-                stride,
-                rate,
+            self.layers[index] = structs.Layer(
+                inputs, outputs, weights, source, source_stride, values, deltas, stride, rate
             )
             source, source_stride = values, stride
         # One member's scratch holds, in turn: two transposed sets of outputs, a transposed panel, a gradient.
