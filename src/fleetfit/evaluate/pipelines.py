@@ -124,8 +124,11 @@ def _quick_to_sort(problem: Problem) -> Any:
 
 
 def _can_take_apart(model: Any, fit_params: Mapping[str, Any]) -> bool:
-    """Whether fitting the steps one by one is just what the pipeline would do."""
-    if type(model) is not Pipeline or model.transform_input or not hasattr(model.steps[-1][1], "fit"):
+    """Whether fitting the steps one by one is just what the pipeline would do.
+
+    Routed parameters, the only ones that its `transform_input` acts on, have no step's prefix.
+    """
+    if type(model) is not Pipeline or not hasattr(model.steps[-1][1], "fit"):
         return False
     prefixes = tuple(f"{name}__" for name, _ in model.steps)
     return all(name.startswith(prefixes) for name in fit_params)
