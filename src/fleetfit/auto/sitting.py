@@ -16,6 +16,7 @@ from fleetfit.auto.schedule import Schedule, core_seconds
 from fleetfit.auto.shape import Shape
 from fleetfit.auto.validation import BlendRace, plan_folds, planned_folds
 from fleetfit.data.features import Features
+from fleetfit.data.limits import count_workers
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.evaluate.problem import Problem
 from fleetfit.records import Candidate, Result, Trial
@@ -24,7 +25,7 @@ from fleetfit.search.loop import Loop
 from fleetfit.search.runs import claim
 from fleetfit.search.winner import Refit
 from fleetfit.store.run import RunStore
-from fleetfit.workers.choice import count_workers, open_workers
+from fleetfit.workers.choice import open_workers
 
 _SECONDS_TO_BLEND = 0.06
 _BYTES_SAVED_A_SECOND = 1e8

@@ -15,7 +15,6 @@ from fleetfit.data.table import Matrix, Table
 from fleetfit.errors import InputError
 
 NUMBER, CATEGORY, DATE = "number", "category", "date"
-DATE_NUMBERS = ("days", "day")  # days since 1970, day of the month
 DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))

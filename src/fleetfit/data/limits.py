@@ -1,6 +1,7 @@
-"""The largest jobs that fleetfit takes on."""
+"""The largest jobs that fleetfit takes on, and the memory and cores that it has for them."""
 
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 
 import psutil
@@ -35,3 +36,14 @@ def _free_bytes() -> int:
     with suppress(OSError, ValueError):  # In a container, the machine's figure can be far too high.
         free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     return free
+
+
+def count_workers(n_jobs: int | None) -> int:
+    """None and -1 mean every core that this process may use, -2 all but one, and so on."""
+    from loky import cpu_count
+
+    if n_jobs is None:
+        return cpu_count()
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise InputError(f"n_jobs must be a whole number other than 0, or None, not {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(cpu_count() + 1 + int(n_jobs), 1)

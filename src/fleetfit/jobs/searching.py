@@ -33,21 +33,23 @@ def configured_estimator(experiment: Experiment, name: str, config: Config, reso
     return estimator
 
 
+def run_options(run: Run, resources: Resources) -> dict[str, Any]:
+    """The arguments that tie a search or a sweep to its run."""
+    return {
+        "scoring": run.experiment.metric,
+        "out": run.store,
+        "n_jobs": resources.jobs,
+        "verbose": 0 if resources.quiet else None,
+        "random_state": run.seed,
+        "client": resources.scheduler,
+        "log_dir": run.folder / TENSORBOARD_FOLDER if resources.tensorboard else None,
+    }
+
+
 def search_for(run: Run, model: Model, space: Any, resources: Resources, **options: Any) -> SearchCV:
-    log_dir = run.folder / TENSORBOARD_FOLDER if resources.tensorboard else None
-    if log_dir and is_net(model.estimator):
-        model.estimator.set_params(log_dir=log_dir)
+    shared = run_options(run, resources)
+    if shared["log_dir"] and is_net(model.estimator):
+        model.estimator.set_params(log_dir=shared["log_dir"])
     families = [space] if isinstance(space, Mapping) else space
     prefixed = [{model.prefix + name: values for name, values in family.items()} for family in families]
-    return SearchCV(
-        model.estimator,
-        prefixed,
-        scoring=run.experiment.metric,
-        out=run.store,
-        n_jobs=resources.jobs,
-        verbose=0 if resources.quiet else None,
-        random_state=run.seed,
-        client=resources.scheduler,
-        log_dir=log_dir,
-        **options,
-    )
+    return SearchCV(model.estimator, prefixed, **shared, **options)

@@ -13,7 +13,7 @@ from fleetfit.jobs.experiment import prepare_experiment, rows_of
 from fleetfit.jobs.models import AUTO, NET, Model, prepare_model
 from fleetfit.jobs.options import Config, Protocol, Resources, parse_setting, tupled
 from fleetfit.jobs.run import Run, Say, Summary, opened_run
-from fleetfit.jobs.searching import TENSORBOARD_FOLDER, configured_estimator
+from fleetfit.jobs.searching import TENSORBOARD_FOLDER, configured_estimator, run_options
 from fleetfit.search import sweeps
 from fleetfit.search.evaluators import compile_if_needed, is_net
 from fleetfit.search.search_cv import SearchCV
@@ -95,13 +95,7 @@ def _sweep(run: Run, model: Model, factors: Mapping[str, Any], seeds: int, resou
         run.train.y,
         seeds=seeds,
         cv=run.experiment.protocol.folds or sweeps.USUAL_HOLDOUT,
-        scoring=run.experiment.metric,
-        out=run.store,
-        n_jobs=resources.jobs,
-        verbose=0 if resources.quiet else None,
-        random_state=run.seed,
-        client=resources.scheduler,
-        log_dir=run.folder / TENSORBOARD_FOLDER if resources.tensorboard else None,
+        **run_options(run, resources),
         **run.train.fit_arguments(),
         **model.fit_params,
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fleetfit.data.limits import count_workers
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.evaluate.pacing import OPENING_TRIALS
 from fleetfit.evaluate.problem import Problem
@@ -25,7 +26,7 @@ from fleetfit.search.runs import claim
 from fleetfit.search.space import Space
 from fleetfit.search.winner import Refit
 from fleetfit.store.run import RunStore
-from fleetfit.workers.choice import count_workers, needs_processes, open_workers
+from fleetfit.workers.choice import needs_processes, open_workers
 
 _USUAL_TRIALS = 50
 _LARGEST_USUAL_GRID = 1000

@@ -1,27 +1,17 @@
 """Which workers a search gets."""
 
 from multiprocessing import current_process
-from numbers import Integral
 from typing import Any
 
 from loky import cpu_count
 from threadpoolctl import threadpool_info
 
-from fleetfit.errors import InputError
+from fleetfit.data.limits import count_workers
 from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.workers.caller import CallingThread
 from fleetfit.workers.processes import ProcessWorkers
 from fleetfit.workers.protocol import Workers
 from fleetfit.workers.threads import ThreadWorkers
-
-
-def count_workers(n_jobs: int | None) -> int:
-    """None and -1 mean every core that this process may use, -2 all but one, and so on."""
-    if n_jobs is None:
-        return cpu_count()
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise InputError(f"n_jobs must be a whole number other than 0, or None, not {n_jobs!r}.")
-    return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
 
 
 def open_workers(
