@@ -35,7 +35,7 @@ def test_raw_output_reads_back_exactly(tmp_path_factory, rows):
     assert [(text, float(number)) for text, number in found[1:]] == rows * 2
 
 
-@pytest.mark.parametrize("name", ["out.csv.gz", "out.tsv", "out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("name", ["out.csv.gz", "OUT.CSV.GZ", "out.tsv", "out.jsonl", "out.parquet"])
 def test_each_format_holds_every_batch(tmp_path, name):
     frame = pd.DataFrame({"label": ["a", "b"], "share": [0.25, 0.5]})
     write_table([frame, frame], tmp_path / name)

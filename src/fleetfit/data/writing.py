@@ -1,6 +1,6 @@
 """Write tables batch by batch. The file appears only once it is whole."""
 
-import os
+import gzip
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fleetfit.data.atomic import open_atomically
 from fleetfit.data.sources import JSON_LINES_EXTENSIONS, PARQUET_EXTENSIONS, extension_of
 from fleetfit.errors import InputError
 
@@ -50,20 +51,12 @@ def _opened(path: Path | None) -> Iterator[Any]:
     if path is None:
         yield sys.stdout.buffer
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    is_device = path.exists() and not path.is_file()
-    unfinished = path if is_device else path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with (
-            unfinished.open("wb") as file,
-            pa.output_stream(file, "gzip" if path.suffix == ".gz" else None) as stream,
-        ):
+    with open_atomically(path) as file:
+        if path.suffix.lower() != ".gz":
+            yield file
+            return
+        with gzip.GzipFile(path.name, "wb", compresslevel=6, fileobj=file) as stream:
             yield stream
-        if not is_device:
-            unfinished.replace(path)
-    finally:
-        if not is_device:
-            unfinished.unlink(missing_ok=True)
 
 
 def _write_parquet(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
