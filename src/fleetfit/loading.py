@@ -11,17 +11,16 @@ from fleetfit.formats.foreign import Foreign
 from fleetfit.formats.model_files import MANIFEST, damaged, read_model
 from fleetfit.formats.plain import build_object, restore
 
-# The class of each kind of stored object. A model file can make these and nothing else.
+# The class of each kind of stored object, imported on use. A model file can make these, those that the
+# automatic search's families name, and nothing else.
 _CLASSES = {
     "auto_classifier": "auto.estimators.AutoClassifier",
     "auto_regressor": "auto.estimators.AutoRegressor",
     "blend": "auto.blend.Blend",
-    "boosted": "auto.families.boosting.Boosted",
     "calibration": "auto.blend.Calibration",
     "column_scale": "data.scaling.ColumnScale",
     "encoder": "data.encoding.Encoder",
     "features": "data.features.Features",
-    "forest": "auto.families.forests.Forest",
     "labels": "data.targets.Labels",
     "net": "nets.model.NetModel",
     "net_classifier": "nets.estimators.NetClassifier",
@@ -30,7 +29,6 @@ _CLASSES = {
     "parsed": "data.parsed.ParsedModel",
     "ramps": "data.embedding.Ramps",
     "shared_scale": "data.scaling.SharedScale",
-    "squared": "auto.blend.Squared",
     "target_scale": "data.targets.TargetScale",
 }
 
@@ -52,20 +50,37 @@ def load(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> Any:
         It predicts exactly as the fitted model did.
     """
     folder = _model_folder(Path(run_dir))
-    names = {*trusted, *(f"fleetfit.{path}" for path in _CLASSES.values())}  # a pipeline may end in a net
 
     def build(kind: str, state: dict[str, Any]) -> Any:
         if kind == Foreign.plain_kind:
-            return Foreign(**state).load(names)
-        if kind not in _CLASSES:
+            return Foreign(**state).load({*trusted, *_own_names()})
+        if (cls := _class_of(kind)) is None:
             raise InputError(f"The model in {folder} holds a {kind!r}, which needs a newer fleetfit.")
-        module, _, name = _CLASSES[kind].rpartition(".")
-        return build_object(getattr(import_module(f"fleetfit.{module}"), name), state)
+        return build_object(cls, state)
 
     try:
         return restore(read_model(folder), build)
     except (LookupError, TypeError) as error:
         raise damaged(folder, f"its parts do not fit together ({error})") from error
+
+
+def _class_of(kind: str) -> Any:
+    if kind not in _CLASSES:
+        return _family_classes().get(kind)
+    module, _, name = _CLASSES[kind].rpartition(".")
+    return getattr(import_module(f"fleetfit.{module}"), name)
+
+
+def _family_classes() -> dict[str, Any]:
+    from fleetfit.auto.families import stored_classes
+
+    return stored_classes()
+
+
+def _own_names() -> set[str]:
+    """A user's pipeline may end in one of fleetfit's models."""
+    of_families = (f"{each.__module__}.{each.__name__}" for each in _family_classes().values())
+    return {*of_families, *(f"fleetfit.{path}" for path in _CLASSES.values())}
 
 
 def _model_folder(path: Path) -> Path:

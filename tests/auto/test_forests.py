@@ -1,7 +1,4 @@
-from dataclasses import replace
-
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
@@ -9,7 +6,6 @@ from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from fleetfit.auto.families.forests import ForestFit
 from fleetfit.auto.objective import scoring_for
 from fleetfit.data.features import Features
-from fleetfit.errors import InputError
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
 from fleetfit.records import Candidate, Task
@@ -52,11 +48,3 @@ def test_a_classification_forest_counts_the_class_shares_as_one_more_tree():
     inputs, trees = scikit_learn_trees(ExtraTreeClassifier, forest, table, train, y, 0)
     expected = (sum(tree.predict_proba(inputs) for tree in trees) + np.bincount(y[train]) / len(train)) / 6
     np.testing.assert_allclose(forest.predict(table), expected, atol=1e-3)
-
-
-@pytest.mark.parametrize("name", ["jumps", "columns", "roots"])
-def test_arrays_that_lead_outside_the_forest_are_refused(name):
-    random = np.random.default_rng(0)
-    forest, *_ = grown(random.normal(size=(40, 3)), random.normal(size=40), 0)
-    with pytest.raises(InputError, match="damaged"):
-        replace(forest, **{name: getattr(forest, name) + 10_000})

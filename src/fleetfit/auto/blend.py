@@ -1,12 +1,17 @@
 """The automatic search's model: a weighted mean of fold models, all of which read one plain table."""
 
+import math
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
 
+from fleetfit.data.limits import count_workers
 from fleetfit.data.table import Table
+
+_BLOCK_ROWS = 3968
 
 
 class Predictor(Protocol):
@@ -57,7 +62,16 @@ class Blend:
     anchor_weights: list[float] | None = None  # of a second mean; see `tethering`
     slack: float = 0.0  # how far from it a prediction may lie
 
-    def predict(self, table: Table) -> np.ndarray:
+    def predict(self, table: Table, n_jobs: int | None = 1) -> np.ndarray:
+        """A block of rows at a time, so that memory does not grow with them. Threads change no result."""
+        if len(table) <= _BLOCK_ROWS:
+            return self._predict_block(table)
+        size = math.ceil(len(table) / math.ceil(len(table) / _BLOCK_ROWS))
+        blocks = [slice(first, first + size) for first in range(0, len(table), size)]
+        with ThreadPoolExecutor(count_workers(n_jobs)) as pool:
+            return np.concatenate(list(pool.map(lambda rows: self._predict_block(table.take(rows)), blocks)))
+
+    def _predict_block(self, table: Table) -> np.ndarray:
         return self.combine(model.predict(table) for model in self.models)
 
     def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:

@@ -15,15 +15,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fleetfit.auto.blend import Blend
-from fleetfit.auto.families.forests import compiled_walk
 from fleetfit.auto.objective import scoring_for
 from fleetfit.auto.sitting import Sitting
+from fleetfit.auto.trees.kernels import add_leaves
+from fleetfit.data.atomic import write_atomically
 from fleetfit.data.features import Features
 from fleetfit.data.targets import Labels, label_vector, quantity_array
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, score_model
-from fleetfit.formats.model_files import MANIFEST, save_model, write_atomically
+from fleetfit.formats.model_files import MANIFEST, save_model
 from fleetfit.nets.cpu.compilation import ensure_compiled
 from fleetfit.nets.model import NetModel
 from fleetfit.search.budget import Budget, check_limits
@@ -58,7 +59,7 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
     out : path or None
         A run folder. The same call resumes the run in it, and a larger limit extends that run.
     n_jobs : int or None
-        Cores to use. None is all.
+        Cores to use, in predicting too. None is all.
     random_state : int, generator or None
         With one core and no time limit, one seed gives one result.
     model : "auto", "net" or "boost"
@@ -258,7 +259,7 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
 
     def _predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "blend_")
-        return self.blend_.predict(self.features_.transform(X))
+        return self.blend_.predict(self.features_.transform(X), self.n_jobs)
 
 
 class AutoClassifier(ClassifierMixin, BaseAuto):
@@ -306,6 +307,6 @@ def compile_for(model: str) -> float:
     started = time.monotonic()
     if model != "boost":
         ensure_compiled()
-    if model == "auto":
-        compiled_walk()
+    if model != "net":
+        add_leaves()
     return time.monotonic() - started

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fleetfit.auto.blend import Predictor
 from fleetfit.data.features import Features
@@ -46,5 +45,4 @@ class Latency:
 
 
 def _seconds(job: Callable[[], object]) -> float:
-    with threadpool_limits(1, user_api="openmp"):
-        return _SAFETY_FACTOR * min(timeit.repeat(job, number=1, repeat=2))
+    return _SAFETY_FACTOR * min(timeit.repeat(job, number=1, repeat=2))

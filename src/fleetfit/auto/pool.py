@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fleetfit.auto.blend import Predictor, Squared
-from fleetfit.auto.families import KINDS
+from fleetfit.auto.blend import Predictor
+from fleetfit.auto.families import stored_classes
 from fleetfit.auto.latency import Latency
 from fleetfit.auto.objective import Objective
 from fleetfit.auto.selection import bagged_weights, greedy_weights
@@ -140,5 +140,4 @@ def _evidence(entries: Sequence[Entry]) -> np.ndarray:
 
 
 def _build(kind: str, state: dict[str, Any]) -> Any:
-    classes: list[Any] = [Member, Squared, *(part for each in KINDS for part in each.parts)]
-    return build_object({each.plain_kind: each for each in classes}[kind], state)
+    return build_object((stored_classes() | {Member.plain_kind: Member})[kind], state)

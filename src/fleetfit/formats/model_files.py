@@ -14,6 +14,7 @@ from typing import Any
 import safetensors.numpy
 
 import fleetfit
+from fleetfit.data.atomic import write_atomically
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.formats.plain import Plain, flatten
 
@@ -62,20 +63,7 @@ def damaged(folder: Path, cause: str) -> InputError:
     return InputError(f"The model in {folder} is damaged: {cause}.")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with unfinished.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
 def _replace_contents(folder: Path, files: dict[str, bytes]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         write_atomically(folder / name, content)
     for path in folder.iterdir():

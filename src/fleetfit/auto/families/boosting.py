@@ -3,16 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from fleetfit.auto.families.kind import Kind, Params
 from fleetfit.auto.shape import Shape
+from fleetfit.auto.trees.arrays import Trees
+from fleetfit.auto.trees.sources import from_lightgbm
 from fleetfit.data.features import Features
 from fleetfit.data.table import Table
-from fleetfit.evaluate.boosting import BoosterModel, BoostingFamily
+from fleetfit.evaluate.boosting import BoostingFamily
 from fleetfit.evaluate.problem import Problem
 from fleetfit.records import Trial
 from fleetfit.search.ranges import Choice, Float, Int, Scalar
@@ -45,19 +49,55 @@ _STARTS: tuple[Params, ...] = (
 )
 
 
-@dataclass(frozen=True)
-class Boosted(BoosterModel):
-    """Stored as LightGBM's own text."""
+@dataclass(frozen=True, eq=False)
+class BoostedTrees:
+    plain_kind: ClassVar[str] = "boosted_trees"
+
+    trees: Trees
+    n_classes: int  # 0 for a quantity
+
+    @classmethod
+    def of(cls, booster: Any) -> Self:
+        return cls(from_lightgbm(booster.text), 0 if booster.classes_ is None else len(booster.classes_))
+
+    def predict(self, table: Table) -> np.ndarray:
+        n_outputs = self.n_classes if self.n_classes > 2 else 1
+        sums = self.trees.sums(len(table), n_outputs, lambda rows: self._inputs(table, rows))
+        if self.n_classes > 2:
+            return softmax(sums, axis=1)
+        return np.hstack([1 - (second := expit(sums)), second]) if self.n_classes else sums[:, 0]
+
+    def _inputs(self, table: Table, rows: slice) -> np.ndarray:
+        """LightGBM saw the numbers, then the codes. No split's set holds a missing or unknown level."""
+        used, n_numbers = self.trees.used, table.numbers.shape[1]
+        cut = used.searchsorted(n_numbers)
+        numbers = table.numbers[rows][:, used[:cut]]
+        inputs = np.empty((numbers.shape[0], len(used)), order="F")
+        inputs[:, :cut] = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
+        inputs[:, cut:] = table.codes[rows, used[cut:] - n_numbers]
+        return inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted:
+    """As fleetfit 0.1 stored boosted trees: LightGBM's own text."""
 
     plain_kind: ClassVar[str] = "boosted"
 
+    text: bytes
+    classes_: np.ndarray | None
+
     def predict(self, table: Table) -> np.ndarray:
-        return self.outputs(table.matrix())
+        return self._current.predict(table)
+
+    @cached_property
+    def _current(self) -> BoostedTrees:
+        return BoostedTrees.of(self)
 
 
 class BoostKind(Kind):
     name = "boost"
-    parts = (Boosted,)
+    parts = (BoostedTrees, Trees, Boosted)
     least_share = 0.2
 
     def __init__(self, shape: Shape) -> None:
@@ -143,9 +183,8 @@ class BoostKind(Kind):
             "max_delta_step": 4.0 if self.shape.is_classification else 0.0,
         }
 
-    def predictor(self, model: Any) -> Boosted:
-        classes = None if model.classes_ is None else np.arange(len(model.classes_))
-        return Boosted(model.text, classes)
+    def predictor(self, model: Any) -> BoostedTrees:
+        return BoostedTrees.of(model)
 
 
 def _path(params: Params, rows: int) -> float:

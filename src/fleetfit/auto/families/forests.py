@@ -1,21 +1,21 @@
 """Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006), grown by scikit-learn and kept as arrays."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar
+from functools import cached_property
+from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
 from fleetfit.auto.families.kind import Kind, Params
+from fleetfit.auto.trees.arrays import Trees
+from fleetfit.auto.trees.sources import Tree, joined
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.features import Features
-from fleetfit.data.table import Table, row_blocks
-from fleetfit.errors import InputError
+from fleetfit.data.table import Table
 from fleetfit.evaluate.fits import Fit
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
@@ -28,12 +28,29 @@ _STARTS = ((32, 1, 0.6), (64, 1, 0.8), (48, 3, 0.6), (96, 1, 0.4))  # trees, row
 _FEWEST_TREES = 16
 _MOST_INPUTS = 64
 _MOST_LEAF_VALUES = 60_000  # in one tree; beyond it, forests are slow and their files large
-_LEAF = -1
+
+
+@dataclass(frozen=True, eq=False)
+class ExtraTrees:
+    """A prediction is `base` plus the values of the leaves reached."""
+
+    plain_kind: ClassVar[str] = "extra_trees"
+
+    encoder: Encoder
+    trees: Trees
+    base: np.ndarray  # of shape () for a target of one dimension
+    is_classifier: bool
+
+    def predict(self, table: Table) -> np.ndarray:
+        inputs = _inputs(self.encoder, table)
+        sums = self.trees.sums(len(table), self.base.size, lambda rows: inputs[rows, self.trees.used])
+        totals = sums.reshape(len(table), *self.base.shape) + self.base
+        return totals / totals.sum(axis=1, keepdims=True) if self.is_classifier else totals
 
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """All trees' nodes in one row. A prediction is `base` plus the values of the leaves reached."""
+    """As fleetfit 0.1 stored extra trees: all nodes in one row, each followed by its left child."""
 
     plain_kind: ClassVar[str] = "forest"
 
@@ -41,59 +58,28 @@ class Forest:
     roots: np.ndarray
     columns: np.ndarray  # -1 at a leaf
     thresholds: np.ndarray
-    jumps: (
-        np.ndarray
-    )  # the node for values above the threshold (others go to the next); a leaf's row of values
+    jumps: np.ndarray  # to the right child, or to a leaf's row of values
     values: np.ndarray
-    base: np.ndarray  # of shape () for a target of one dimension
+    base: np.ndarray
     is_classifier: bool
 
-    def __post_init__(self) -> None:
-        """The compiled walk checks no index, so a file's arrays are checked here."""
-        is_leaf, nodes = self.columns == _LEAF, np.arange(len(self.columns))
-        lowest = np.where(is_leaf, 0, nodes + 1)
-        ends = np.where(is_leaf, len(self.values), len(nodes))
-        if not (
-            self.thresholds.shape == self.jumps.shape == nodes.shape
-            and ((self.jumps >= lowest) & (self.jumps < ends)).all()
-            and ((self.columns >= _LEAF) & (self.columns < self.encoder.width)).all()
-            and ((self.roots >= 0) & (self.roots < len(nodes))).all()
-        ):
-            raise InputError("The forest is damaged: its nodes do not form trees.")
-
     def predict(self, table: Table) -> np.ndarray:
-        totals = np.zeros((len(table), self.values.shape[1]))
-        arrays = self.roots, self.columns, self.thresholds, self.jumps, self.values
-        for block in row_blocks(len(table), self.encoder.width):
-            compiled_walk()(_inputs(self.encoder, table.take(block)), *arrays, totals[block])
-        totals = totals.reshape(len(table), *self.base.shape) + self.base
-        return totals / totals.sum(axis=1, keepdims=True) if self.is_classifier else totals
+        return self._current.predict(table)
 
+    @cached_property
+    def _current(self) -> ExtraTrees:
+        trees = [self._tree(slice(*ends)) for ends in pairwise([*self.roots, len(self.columns)])]
+        return ExtraTrees(self.encoder, joined(trees), self.base, self.is_classifier)
 
-def _add_leaves(
-    inputs: Any, roots: Any, columns: Any, thresholds: Any, jumps: Any, values: Any, totals: Any
-) -> None:
-    for root in roots:
-        for row in range(len(inputs)):
-            node = root
-            while columns[node] != _LEAF:
-                node = jumps[node] if inputs[row, columns[node]] > thresholds[node] else node + 1
-            for output in range(values.shape[1]):
-                totals[row, output] += values[jumps[node], output]
-
-
-@cache
-def compiled_walk() -> Any:
-    walk = njit(nogil=True)(_add_leaves)
-    with suppress(RuntimeError):  # no folder is writable, so every process compiles
-        walk.enable_caching()
-    walk.compile("(f4[:, ::1], i4[::1], i2[::1], f4[::1], i4[::1], f4[:, ::1], f8[:, ::1])")
-    return walk
+    def _tree(self, nodes: slice) -> Tree:
+        columns, jumps = self.columns[nodes], self.jumps[nodes]
+        left, right = np.arange(len(columns)) + 1, jumps - nodes.start
+        return Tree.of_nodes(columns, self.thresholds[nodes], left, right, self.values[jumps[columns < 0]])
 
 
 def _inputs(encoder: Encoder, table: Table) -> np.ndarray:
     inputs = encoder.transform(table)
-    return np.require(inputs.toarray() if sparse.issparse(inputs) else inputs, np.float32, ["C", "W"])
+    return np.asarray(inputs.toarray() if sparse.issparse(inputs) else inputs, np.float32)
 
 
 class ForestFit(Fit):
@@ -114,8 +100,8 @@ class ForestFit(Fit):
         self._params = dict(task.candidate.params)
         self.total_steps = self._params.pop("n_estimators")
         self._random = np.random.RandomState(task.seed)
-        self._trees: list[tuple[np.ndarray, ...]] = []
-        self._forest: Forest | None = None
+        self._trees: list[Tree] = []
+        self._forest: ExtraTrees | None = None
 
     def advance(self, until: int | None, stop: Stop) -> None:
         while not self.finished and self.step != until and not (self.step and stop.is_set()):
@@ -126,44 +112,26 @@ class ForestFit(Fit):
     def predictions(self) -> np.ndarray:
         return self.model().predict(self._table.take(self._held))
 
-    def model(self) -> Forest:
+    def model(self) -> ExtraTrees:
         self._forest = self._forest or self._joined()
         return self._forest
 
-    def _grow(self) -> tuple[np.ndarray, ...]:
-        """A tree's columns, thresholds, right children and leaf values. Nodes come in depth-first order."""
+    def _grow(self) -> Tree:
         kind = ExtraTreeRegressor if self._classes is None else ExtraTreeClassifier
         fitted = kind(**self._params, random_state=self._random)
         tree = fitted.fit(self._inputs, self._targets, self._weights, check_input=False).tree_
-        is_leaf = tree.children_right < 0
-        values = tree.value[is_leaf].reshape(tree.n_leaves, -1)
+        values = tree.value[tree.feature < 0].reshape(tree.n_leaves, -1)
         if self._classes is not None:  # a rare class may be absent from the fold
             values = values @ np.eye(len(self._classes))[fitted.classes_]
-        columns = np.where(is_leaf, _LEAF, tree.feature).astype(np.int16)
-        return (
-            columns,
-            _rounded_down(tree.threshold),
-            tree.children_right.astype(np.int32),
-            values.astype(np.float32),
-        )
+        nodes = tree.feature, tree.threshold, tree.children_left, tree.children_right
+        return Tree.of_nodes(*nodes, values.astype(np.float32))
 
-    def _joined(self) -> Forest:
+    def _joined(self) -> ExtraTrees:
         """For a classifier, the classes' shares count as one more tree, so that no probability is zero."""
-        columns, thresholds, children, values = map(np.concatenate, zip(*self._trees, strict=True))
-        sizes = [len(tree[0]) for tree in self._trees]
-        roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-        is_leaf = columns == _LEAF
-        jumps = np.where(is_leaf, np.cumsum(is_leaf, dtype=np.int32) - 1, children + np.repeat(roots, sizes))
+        trees = joined(self._trees)
         if self._classes is None:
-            values /= len(roots)
-        is_classifier = self._classes is not None
-        return Forest(self._encoder, roots, columns, thresholds, jumps, values, self._base, is_classifier)
-
-
-def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
-    """As float32 that split float32 inputs alike."""
-    nearest = thresholds.astype(np.float32)
-    return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+            trees.values[:] /= len(self._trees)
+        return ExtraTrees(self._encoder, trees, self._base, self._classes is not None)
 
 
 @dataclass(frozen=True)
@@ -178,7 +146,7 @@ class ForestFamily:
 
 class ForestKind(Kind):
     name = "forest"
-    parts = (Forest, *PARTS)
+    parts = (ExtraTrees, Trees, Forest, *PARTS)
     least_share = 0.06
 
     def starts(self) -> list[Params]:

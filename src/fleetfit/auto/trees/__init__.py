@@ -1,0 +1,1 @@
+"""Decision trees as plain arrays, and a compiled way through them."""
