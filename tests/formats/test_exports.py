@@ -34,14 +34,15 @@ def as_input(column):
 @pytest.fixture(params=["onnx", "torch"])
 def exported(request, tmp_path):
     """A net's probabilities or predictions, as its export computes them."""
+    pytest.importorskip(request.param)
 
     def by_onnx(net, data):
-        pytest.importorskip("onnx")
         net.to_onnx(tmp_path / "net.onnx")
         return run_onnx((tmp_path / "net.onnx").read_bytes(), data)[-1]
 
     def by_torch(net, data):
-        torch = pytest.importorskip("torch")
+        import torch
+
         rows = net.to_numbers(data) if isinstance(data, pd.DataFrame) else data
         outputs = net.to_torch()(torch.tensor(rows)).detach().numpy()
         return softmax(outputs, axis=1) if isinstance(net, NetClassifier) else outputs.squeeze()
@@ -53,8 +54,13 @@ def assert_agree(actual, expected):
     assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("is_traced", [False, True])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_every_activation(exported, activation):
+def test_every_activation(exported, activation, is_traced, monkeypatch):
+    if is_traced:
+        monkeypatch.setattr(
+            f"fleetfit.formats.{exported.__name__.removeprefix('by_')}_export._NATIVE_ACTIVATIONS", {}
+        )
     net = NetRegressor(activation=activation, dropout=0.1, **SMALL).fit(X, X[:, :2] * 1000)
     assert_agree(exported(net, X * 3), net.predict(X * 3))
 
@@ -83,8 +89,9 @@ def test_onnx_gives_labels_blends_and_knows_other_spellings(frame, labels):
     assert_array_equal(predictions, nets[0].classes_[(probabilities * [1, 1, 3]).argmax(axis=1)])
 
 
-def test_a_saved_torch_module_needs_only_torch(frame, labels):
+def test_a_saved_torch_module_needs_only_torch(frame, labels, monkeypatch):
     torch = pytest.importorskip("torch")
+    monkeypatch.setattr("fleetfit.formats.torch_export._NATIVE_ACTIVATIONS", {})
     net = NetClassifier(**SMALL).fit(frame, labels)
     torch.save(net.to_torch(), file := io.BytesIO())
     archive = zipfile.ZipFile(file)

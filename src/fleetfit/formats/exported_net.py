@@ -1,7 +1,7 @@
 """What the exports need to know of a trained net."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,3 +21,6 @@ class ExportedNet(Protocol):
 
     @property
     def target(self) -> TargetScale | None: ...
+
+    def activation_in(self, primitives: Mapping[str, Any]) -> Callable[[Any], Any]:
+        """The activation, computed by these versions of `nets.formulas.primitives`."""

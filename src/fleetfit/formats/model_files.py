@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,8 @@ def _replace_contents(folder: Path, files: dict[str, bytes]) -> None:
         write_atomically(folder / name, content)
     for path in folder.iterdir():
         if _DATA_FILE.fullmatch(path.name) and path.name not in files:
-            path.unlink()
+            with suppress(OSError):  # Windows keeps a file that another process is reading
+                path.unlink()
 
 
 def _checked_model_json(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -8,14 +8,14 @@ import numpy as np
 from fleetfit.data.features import CATEGORY, DATE, NUMBER, Features
 from fleetfit.data.scaling import ColumnScale, SharedScale
 from fleetfit.formats.exported_net import ExportedNet
-from fleetfit.formats.onnx_graph import ML_DOMAIN, Graph, Tensor
+from fleetfit.formats.onnx_graph import ML_DOMAIN, PRIMITIVES, Graph, Tensor
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+# Runtimes are fastest with their own operators. Any other activation is traced from its formula.
+_NATIVE_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": lambda x: x.then("Elu"),
     "gelu": lambda x: x.then("Gelu"),
     "hard_sigmoid": lambda x: x.then("HardSigmoid", alpha=1 / 6),
     "leaky_relu": lambda x: x.then("LeakyRelu"),
-    "linear": lambda x: x,
     "mish": lambda x: x.then("Mish"),
     "relu": lambda x: x.then("Relu"),
     "selu": lambda x: x.then("Selu"),
@@ -108,8 +108,9 @@ def _date_parts(seconds: Tensor) -> tuple[list[Tensor], list[Tensor]]:
 
 def _predictions(net: ExportedNet, numbers: Tensor | None, codes: Tensor | None) -> Tensor:
     values = _first_layer(net, numbers, codes)
+    activate = _NATIVE_ACTIVATIONS.get(net.activation) or net.activation_in(PRIMITIVES)
     for weights, bias in net.layers[1:]:
-        values = _ACTIVATIONS[net.activation](values) @ weights + bias
+        values = activate(values) @ weights + bias
     if net.target is None:
         return values.then("Softmax")
     return values.cast(np.float64) * net.target.deviation + net.target.mean

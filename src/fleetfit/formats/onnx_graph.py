@@ -58,9 +58,11 @@ class Graph:
         return tensors[0] if len(tensors) == 1 else self.apply("Concat", *tensors, axis=1)
 
     def serialize(self, metadata: dict[str, str]) -> bytes:
-        helper = self._onnx.helper
+        helper, needed = self._onnx.helper, self._needed_names()
+        nodes = [node for node in self._nodes if node.output[0] in needed]
+        constants = [constant for constant in self._constants if constant.name in needed]
         model = helper.make_model(
-            helper.make_graph(self._nodes, "fleetfit", self._inputs, self._outputs, self._constants),
+            helper.make_graph(nodes, "fleetfit", self._inputs, self._outputs, constants),
             opset_imports=[helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()],
             ir_version=_IR_VERSION,
             producer_name="fleetfit",
@@ -68,6 +70,14 @@ class Graph:
         )
         helper.set_model_props(model, metadata)
         return model.SerializeToString()
+
+    def _needed_names(self) -> set[str]:
+        """A traced activation also computes its slope, which no output uses."""
+        needed = {output.name for output in self._outputs}
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+        return needed
 
     def _new_tensor(self, dtype: Any) -> "Tensor":
         return Tensor(self, f"fleetfit/{next(self._numbers)}", dtype)
@@ -85,8 +95,7 @@ class Tensor:
     dtype: Any
 
     def then(self, operation: str, *others: Any, **attributes: Any) -> "Tensor":
-        tensors = (o if isinstance(o, Tensor) else self.graph.constant(o, self.dtype) for o in others)
-        return self.graph.apply(operation, self, *tensors, **attributes)
+        return self.graph.apply(operation, self, *map(self._tensor_of, others), **attributes)
 
     def cast(self, dtype: Any) -> "Tensor":
         return self.graph.cast(self, dtype)
@@ -104,6 +113,9 @@ class Tensor:
     def filled(self, values: Any) -> "Tensor":
         return self.graph.apply("Where", self.is_missing(), self.graph.constant(values, self.dtype), self)
 
+    def _tensor_of(self, value: Any) -> "Tensor":
+        return value if isinstance(value, Tensor) else self.graph.constant(value, self.dtype)
+
     def __add__(self, other: Any) -> "Tensor":
         return self.then("Add", other)
 
@@ -116,6 +128,29 @@ class Tensor:
     def __truediv__(self, other: Any) -> "Tensor":
         return self.then("Div", other)
 
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: Any) -> "Tensor":
+        return self._tensor_of(other) - self
+
+    def __rtruediv__(self, other: Any) -> "Tensor":
+        return self._tensor_of(other) / self
+
+    def __neg__(self) -> "Tensor":
+        return self.then("Neg")
+
+    def __lt__(self, other: Any) -> "Tensor":
+        return self.then("Less", other, dtype=np.bool_)
+
+    def __le__(self, other: Any) -> "Tensor":
+        return self.then("LessOrEqual", other, dtype=np.bool_)
+
+    def __gt__(self, other: Any) -> "Tensor":
+        return self.then("Greater", other, dtype=np.bool_)
+
+    def __ge__(self, other: Any) -> "Tensor":
+        return self.then("GreaterOrEqual", other, dtype=np.bool_)
+
     def __matmul__(self, other: Any) -> "Tensor":
         return self.then("MatMul", other)
 
@@ -124,3 +159,24 @@ class Tensor:
 
     def __mod__(self, other: float) -> "Tensor":
         return self - self // other * other
+
+
+def _where(condition: Tensor, *choices: Any) -> Tensor:
+    graph = condition.graph
+    tensors = (each if isinstance(each, Tensor) else graph.constant(each, np.float32) for each in choices)
+    return graph.apply("Where", condition, *tensors)
+
+
+# What the nets' formulas are written in.
+PRIMITIVES = {
+    "absolute": lambda x: x.then("Abs"),
+    "cos": lambda x: x.then("Cos"),
+    "exp": lambda x: x.then("Exp"),
+    "expm1": lambda x: x.then("Exp") - 1,
+    "log": lambda x: x.then("Log"),
+    "maximum": lambda x, y: _where(x < y, y, x),
+    "minimum": lambda x, y: _where(x > y, y, x),
+    "sqrt": lambda x: x.then("Sqrt"),
+    "to_float": lambda x: x.cast(np.float32),
+    "where": _where,
+}

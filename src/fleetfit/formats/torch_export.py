@@ -12,7 +12,16 @@ from fleetfit.formats.exported_net import ExportedNet
 
 torch: Any = import_extra("torch", "torch")
 
-_ACTIVATIONS = {
+# What the nets' formulas are written in.
+_PRIMITIVES = {
+    name: getattr(torch, name) for name in ("absolute", "cos", "exp", "expm1", "log", "sqrt", "where")
+} | {
+    "maximum": lambda x, y: torch.where(x < y, y, x),
+    "minimum": lambda x, y: torch.where(x > y, y, x),
+    "to_float": lambda x: x.float(),
+}
+# Users expect PyTorch's own modules. Any other activation is traced from its formula.
+_NATIVE_ACTIVATIONS = {
     "elu": "ELU",
     "gelu": "GELU",
     "hard_sigmoid": "Hardsigmoid",
@@ -37,10 +46,18 @@ def torch_module(net: ExportedNet, dropout: Sequence[float] = ()) -> Any:
     # Traced code is saved as text, so the saved module loads without fleetfit.
     modules = [torch.fx.symbolic_trace(_Preprocess(net.encoder))] if net.encoder.fills_missing else []
     for position, layer in enumerate(hidden):
-        modules += [_linear(*layer), getattr(torch.nn, _ACTIVATIONS[net.activation])()]
+        modules += [_linear(*layer), _activation(net)]
         if dropout and dropout[position]:
             modules.append(torch.nn.Dropout(dropout[position]))
     return torch.nn.Sequential(*modules, _linear(weights, bias)).eval()
+
+
+def _activation(net: ExportedNet) -> Any:
+    if net.activation in _NATIVE_ACTIVATIONS:
+        return getattr(torch.nn, _NATIVE_ACTIVATIONS[net.activation])()
+    traced = torch.fx.symbolic_trace(net.activation_in(_PRIMITIVES))
+    traced.graph.eliminate_dead_code()  # the slope
+    return torch.fx.GraphModule(traced, traced.graph, net.activation)
 
 
 def _linear(weights: np.ndarray, bias: np.ndarray) -> Any:

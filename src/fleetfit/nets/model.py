@@ -1,9 +1,10 @@
 """A trained net with its preprocessing: from a plain table to predictions."""
 
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from fleetfit.data.encoding import Encoder, OneHot
 from fleetfit.data.scaling import ColumnScale, SharedScale
 from fleetfit.data.table import Table
 from fleetfit.data.targets import TargetScale
+from fleetfit.nets.formulas.activations import ACTIVATIONS
+from fleetfit.nets.formulas.binding import Binder
 from fleetfit.nets.network import Network
 from fleetfit.nets.recipe import Layer
 
@@ -41,6 +44,11 @@ class NetModel:
 
     def useful_threads(self, row_count: int) -> int:
         return max(row_count * self._weight_count // _WORK_A_THREAD, 1)
+
+    def activation_in(self, primitives: Mapping[str, Any]) -> Callable[[Any], Any]:
+        """The activation, computed by an export's versions of `formulas.primitives`."""
+        formula = Binder(primitives, lambda function: function)(ACTIVATIONS[self.activation].formula)
+        return lambda values: formula(values)[0]
 
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
