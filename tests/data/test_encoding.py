@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
 
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.features import Features
+from fleetfit.data.table import Table
 from fleetfit.errors import InputError
 
 
@@ -42,6 +44,26 @@ def test_matches_scikit_learn_fitted_on_the_training_rows(seed, row_count, level
         OneHotEncoder(handle_unknown="ignore").fit(levels[rows]).transform(levels).toarray(),
     ]
     assert_allclose(dense(encode(frame, rows)[0]), np.hstack(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("level_count", [2, 300])
+@pytest.mark.parametrize(
+    "layout", [np.ascontiguousarray, np.asfortranarray, lambda X: np.repeat(X, 2, 1)[:, ::2]]
+)
+def test_blocks_and_layout_change_nothing(monkeypatch, layout, level_count):
+    random = np.random.default_rng(0)
+    numbers = np.where(random.random((2000, 40)) < 0.1, np.nan, random.normal(5, 2, (2000, 40)))
+    numbers[:1500, 7] = np.nan
+    numbers[:, 30] = np.arange(2000) % 2
+    numbers[:, 31] = np.append(np.arange(1999) % 2, 2)
+    codes = random.integers(-1, level_count + 1, (2000, 2), np.int32)
+    table, rows = Table(numbers, codes, (level_count,) * 2, True), np.arange(1, 2000, 2)
+    expected = Encoder.learn(table, rows, EncodingOptions()).to_dense(table)
+    monkeypatch.setattr("fleetfit.data.table._VALUES_PER_BLOCK", 1000)
+    table = replace(table, numbers=layout(numbers))
+    inputs = Encoder.learn(table, rows, EncodingOptions()).transform(table)
+    assert sparse.issparse(inputs) == (level_count == 300)
+    assert_allclose(dense(inputs), expected, atol=1e-6)
 
 
 def test_robust_scaling_and_smooth_clipping():

@@ -48,6 +48,34 @@ def test_unknown_levels_differ_from_missing_ones_except_for_trees(frame):
     assert_array_equal(table.matrix()[:, 0], [np.nan, np.nan, 0])
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["a", None, "b"],
+        pd.Categorical([3, None, 10]),
+        pd.Categorical([0.5, 2.0, None]),
+        pd.Categorical([True, False, True]),
+        pd.Categorical(pd.to_datetime(["2024-01-01", None, "2024-02-01"])),
+        pd.array(["a", None, "b"], "string"),
+        pd.Series(["a", 2.0, np.nan], dtype=object),
+    ],
+)
+@pytest.mark.parametrize(
+    "numbers", [[1, 2, 3], np.float32([0.1, np.nan, 3]), pd.array([1, None, 3], "Int64")]
+)
+def test_a_few_rows_give_what_they_give_among_many(labels, numbers):
+    few = pd.DataFrame({"label": labels, "number": numbers})
+    features, _ = Features.learn(few[:2])
+    alone, among = features.transform(few), features.transform(pd.concat([few] * 20)).take(slice(3))
+    assert_array_equal(alone.joined(), among.joined())
+    assert (alone.has_missing, alone.level_counts) == (among.has_missing, among.level_counts)
+
+
+def test_a_frame_s_floats_are_not_copied_beside_its_categories():
+    frame = pd.DataFrame(np.ones((50, 3))).assign(city="Oslo")
+    assert np.shares_memory(Features.learn(frame)[1].numbers, frame[0].to_numpy())
+
+
 def test_arrays_are_not_copied_and_images_are_flattened():
     images = np.zeros((5, 4, 3), np.uint8)
     _, table = Features.learn(images)

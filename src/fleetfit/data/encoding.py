@@ -9,15 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from fleetfit.data.scaling import ColumnScale, SharedScale, learn_scale
-from fleetfit.data.table import Matrix, Table, row_blocks, without_missing
+from fleetfit.data.table import Matrix, Table, pays_to_compress, row_blocks, without_missing
 from fleetfit.errors import InputError, unknown_name
 
 SCALINGS = ("standard", "robust")
 MOST_EMBEDDING_BINS = 1024
 
 _MOST_LEVELS_ALL_KEPT = 32
-_SPARSE_BELOW_DENSITY = 0.25
-_MOST_VALUES_ALWAYS_DENSE = 1 << 14
+_MOST_VALUES_ALWAYS_DENSE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class OneHot:
         return cls(np.concatenate(slots), np.array(starts, np.int32), width)
 
     def apply(self, codes: np.ndarray) -> np.ndarray:
-        return self.slots[codes + self.starts]
+        return self.slots.take(codes + self.starts)
 
 
 def _slots_of_levels(counts: np.ndarray) -> np.ndarray:
@@ -116,59 +115,65 @@ class Encoder:
         return self.numbers.factor if isinstance(self.numbers, SharedScale) and self.passes_through else 1.0
 
     def transform(self, table: Table) -> Matrix:
-        """A finite matrix, which is sparse if the table is, or if one-hot columns make it mostly zero."""
+        """A finite matrix, which is sparse if the table is, or if a net multiplies it faster so."""
         if table.has_missing and not self.fills_missing:
             raise InputError('X has missing values (NaN), which need preprocess="auto".')
         if self.passes_through:
             return without_missing(table.numbers) if table.has_missing else table.numbers
         if not isinstance(table.numbers, np.ndarray):
             return self._from_sparse(table)
-        if len(table) * self.width <= _MOST_VALUES_ALWAYS_DENSE:
-            return self._dense_block(table)
-        if self.numbers.width + table.codes.shape[1] < _SPARSE_BELOW_DENSITY * self.width:
+        is_large = len(table) * self.width > _MOST_VALUES_ALWAYS_DENSE
+        if is_large and pays_to_compress(self.numbers.usual_entries + table.codes.shape[1], self.width):
             return self._to_sparse(table)
-        return self._to_dense(table)
+        return self.to_dense(table)
 
-    def _dense_block(self, table: Table) -> np.ndarray:
-        numbers = self.numbers.apply(table.numbers, table.has_missing)
-        if not self.categories.width:
-            return numbers.astype(np.float32, order="C", copy=False)
-        inputs = np.zeros((len(table), self.width), np.float32)
-        inputs[:, : self.numbers.width] = numbers
-        slots = self.categories.apply(table.codes)
-        row_starts = np.arange(self.numbers.width, inputs.size, self.width)
-        inputs.ravel()[(slots + row_starts[:, None])[slots >= 0]] = 1
-        return inputs
-
-    def _to_dense(self, table: Table) -> np.ndarray:
-        inputs = np.empty((len(table), self.width), np.float32)
-        for block in row_blocks(len(table), self.width):
-            rows = table.take(block)
-            if sparse.issparse(rows.numbers):
-                rows = Table(rows.numbers.toarray(), rows.codes, has_missing=rows.has_missing)
-            inputs[block] = self._dense_block(rows)
+    def to_dense(self, table: Table) -> np.ndarray:
+        """The inputs as float32 in row order, with `scale` applied."""
+        inputs = (np.zeros if self.categories.width else np.empty)((len(table), self.width), np.float32)
+        first_slot = self.numbers.width
+        for block in row_blocks(len(table), first_slot + table.codes.shape[1]):
+            numbers, out = table.numbers[block], inputs[block]
+            numbers = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
+            self.numbers.apply(numbers, table.has_missing, out[:, :first_slot])
+            if self.categories.width:
+                slots = self.categories.apply(table.codes[block])
+                row_starts = np.arange(first_slot, out.size, self.width)
+                out.ravel()[(slots + row_starts[:, None])[slots >= 0]] = 1
         return inputs
 
     def _to_sparse(self, table: Table) -> Matrix:
-        dense_width = self.numbers.width
-        per_row = dense_width + table.codes.shape[1]
+        """Room that zeros leave unused is never written to, so it takes no memory."""
+        per_row = self.numbers.width + table.codes.shape[1]
         index_dtype = np.int32 if len(table) * per_row < 2**31 else np.int64
-        values = np.empty((len(table), per_row), np.float32)
-        columns = np.empty(values.shape, index_dtype)
-        columns[:, :dense_width] = np.arange(dense_width)
+        values, columns = (
+            np.empty(len(table) * per_row, np.float32),
+            np.empty(len(table) * per_row, index_dtype),
+        )
+        row_starts = np.zeros(len(table) + 1, index_dtype)
         for block in row_blocks(len(table), per_row):
-            slots = self.categories.apply(table.codes[block])
-            values[block, :dense_width] = self.numbers.apply(table.numbers[block], table.has_missing)
-            values[block, dense_width:] = slots >= 0
-            columns[block, dense_width:] = np.maximum(slots, 0) + dense_width
-        row_starts = np.arange(0, values.size + 1, per_row, dtype=index_dtype)
+            part, start = self._sparse_block(table.take(block)), row_starts[block.start]
+            values[start : start + part.nnz], columns[start : start + part.nnz] = part.data, part.indices
+            row_starts[1:][block] = part.indptr[1:] + start
+        return sparse.csr_array((values, columns, row_starts), (len(table), self.width))
+
+    def _sparse_block(self, table: Table) -> Matrix:
+        first_slot, slots = self.numbers.width, self.categories.apply(table.codes)
+        values = np.empty((len(table), first_slot + slots.shape[1]), np.float32)
+        columns = np.empty(values.shape, np.int32)
+        self.numbers.apply(table.numbers, table.has_missing, values[:, :first_slot])
+        values[:, first_slot:] = slots >= 0
+        columns[:, :first_slot] = np.arange(first_slot)
+        columns[:, first_slot:] = np.maximum(slots, 0) + first_slot
+        row_starts = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
         inputs = sparse.csr_array((values.ravel(), columns.ravel(), row_starts), (len(table), self.width))
         inputs.eliminate_zeros()
         return inputs
 
     def _from_sparse(self, table: Table) -> Matrix:
         if not (isinstance(self.numbers, ColumnScale) and self.numbers.keeps_zeros):
-            return self._to_dense(table)
+            return self.to_dense(table)
         given = without_missing(table.numbers) if table.has_missing else table.numbers
-        values = (given.data * self.numbers.factors[given.indices]).astype(np.float32)
+        values = np.empty(len(given.data), np.float32)
+        for block in row_blocks(len(values), 1):
+            values[block] = given.data[block] * self.numbers.factors.take(given.indices[block])
         return sparse.csr_array((values, given.indices, given.indptr), given.shape)

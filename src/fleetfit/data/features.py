@@ -1,8 +1,10 @@
 """Learn what a raw frame's or array's columns are, and turn any later input into a plain table."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from math import isfinite, prod
+from itertools import count, repeat
+from math import isnan, prod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +23,7 @@ _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 _NUMBER_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATE_OBJECTS = {"date", "datetime", "datetime64"}
 _ROWS_GLANCED_AT = 200
+_FEW_ROWS = 32
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
 
@@ -42,16 +45,18 @@ class Features:
     def learn(cls, X: Any) -> tuple["Features", Table]:
         """The features of `X`, and `X` as a table."""
         data = _frame_or_matrix(X)
-        is_frame = isinstance(data, pd.DataFrame)
-        if not is_frame or _is_one_matrix(data):
-            features = cls(_names_of(data) if is_frame else None, [NUMBER] * prod(data.shape[1:]), [])
-            return features, features.transform(data)
-        columns = [column for _, column in data.items()]
-        kinds = [_kind_of(column) for column in columns]
-        columns = [_factorized(c) if kind == CATEGORY else c for c, kind in zip(columns, kinds, strict=True)]
-        levels = [sorted(set(c[1])) for c, kind in zip(columns, kinds, strict=True) if kind == CATEGORY]
-        features = cls(_names_of(data), kinds, levels)
-        return features, features._table_of_columns(columns, len(data))
+        if not isinstance(data, pd.DataFrame):
+            features = cls(None, [NUMBER] * prod(data.shape[1:]), [])
+            return features, features._table_of_matrix(data)
+        kinds = [NUMBER] * data.shape[1]
+        others = [at for at, dtype in enumerate(data.dtypes.tolist()) if not _is_plain(dtype)]
+        learned = []
+        for at, column in zip(others, _columns(data, others), strict=True):
+            kinds[at] = _kind_of(column)
+            if kinds[at] == CATEGORY:
+                learned.append(_levels_and_codes(column))
+        features = cls(_names_of(data), kinds, [levels for levels, _ in learned])
+        return features, features._table_of_frame(data, [codes for _, codes in learned])
 
     def transform(self, X: Any) -> Table:
         """`X` as a table. Named columns may come in any order, and extra ones are ignored."""
@@ -61,26 +66,32 @@ class Features:
                 return self._table_of_matrix(data)
             data = pd.DataFrame(data.toarray() if sparse.issparse(data) else data.reshape(len(data), -1))
         data = self._matched(data)
-        if self.all_numbers and _is_one_matrix(data):
-            return self._table_of_matrix(data.to_numpy())
-        columns = zip(data.items(), self.kinds, strict=True)
-        return self._table_of_columns(
-            [_factorized(column) if kind == CATEGORY else column for (_, column), kind in columns], len(data)
-        )
+        if len(data) <= _FEW_ROWS and self.levels and not self.positions(DATE):
+            with suppress(TypeError, ValueError):  # Odd values are converted, or named, column by column.
+                return self._table_of_cells(data.to_numpy(object))
+        columns = zip(_columns(data, self.positions(CATEGORY)), self._level_codes, strict=True)
+        return self._table_of_frame(data, [_codes(*_factorized(column), known) for column, known in columns])
 
     @cached_property
     def all_numbers(self) -> bool:
         return all(kind == NUMBER for kind in self.kinds)
 
     def positions(self, kind: str) -> list[int]:
-        return [position for position, each in enumerate(self.kinds) if each == kind]
+        return self._positions[kind]
 
     def describe_column(self, position: int) -> str:
         return f"column {self.names[position]!r}" if self.names else f"column {position}"
 
     @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        return {
+            kind: [position for position, each in enumerate(self.kinds) if each == kind]
+            for kind in (NUMBER, CATEGORY, DATE)
+        }
+
+    @cached_property
     def _level_codes(self) -> list[dict[str, int]]:
-        return [{level: code for code, level in enumerate(levels)} for levels in self.levels]
+        return list(map(_numbered, self.levels))
 
     def _check_width(self, width: int) -> None:
         if width != len(self.kinds):
@@ -107,28 +118,46 @@ class Features:
         codes = np.empty((numbers.shape[0], 0), np.int32)
         return Table(numbers, codes, (), self._has_missing(numbers), is_image)
 
-    def _table_of_columns(self, columns: list[Any], row_count: int) -> Table:
-        numbers = [self._numbers_of(columns[at], at) for at in self.positions(NUMBER)]
-        codes = [
-            _codes_of(columns[at], level_codes)
-            for at, level_codes in zip(self.positions(CATEGORY), self._level_codes, strict=True)
-        ]
-        level_counts = [len(levels) for levels in self.levels]
+    def _table_of_cells(self, cells: np.ndarray) -> Table:
+        """For a few rows, where pandas' cost for each column would be most of the work."""
+        labels = cells[:, self.positions(CATEGORY)]
+        codes = np.empty(labels.shape, np.int32)
+        for index, (column, known) in enumerate(zip(labels.T.tolist(), self._level_codes, strict=True)):
+            codes[:, index] = [known.get(_level_text(label), len(known)) for label in column]
+        codes[pd.isna(labels)] = -1
+        return self._table(cells[:, self.positions(NUMBER)].astype(np.float64), codes)
+
+    def _table_of_frame(self, frame: pd.DataFrame, codes: list[np.ndarray]) -> Table:
+        date_numbers = []
         for at in self.positions(DATE):
-            date_numbers, date_codes = _date_parts(self._dates_of(columns[at], at))
-            numbers += date_numbers
+            numbers, date_codes = _date_parts(self._dates_of(frame.iloc[:, at], at))
+            date_numbers += numbers
             codes += date_codes
-            level_counts += DATE_CATEGORIES.values()
-        stacked = _side_by_side(numbers, row_count, _narrowest_dtype(numbers))
-        return Table(
-            stacked,
-            _side_by_side(codes, row_count, np.int32),
-            tuple(level_counts),
-            self._has_missing(stacked),
+        return self._table(
+            self._number_matrix(frame, date_numbers), _side_by_side(codes, len(frame), np.int32)
         )
 
+    def _table(self, numbers: np.ndarray, codes: np.ndarray) -> Table:
+        level_counts = (*map(len, self.levels), *list(DATE_CATEGORIES.values()) * len(self.positions(DATE)))
+        return Table(numbers, codes, level_counts, self._has_missing(numbers))
+
+    def _number_matrix(self, frame: pd.DataFrame, date_numbers: list[np.ndarray]) -> np.ndarray:
+        """Columns that pandas already holds as one matrix of floats or bytes are not copied."""
+        chosen = frame if self.all_numbers else frame.iloc[:, self.positions(NUMBER)]
+        dtypes = set(chosen.dtypes.tolist())
+        if dtypes and not date_numbers and all(map(_is_plain, dtypes)):
+            widest = np.result_type(*dtypes)
+            if widest in _PLAIN_DTYPES and widest in dtypes:
+                return chosen.to_numpy(widest)
+            if len(dtypes) == 1:
+                numbers = chosen.to_numpy(widest)
+                return numbers.astype(_narrowest_dtype([numbers]), copy=False)
+        pairs = zip(chosen.items(), self.positions(NUMBER), strict=True)
+        columns = [self._numbers_of(column, at) for (_, column), at in pairs] + date_numbers
+        return _side_by_side(columns, len(frame), _narrowest_dtype(columns))
+
     def _numbers_of(self, column: pd.Series, position: int) -> np.ndarray:
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        if _is_plain(column.dtype):
             return column.to_numpy()
         if column.dtype.kind == "m":
             return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
@@ -153,21 +182,22 @@ class Features:
     def _has_missing(self, numbers: Matrix) -> bool:
         """Whether there is a NaN. Infinite values are refused on the way."""
         values = numbers if isinstance(numbers, np.ndarray) else numbers.data
-        if values.dtype.kind != "f" or _surely_in_range(values):
+        if values.dtype.kind != "f" or (squares := _sum_of_squares(values)) < _LARGEST_NUMBER**2:
             return False
-        if values.size and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > _LARGEST_NUMBER:
+        if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > _LARGEST_NUMBER:
             rows, columns = (abs(numbers) > _LARGEST_NUMBER).nonzero()
             column = self.describe_column(self.positions(NUMBER)[columns[0]])
             raise InputError(f"X has an infinite value (or one beyond 3.4e38) in {column}, row {rows[0]}.")
-        return bool(np.isnan(values.min()))
+        return isnan(squares)
 
 
-def _surely_in_range(values: np.ndarray) -> bool:
-    """One pass at memory speed: a sum of squares is small only if every value is."""
+def _sum_of_squares(values: np.ndarray) -> float:
+    """One pass at memory speed. It is small only if every value is, and NaN only if a value is."""
     if values.flags.f_contiguous:
         values = values.T
-    squares = float(np.vdot(values, values))
-    return isfinite(squares) and squares < _LARGEST_NUMBER**2
+    if values.flags.c_contiguous or values.ndim == 1:
+        return float(np.vdot(values, values))
+    return float(np.einsum("ij,ij->", values, values))  # `vdot` would copy them.
 
 
 def _frame_or_matrix(X: Any) -> Any:
@@ -193,10 +223,12 @@ def _frame_or_matrix(X: Any) -> Any:
     return checked.astype(_narrowest_dtype([checked]), copy=False)
 
 
-def _is_one_matrix(frame: pd.DataFrame) -> bool:
-    """Whether all columns have the same plain dtype, which spares the work column by column."""
-    first, *others = set(frame.dtypes.tolist())
-    return not others and first in _PLAIN_DTYPES
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _columns(frame: pd.DataFrame, positions: list[int]) -> list[pd.Series]:
+    return [frame.iloc[:, at] for at in positions]
 
 
 def _names_of(frame: pd.DataFrame) -> list[str] | None:
@@ -237,6 +269,10 @@ def _factorized(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         raise InputError(
             f"Column {column.name!r} holds values that cannot be categories: {error}."
         ) from error
+    if isinstance(values, pd.Categorical):
+        values = values.categories.array.take(values.codes)
+    if isinstance(values.dtype, pd.StringDtype):
+        return positions, values.to_numpy(object).tolist()
     return positions, [_level_text(value) for value in values.tolist()]
 
 
@@ -245,9 +281,18 @@ def _level_text(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _codes_of(factorized: tuple[np.ndarray, list[str]], level_codes: dict[str, int]) -> np.ndarray:
-    (positions, values), unknown = factorized, len(level_codes)
-    return np.array([*(level_codes.get(value, unknown) for value in values), -1], np.int32)[positions]
+def _levels_and_codes(column: pd.Series) -> tuple[list[str], np.ndarray]:
+    positions, values = _factorized(column)
+    levels = sorted(set(values))
+    return levels, _codes(positions, values, _numbered(levels))
+
+
+def _codes(positions: np.ndarray, values: list[str], known: dict[str, int]) -> np.ndarray:
+    return np.array([*map(known.get, values, repeat(len(known))), -1], np.int32).take(positions)
+
+
+def _numbered(levels: list[str]) -> dict[str, int]:
+    return dict(zip(levels, count()))
 
 
 def _date_parts(dates: pd.DatetimeIndex) -> tuple[list[np.ndarray], list[np.ndarray]]:

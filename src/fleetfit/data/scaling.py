@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fleetfit.data.embedding import Ramps
-from fleetfit.data.table import Matrix, Table, row_blocks, without_missing
+from fleetfit.data.table import Matrix, Table, row_blocks, take_rows, tiles, without_missing
 
 _FEWEST_PIXELS = 64
 _MOST_SAMPLED_ROWS = 50_000
@@ -25,8 +25,12 @@ class SharedScale:
     width: int
     factor: float
 
-    def apply(self, numbers: np.ndarray, has_missing: bool) -> np.ndarray:
-        return (without_missing(numbers) if has_missing else numbers) * np.float32(self.factor)
+    @property
+    def usual_entries(self) -> int:
+        return self.width
+
+    def apply(self, numbers: np.ndarray, has_missing: bool, out: np.ndarray) -> None:
+        out[:] = (without_missing(numbers) if has_missing else numbers) * np.float32(self.factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,11 @@ class ColumnScale:
         return len(self.factors) + len(self.flagged_columns) + len(self.ramps.columns)
 
     @property
+    def usual_entries(self) -> int:
+        """How many of a row's inputs are not zero, if nothing is missing."""
+        return self.width - len(self.flagged_columns)
+
+    @property
     def keeps_zeros(self) -> bool:
         """Whether scaling the stored values of a sparse matrix is all there is to do."""
         return self._is_affine and not (self.shifts.any() or self.fills.any())
@@ -68,15 +77,19 @@ class ColumnScale:
     def filled(self, numbers: np.ndarray, has_missing: bool) -> np.ndarray:
         return np.where(np.isnan(numbers), self.fills, numbers) if has_missing else numbers
 
-    def apply(self, numbers: np.ndarray, has_missing: bool) -> np.ndarray:
-        scaled = self.filled(numbers, has_missing) - self.shifts
+    def apply(self, numbers: np.ndarray, has_missing: bool, out: np.ndarray) -> None:
+        first_flag, first_ramp = len(self.factors), len(self.factors) + len(self.flagged_columns)
+        scaled = numbers - self.shifts
+        if has_missing:
+            np.copyto(scaled, self.fills - self.shifts, where=np.isnan(scaled))
         scaled *= self.factors
-        parts = [scaled if self.clip is None else scaled / np.sqrt(1 + np.square(scaled / self.clip))]
+        out[:, :first_flag] = (
+            scaled if self.clip is None else scaled / np.sqrt(1 + np.square(scaled / self.clip))
+        )
         if len(self.flagged_columns):
-            parts.append(np.isnan(numbers[:, self.flagged_columns]))
+            out[:, first_flag:first_ramp] = has_missing and np.isnan(numbers[:, self.flagged_columns])
         if len(self.ramps.columns):
-            parts.append(self.ramps.apply(scaled))
-        return np.concatenate(parts, axis=1, dtype=np.float32) if len(parts) > 1 else parts[0]
+            out[:, first_ramp:] = self.ramps.apply(scaled)
 
 
 def learn_scale(
@@ -86,7 +99,7 @@ def learn_scale(
     if (peak := _pixel_peak(table, rows)) is not None:
         return SharedScale(table.numbers.shape[1], 1 / peak)
     if sparse.issparse(table.numbers):
-        return _learn_sparse_scale(table.numbers[rows])
+        return _learn_sparse_scale(table.numbers, rows)
     return _learn_column_scale(table, rows, scaling, clip, bins)
 
 
@@ -122,12 +135,14 @@ def _sample(numbers: Matrix, rows: np.ndarray, most_rows: int = _MOST_SAMPLED_RO
     count = min(most_rows, max(16, _MOST_SAMPLED_VALUES // max(numbers.shape[1], 1)))
     if len(rows) > count:
         rows = rows[np.sort(np.random.default_rng(0).integers(len(rows), size=count))]
-    return numbers[rows].toarray() if sparse.issparse(numbers) else numbers[rows]
+    return numbers[rows].toarray() if sparse.issparse(numbers) else take_rows(numbers, rows)
 
 
-def _learn_sparse_scale(numbers: Matrix) -> ColumnScale:
+def _learn_sparse_scale(numbers: Matrix, rows: np.ndarray) -> ColumnScale:
     peaks = np.zeros(numbers.shape[1], numbers.dtype)
-    np.fmax.at(peaks, numbers.indices, np.abs(numbers.data))
+    for block in row_blocks(len(rows), numbers.nnz // numbers.shape[0]):
+        part = numbers[rows[block]]
+        np.fmax.at(peaks, part.indices, np.abs(part.data))
     zeros, none = np.zeros(len(peaks)), np.empty(0, np.int64)
     return ColumnScale(zeros, zeros, _reciprocals(peaks), None, none, Ramps.learn({}, 0))
 
@@ -139,7 +154,8 @@ def _learn_column_scale(
     fills, shifts, spreads = means, means, deviations
     samples = {}
     if scaling == "robust" or bins or gaps.any():
-        ordered = np.sort(_sample(table.numbers, rows).T.astype(np.float64, order="C"))  # NaN sorts last
+        ordered = _sample(table.numbers, rows).T.astype(np.float64, order="C", copy=False)
+        ordered.sort()  # NaN sorts last
         counts = np.count_nonzero(~np.isnan(ordered), axis=1)
         lower, fills, upper = (_quantiles(ordered, counts, share, means) for share in (0.25, 0.5, 0.75))
         if scaling == "robust":
@@ -158,20 +174,25 @@ def _moments(table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     sums, squares, gaps = np.zeros((3, width))
     is_binary = np.ones(width, bool)
     origins = np.full(width, np.nan)  # a value of each column: sums around it keep their precision
-    for block in row_blocks(len(rows), width):
-        values = table.numbers[rows[block]].astype(np.float64, copy=False)
-        if np.isnan(origins).any():
-            origins = np.where(np.isnan(origins), np.fmax.reduce(values), origins)
-        if is_binary.any():
-            candidates = values[:, is_binary]
-            is_binary[is_binary] = ~(np.abs(candidates * (candidates - 1)) > 0).any(axis=0)
-        values -= origins
-        if table.has_missing:
-            missing = np.isnan(values)
-            gaps += missing.sum(axis=0)
-            values[missing] = 0
-        sums += np.einsum("ij->j", values)
-        squares += np.einsum("ij,ij->j", values, values)
+    for columns, tile in tiles(table.numbers, rows):
+        values, origin, may_be_binary = (
+            tile.astype(np.float64, copy=False),
+            origins[columns],
+            is_binary[columns],
+        )
+        if np.isnan(origin).any():
+            np.copyto(origin, np.fmax.reduce(values), where=np.isnan(origin))
+        for part in (values[:16], values):  # The first rows rule out most columns.
+            if may_be_binary.any():
+                candidates = part[:, may_be_binary]
+                may_be_binary[may_be_binary] = ~(np.abs(candidates * (candidates - 1)) > 0).any(axis=0)
+        values -= origin
+        if table.has_missing and (missing := np.isnan(values)).any():
+            has_gaps = missing.any(axis=0)
+            gaps[columns][has_gaps] += missing[:, has_gaps].sum(axis=0)
+            np.copyto(values, 0, where=missing)
+        sums[columns] += np.einsum("ij->j", values)
+        squares[columns] += np.einsum("ij,ij->j", values, values)
     counts = np.maximum(len(rows) - gaps, 1)
     offsets = sums / counts
     means = np.where(np.isnan(origins), 0, origins) + offsets

@@ -10,6 +10,7 @@ from scipy import sparse
 Matrix = Any  # a 2-D NumPy array or a SciPy CSR array
 
 _VALUES_PER_BLOCK = 1 << 17  # as float64, this stays in the second-level cache
+_FEWEST_ROWS_A_BLOCK = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Table:
         return list(range(first, first + len(self.level_counts)))
 
     def take(self, rows: np.ndarray | slice) -> "Table":
-        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
+        return replace(self, numbers=take_rows(self.numbers, rows), codes=take_rows(self.codes, rows))
 
     def followed_by(self, other: "Table") -> "Table":
         parts = [self.numbers, other.numbers]
@@ -75,17 +76,36 @@ class Table:
 
     def matrix(self) -> Matrix:
         """Numbers, then codes, as one float matrix for trees. Missing and unknown levels are NaN."""
-        numbers = self.numbers.astype(np.result_type(self.numbers.dtype, np.float32), copy=False)
+        dtype, width = np.result_type(self.numbers.dtype, np.float32), self.numbers.shape[1]
         if not self.level_counts:
-            return numbers
-        is_known = (self.codes >= 0) & (self.codes < self.level_counts)
-        return np.hstack([numbers, np.where(is_known, self.codes, np.nan)], dtype=numbers.dtype)
+            return self.numbers.astype(dtype, copy=False)
+        matrix = np.empty_like(self.numbers, dtype, shape=(len(self), width + len(self.level_counts)))
+        matrix[:, :width] = self.numbers
+        for block in row_blocks(len(self), len(self.level_counts)):
+            codes = self.codes[block]
+            matrix[block, width:] = np.where((codes >= 0) & (codes < self.level_counts), codes, np.nan)
+        return matrix
+
+
+def take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:
+    """`matrix[rows]`. `take` is faster, but first copies an array that is not contiguous in its direction."""
+    if isinstance(matrix, np.ndarray) and isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
+        if matrix.flags.c_contiguous:
+            return matrix.take(rows, axis=0)
+        if matrix.flags.f_contiguous:
+            return matrix.T.take(rows, axis=1).T
+    return matrix[rows]
 
 
 def matrix_bytes(matrix: Matrix) -> int:
     if sparse.issparse(matrix):
         return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
     return matrix.nbytes
+
+
+def pays_to_compress(entries_a_row: float, width: int) -> bool:
+    """To a net, a sparse entry costs a little over two dense ones, and a sparse row has a fixed cost too."""
+    return 2.2 * entries_a_row + 8 < width
 
 
 def without_missing(numbers: Matrix) -> Matrix:
@@ -96,5 +116,18 @@ def without_missing(numbers: Matrix) -> Matrix:
 
 def row_blocks(row_count: int, width: int) -> Iterator[slice]:
     """Runs of rows that are small enough to work on in the cache."""
-    step = max(16, _VALUES_PER_BLOCK // max(width, 1))
+    step = max(_FEWEST_ROWS_A_BLOCK, _VALUES_PER_BLOCK // max(width, 1))
     return (slice(start, start + step) for start in range(0, row_count, step))
+
+
+def tiles(numbers: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """These rows in cache-sized pieces, cut to suit the array's order: each one's columns, and a copy."""
+    if numbers.strides[0] > numbers.strides[1]:
+        yield from (
+            (slice(None), take_rows(numbers, rows[block]))
+            for block in row_blocks(len(rows), numbers.shape[1])
+        )
+        return
+    for block in row_blocks(len(rows), _FEWEST_ROWS_A_BLOCK):
+        for columns in row_blocks(numbers.shape[1], len(rows[block])):
+            yield columns, take_rows(numbers[:, columns], rows[block])
