@@ -83,17 +83,6 @@ def test_candidates_share_a_fold_and_folds_share_their_images():
     assert first.prepared.examples.inputs is other_fold.prepared.examples.inputs
 
 
-@pytest.mark.parametrize("honest", [False, True])
-def test_folds_of_a_large_table_share_their_inputs_unless_they_give_an_estimate(monkeypatch, honest):
-    monkeypatch.setattr("fleetfit.evaluate.nets.MOST_BYTES_ENCODED_BY_FOLD", 0)
-    family, problem = family_for(NetRegressor(**SMALL), honest=honest)
-    first, second = (family.encoded_fold(task(fold), family.settings(task())) for fold in (0, 1))
-    assert (first.prepared.examples.inputs is second.prepared.examples.inputs) != honest
-    assert first.prepared.target.mean == pytest.approx(y[first.train].mean())
-    fit = finished(family, task())
-    assert_allclose(fit.model().predict(FRAME.iloc[problem.folds[0].held]), fit.predictions(), atol=1e-5)
-
-
 def test_the_final_fit_trains_on_all_rows_for_the_folds_best_length():
     model = finished(family_for(NetClassifier(**SMALL))[0], task(FINAL, steps=5)).model()
     assert model.n_epochs_ == 5 and set(model.history_) == {"loss", "accuracy"}

@@ -15,10 +15,6 @@ from fleetfit import Float, Int, SearchCV, load
 from fleetfit.errors import InputError
 
 IRIS = load_iris(return_X_y=True, as_frame=True)
-WORDED_BY_THE_SEARCH = {
-    "check_dtype_object": "a trial's TypeError is reported as the cause of the search's own error",
-    "check_fit2d_1sample": "the error speaks of rows and folds",
-}
 
 
 def probing(space=None, estimator=None, **options):
@@ -30,10 +26,7 @@ def logistic(**options):
     return SearchCV(LogisticRegression(max_iter=500), {"C": [0.01, 1.0]}, cv=3, n_jobs=1, **options)
 
 
-@parametrize_with_checks(
-    [SearchCV(Ridge(), {"alpha": [1.0, 2.0]}, cv=2, n_jobs=1, random_state=0)],
-    expected_failed_checks=lambda search: WORDED_BY_THE_SEARCH,
-)
+@parametrize_with_checks([SearchCV(Ridge(), {"alpha": [1.0, 2.0]}, cv=2, n_jobs=1, random_state=0)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

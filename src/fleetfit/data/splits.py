@@ -1,15 +1,19 @@
 """Holdouts and folds. Test rows, cross-validation and early stopping all split through here."""
 
 import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
+from weakref import ref
 
 import numpy as np
 import pandas as pd
 
 from fleetfit.errors import InputError
+
+_FEWEST_ROWS_PACKED = 100_000
 
 
 class Fold(NamedTuple):
@@ -17,6 +21,47 @@ class Fold(NamedTuple):
 
     train: np.ndarray
     held: np.ndarray
+
+
+class _PackedRows:
+    """Rising row numbers, as a bit for each row. All who use them at one time share one unpacked array."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        is_member = np.zeros(rows[-1] + 1, bool)
+        is_member[rows] = True
+        self._bits = np.packbits(is_member)
+        self._in_use: ref[np.ndarray] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_in_use": None}
+
+    def unpacked(self) -> np.ndarray:
+        rows = self._in_use() if self._in_use else None
+        if rows is None:
+            rows = np.flatnonzero(np.unpackbits(self._bits).view(bool)).astype(np.int32)
+            self._in_use = ref(rows)
+        return rows
+
+
+class Folds(Sequence[Fold]):
+    """A list of folds. Long ones are packed, or ten folds would take as much memory as twenty columns."""
+
+    def __init__(self, given: Iterable[Fold]) -> None:
+        self._folds = [tuple(map(_packed_if_long, fold)) for fold in given]
+
+    def __len__(self) -> int:
+        return len(self._folds)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Folds(self[each] for each in range(len(self))[index])
+        return Fold(
+            *(each if isinstance(each, np.ndarray) else each.unpacked() for each in self._folds[index])
+        )
+
+
+def _packed_if_long(rows: np.ndarray) -> np.ndarray | _PackedRows:
+    return _PackedRows(rows) if len(rows) >= _FEWEST_ROWS_PACKED and (rows[1:] > rows[:-1]).all() else rows
 
 
 @dataclass(frozen=True)
@@ -37,7 +82,7 @@ class Rows:
         """Describe rows 0 to `n_rows` - 1. Give `labels` for classification only; any dtype will do."""
         given = {"labels": labels, "groups": groups, "times": times}
         codes = {name: _codes(name, values, n_rows) for name, values in given.items() if values is not None}
-        return cls(np.arange(n_rows), **codes)
+        return cls(np.arange(n_rows, dtype=np.int32), **codes)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -53,12 +98,12 @@ def holdout(rows: Rows, fraction: float, seed: int | None = 0) -> Fold:
     if not 0 < fraction < 1:
         raise InputError(f"The share of rows to hold out must lie between 0 and 1, not {fraction}.")
     if rows.times is not None:
-        return _split_in_time(rows, [len(rows) - max(1, round(fraction * len(rows)))])[0]
+        return next(_split_in_time(rows, [len(rows) - max(1, round(fraction * len(rows)))]))
     held = _shuffled_blocks(rows, np.array([fraction]), seed, keep_each_class_last=True) == 0
     return Fold(rows.numbers[~held], rows.numbers[held])
 
 
-def folds(rows: Rows, cv: Any = 5, seed: int | None = None, X: Any = None, y: Any = None) -> list[Fold]:
+def folds(rows: Rows, cv: Any = 5, seed: int | None = None, X: Any = None, y: Any = None) -> Folds:
     """Cross-validation folds.
 
     Parameters
@@ -74,7 +119,7 @@ def folds(rows: Rows, cv: Any = 5, seed: int | None = None, X: Any = None, y: An
     if isinstance(cv, Integral):
         return _k_folds(rows, int(cv), seed)
     if isinstance(cv, Real):
-        return [holdout(rows, float(cv), seed)]
+        return Folds([holdout(rows, float(cv), seed)])
     if isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
         raise InputError(
             f"cv must be a number of folds, a share of rows, a splitter or index pairs, not {cv!r}."
@@ -82,7 +127,7 @@ def folds(rows: Rows, cv: Any = 5, seed: int | None = None, X: Any = None, y: An
     if hasattr(cv, "split"):
         grouping = {} if rows.groups is None else {"groups": rows.groups}
         cv = cv.split(rows.numbers if X is None else X, rows.labels if y is None else y, **grouping)
-    result = [Fold(rows.numbers[train], rows.numbers[held]) for train, held in cv]
+    result = Folds(Fold(rows.numbers[train], rows.numbers[held]) for train, held in cv)
     if not result or not all(len(fold.train) and len(fold.held) for fold in result):
         raise InputError("cv gave no folds, or a fold with no rows on one side.")
     return result
@@ -99,71 +144,70 @@ def _codes(name: str, values: Any, n_rows: int) -> np.ndarray:
         raise InputError(
             f"{name} has {np.sum(codes < 0)} missing values, the first at row {np.argmin(codes)}."
         )
-    return codes
+    return codes.astype(np.min_scalar_type(codes.max(initial=0))) if name == "labels" else codes
 
 
-def _k_folds(rows: Rows, n_folds: int, seed: int | None) -> list[Fold]:
+def _k_folds(rows: Rows, n_folds: int, seed: int | None) -> Folds:
     if n_folds < 2:
         raise InputError(f"Cross-validation needs at least 2 folds, not {n_folds}.")
     if len(rows) < n_folds:
-        raise InputError(f"Too few rows: {len(rows)} cannot be split into {n_folds} folds.")
+        raise InputError(f"Too few rows: {len(rows)} sample(s) cannot be split into {n_folds} folds.")
     if rows.times is not None:
         size = len(rows) // (n_folds + 1)
-        return _split_in_time(rows, [len(rows) - size * later for later in range(n_folds, 0, -1)])
+        return Folds(_split_in_time(rows, [len(rows) - size * later for later in range(n_folds, 0, -1)]))
     if seed is None and rows.groups is None:
-        return folds(rows, _scikit_learn_folds(rows, n_folds))
+        return _scikit_learn_folds(rows, n_folds)
     blocks = _shuffled_blocks(rows, np.arange(1, n_folds) / n_folds, seed)
-    return [Fold(rows.numbers[blocks != block], rows.numbers[blocks == block]) for block in range(n_folds)]
+    return Folds(Fold(rows.numbers[blocks != each], rows.numbers[blocks == each]) for each in range(n_folds))
 
 
-def _scikit_learn_folds(rows: Rows, n_folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _scikit_learn_folds(rows: Rows, n_folds: int) -> Folds:
     from sklearn.model_selection import KFold, StratifiedKFold
 
-    if rows.labels is None or np.bincount(rows.labels).max() < n_folds:
-        return list(KFold(n_folds).split(rows.numbers))
+    is_stratified = rows.labels is not None and np.bincount(rows.labels).max() >= n_folds
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-        return list(StratifiedKFold(n_folds).split(rows.numbers, rows.labels))
+        return folds(rows, (StratifiedKFold if is_stratified else KFold)(n_folds))
 
 
 def _shuffled_blocks(
     rows: Rows, shares: np.ndarray, seed: int | None, keep_each_class_last: bool = False
 ) -> np.ndarray:
     """Each row's block, when its group (or the row alone) is queued at random and cut at the given shares."""
-    unit_of_row = np.arange(len(rows)) if rows.groups is None else pd.factorize(rows.groups)[0]
-    sizes = np.bincount(unit_of_row)
-    if len(sizes) <= len(shares):
+    unit_of_row = None if rows.groups is None else pd.factorize(rows.groups)[0]
+    strata = _rarest_class(rows, unit_of_row)
+    if len(strata) <= len(shares):
         what = "rows" if rows.groups is None else "groups"
-        raise InputError(f"Too few {what}: {len(sizes)} cannot be split into {len(shares) + 1} parts.")
-    strata = _rarest_class(rows.labels, unit_of_row, len(sizes))
+        raise InputError(f"Too few {what}: {len(strata)} cannot be split into {len(shares) + 1} parts.")
     queue = _interleave(strata, np.random.default_rng(seed or 0), keep_each_class_last)
-    middles = np.cumsum(sizes[queue]) - sizes[queue] / 2
-    cuts = _distinct_cuts(np.searchsorted(middles, shares * len(rows)), len(sizes))
-    block_of_unit = np.empty(len(sizes), dtype=np.intp)
-    block_of_unit[queue] = np.searchsorted(cuts, np.arange(len(sizes)), side="right")
-    return block_of_unit[unit_of_row]
+    sizes = np.ones(len(queue), np.int8) if unit_of_row is None else np.bincount(unit_of_row)[queue]
+    middles = np.cumsum(sizes, dtype=np.float64)
+    middles -= sizes / 2
+    cuts = _distinct_cuts(np.searchsorted(middles, shares * len(rows)), len(queue))
+    block_of_unit = np.empty(len(queue), np.int32)
+    for block, units in enumerate(np.split(queue, cuts)):
+        block_of_unit[units] = block
+    return block_of_unit if unit_of_row is None else block_of_unit[unit_of_row]
 
 
-def _rarest_class(labels: np.ndarray | None, unit_of_row: np.ndarray, n_units: int) -> np.ndarray:
+def _rarest_class(rows: Rows, unit_of_row: np.ndarray | None) -> np.ndarray:
     """For each unit, the rank by size of its rarest class, which is the one most in need of spreading."""
-    if labels is None:
-        return np.zeros(n_units, dtype=np.intp)
-    rank = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
-    rarest = np.full(n_units, len(rank))
-    np.minimum.at(rarest, unit_of_row, rank[labels])
-    return rarest
+    labels = np.zeros(len(rows), np.uint8) if rows.labels is None else rows.labels
+    rank = np.argsort(np.argsort(np.bincount(labels), kind="stable")).astype(labels.dtype)
+    if unit_of_row is None:
+        return rank[labels]
+    return pd.Series(rank[labels]).groupby(unit_of_row).min().to_numpy()
 
 
 def _interleave(strata: np.ndarray, random: np.random.Generator, keep_each_last: bool) -> np.ndarray:
     """A random order in which each stratum is evenly spaced, so that any stretch of it is stratified."""
-    shuffled = random.permutation(len(strata))
-    units = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    counts, stratum = np.bincount(strata), strata[units]
-    ends = np.cumsum(counts)
-    rank = np.arange(len(units)) - (ends - counts)[stratum]
-    places = (rank + random.random(len(counts))[stratum]) / counts[stratum]
-    if keep_each_last:
-        places[ends[counts > 0] - 1] += 1
+    units = random.permutation(np.arange(len(strata), dtype=np.int32))
+    units = units[np.argsort(strata[units], kind="stable")]
+    counts = np.bincount(strata)
+    places = np.empty(len(units))
+    for own, offset in zip(np.split(places, np.cumsum(counts))[:-1], random.random(len(counts)), strict=True):
+        own[:] = (np.arange(len(own)) + offset) / len(own)
+        own[-1:] += keep_each_last
     return units[np.argsort(places, kind="stable")]
 
 
@@ -173,7 +217,7 @@ def _distinct_cuts(cuts: np.ndarray, n_units: int) -> np.ndarray:
     return np.maximum.accumulate(np.clip(cuts - steps, 0, n_units - 1 - len(cuts))) + steps
 
 
-def _split_in_time(rows: Rows, earlier_counts: list[int]) -> list[Fold]:
+def _split_in_time(rows: Rows, earlier_counts: list[int]) -> Iterator[Fold]:
     """One fold for each count: train on about that many earliest rows, hold those up to the next count."""
     times = rows.times
     assert times is not None
@@ -186,7 +230,7 @@ def _split_in_time(rows: Rows, earlier_counts: list[int]) -> list[Fold]:
         what = "distinct times" if rows.groups is None else "times at which a new group starts"
         raise InputError(f"Too few {what}: {len(moments)}, where {len(earlier_counts) + 1} are needed.")
     cuts = _distinct_cuts(np.searchsorted(np.cumsum(counts) - counts / 2, earlier_counts), len(moments))
-    return [
+    return (
         Fold(rows.numbers[times < start], rows.numbers[(starts >= start) & (starts < end)])
         for start, end in pairwise([*moments[cuts], np.inf])
-    ]
+    )

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import lightgbm as lgb
 import numpy as np
 
-from fleetfit.data.splits import Fold
-from fleetfit.evaluate.cache import FoldCache, cache_limit
+from fleetfit.data.table import Table
+from fleetfit.evaluate.cache import cache_for, count_bytes, is_large
 from fleetfit.evaluate.fits import Fit
 from fleetfit.evaluate.pacing import pauses
 from fleetfit.evaluate.problem import Problem, take_rows
@@ -18,6 +18,9 @@ from fleetfit.evaluate.protocol import Stop
 from fleetfit.records import FINAL, Task
 
 PATIENCE_NAMES = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
+
+_USUAL_SAMPLE = 200_000  # LightGBM's own `bin_construct_sample_cnt`
+_CELLS_A_BLOCK = 1 << 20
 
 RowSource = Callable[[np.ndarray], Any]
 
@@ -128,9 +131,15 @@ class BoostingFit(Fit):
 class BinnedFolds:
     """Bins each fold once for each distinct binning, and starts fits on it."""
 
-    def __init__(self, problem: Problem, limit: int) -> None:
+    def __init__(self, problem: Problem, data: Any, limit: int | None) -> None:
         self._problem = problem
-        self._cache = FoldCache(limit, Binned.count_bytes)
+        self._cache = cache_for(data, Binned.count_bytes, limit)
+
+    def folds_at_once(self) -> int:
+        return self._cache.capacity()
+
+    def clear(self) -> None:
+        self._cache.clear()
 
     def prepare(
         self,
@@ -141,11 +150,13 @@ class BinnedFolds:
         source_key: Any = (),
         categorical: Any = "auto",
         weigh: Callable[[np.ndarray], np.ndarray | None] | None = None,
+        in_blocks: bool = False,
     ) -> tuple[dict[str, Any], Binned]:
         """The complete parameters and the binned rows.
 
         `source` gives the features of some rows, and `weigh` their training weights. `source_key` stands for
-        both in the cache; with None nothing is cached.
+        both in the cache; with None nothing is cached. `in_blocks` spares a copy of the rows, if they are
+        arrays, but learns the bins from another sample than LightGBM would draw.
         """
         problem = self._problem
         params = {
@@ -162,50 +173,89 @@ class BinnedFolds:
             rows = problem.stopping_split(task) if stops_early else problem.split(task)
             shared = {name: params[name] for name in ("verbosity", "num_threads") if name in params}
             options = {"params": binning | shared, "categorical_feature": categorical}
-            return _bin(problem, rows, stops_early, source, weigh or problem.weights_of, options)
+            binned = partial(_binned_in_blocks if in_blocks else _binned, problem, source, options)
+            train = binned(rows.train, (weigh or problem.weights_of)(rows.train), None)
+            stopping = binned(rows.held, problem.weights_of(rows.held), train) if stops_early else None
+            return Binned(train, stopping)
 
         key = (task.fold, task.candidate.share, stops_early, source_key, repr(sorted(binning.items())))
         return params, build() if source_key is None else self._cache.get(key, build)
 
 
 class BoostingFamily:
-    """LightGBM on a numeric matrix, one thread a fit. `categorical` lists its columns of codes."""
+    """LightGBM on a table or a numeric matrix, one thread a fit. `categorical` lists the columns of codes.
+
+    `cache_bytes` limits the binned folds, those in use included.
+    """
 
     interruptible = True
 
-    def __init__(self, problem: Problem, matrix: Any, categorical: Sequence[int] = ()) -> None:
-        self._problem, self._matrix, self._categorical = problem, matrix, [int(each) for each in categorical]
-        self._folds = BinnedFolds(problem, cache_limit(matrix))
+    def __init__(
+        self, problem: Problem, data: Any, categorical: Sequence[int] = (), cache_bytes: int | None = None
+    ) -> None:
+        self._problem, self._data, self._categorical = problem, data, [int(each) for each in categorical]
+        self._folds = BinnedFolds(problem, data, cache_bytes)
+        is_dense = isinstance(data.numbers if isinstance(data, Table) else data, np.ndarray)
+        self._in_blocks = is_dense and is_large(count_bytes(data))
 
     def start(self, task: Task) -> BoostingFit:
         given = {"seed": task.seed, "num_threads": 1, "force_col_wise": True, **task.candidate.params}
         if given.get("force_row_wise"):
             del given["force_col_wise"]
-        params, binned = self._folds.prepare(task, given, self._rows, categorical=self._categorical)
+        params, binned = self._folds.prepare(
+            task, given, self._rows, categorical=self._categorical, in_blocks=self._in_blocks
+        )
         return BoostingFit(self._problem, task, params, binned, self._rows)
 
     def _rows(self, rows: np.ndarray) -> Any:
-        return take_rows(self._matrix, rows)
+        some = take_rows(self._data, rows)
+        return some.matrix() if isinstance(some, Table) else some
 
 
 def patience_in(params: Mapping[str, Any]) -> int | None:
     return next((params[name] for name in PATIENCE_NAMES if (params.get(name) or 0) > 0), None)
 
 
-def _bin(
+def _binned(
     problem: Problem,
-    rows: Fold,
-    stops_early: bool,
     source: RowSource,
-    weigh: Callable[[np.ndarray], np.ndarray | None],
     options: Mapping[str, Any],
-) -> Binned:
-    def binned(some: np.ndarray, weights: np.ndarray | None, reference: lgb.Dataset | None) -> lgb.Dataset:
-        labels = take_rows(problem.truth, some)
-        return lgb.Dataset(source(some), labels, reference, weights, **options).construct()
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    reference: lgb.Dataset | None,
+) -> lgb.Dataset:
+    return lgb.Dataset(
+        source(rows), take_rows(problem.truth, rows), reference, weights, **options
+    ).construct()
 
-    train = binned(rows.train, weigh(rows.train), None)
-    return Binned(train, binned(rows.held, problem.weights_of(rows.held), train) if stops_early else None)
+
+def _binned_in_blocks(
+    problem: Problem,
+    source: RowSource,
+    options: Mapping[str, Any],
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    reference: lgb.Dataset | None,
+) -> lgb.Dataset:
+    size = options["params"].get("bin_construct_sample_cnt", _USUAL_SAMPLE)
+    if reference is None:
+        if len(rows) <= size:
+            return _binned(problem, source, options, rows, weights, None)
+        sample = np.sort(np.random.default_rng(problem.seed).choice(rows, size, replace=False))
+        reference = _binned(problem, source, options, sample, None, None)
+    return _binned(problem, partial(_Blocks, source), options, rows, weights, reference)
+
+
+class _Blocks(lgb.Sequence):
+    def __init__(self, source: RowSource, rows: np.ndarray) -> None:
+        self._source, self._rows = source, rows
+        self.batch_size = max(_CELLS_A_BLOCK // source(rows[:1]).size, 1)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, positions: Any) -> np.ndarray:
+        return self._source(self._rows[positions])
 
 
 def _objective(problem: Problem) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from fleetfit.evaluate.fits import Fit
@@ -94,6 +95,18 @@ class HistogramBoostingFit(StagedFit):
         scores = estimator.validation_score_ if len(estimator.validation_score_) else estimator.train_score_
         recent = scores[-estimator.n_iter_no_change - 1 :]
         return len(recent) > estimator.n_iter_no_change and not (recent[1:] > recent[0] + estimator.tol).any()
+
+
+def configured(estimator: Any, task: Task) -> Any:
+    """A clone with the candidate's parameters."""
+    return clone(estimator).set_params(**clone(dict(task.candidate.params), safe=False))
+
+
+def seeded(model: Any, seed: int) -> Any:
+    """Give the seed to every part that has none, so that a search can be repeated."""
+    params = model.get_params() if hasattr(model, "get_params") else {}
+    unset = [name for name, value in params.items() if value is None and name.endswith("random_state")]
+    return model.set_params(**dict.fromkeys(unset, seed)) if unset else model
 
 
 def plain_or_staged_fit(problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> Fit:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from fleetfit.errors import FleetfitError
+from fleetfit.evaluate.cache import pinning
 from fleetfit.evaluate.metrics import Metric
 from fleetfit.evaluate.pacing import is_hopeless, pauses
 from fleetfit.evaluate.predictions import ModelPredictions, Predictions
@@ -70,7 +71,8 @@ class FitEvaluator:
     def evaluate(self, task: Task, stop: Stop) -> Result:
         started = time.perf_counter()
         try:
-            return self._run(task, stop, started)
+            with pinning(self.interruptible):
+                return self._run(task, stop, started)
         except (Exception, SystemExit) as error:
             return failure(task, error, time.perf_counter() - started)
 

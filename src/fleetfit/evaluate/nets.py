@@ -1,18 +1,19 @@
 """Nets as a model family: the table is made once, and each fold is encoded once for all candidates."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from sklearn.base import is_classifier
 
+from fleetfit.data.encoding import Encoder
 from fleetfit.data.features import Features
 from fleetfit.data.table import Table
 from fleetfit.data.targets import quantity_array
 from fleetfit.errors import InputError, unknown_name
-from fleetfit.evaluate.cache import FoldCache, cache_limit
+from fleetfit.evaluate.cache import FoldCache, cache_for
 from fleetfit.evaluate.fits import Fit
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
@@ -24,7 +25,7 @@ from fleetfit.nets.settings import NetSettings, seed_of
 from fleetfit.nets.state import StopFlag
 from fleetfit.records import FINAL, Task
 
-MOST_BYTES_ENCODED_BY_FOLD = 100e6
+_MOST_ENCODERS_KEPT = 32
 _MOST_WATCHED_ROWS = 10_000
 
 
@@ -36,19 +37,23 @@ class EncodedFold:
     train: np.ndarray
     val: np.ndarray
     held: np.ndarray
-    nbytes: int
 
 
 class NetFamily:
     """Fits the nets that differ from `estimator` by a candidate's parameters.
 
     `prepared` is the problem's features and table, if the caller has made them already.
+    `cache_bytes` limits the encoded folds, those in use included.
     """
 
     interruptible = True
 
     def __init__(
-        self, estimator: BaseNet, problem: Problem, prepared: tuple[Features, Table] | None = None
+        self,
+        estimator: BaseNet,
+        problem: Problem,
+        prepared: tuple[Features, Table] | None = None,
+        cache_bytes: int | None = None,
     ) -> None:
         self._type, self._params = type(estimator), estimator.get_params(deep=False)
         self._problem = problem
@@ -56,16 +61,16 @@ class NetFamily:
         self._dataset = Dataset(
             table, _truth(problem, is_classifier(estimator)), problem.classes, problem.weights
         )
-        self._folds: FoldCache[EncodedFold] = FoldCache(cache_limit(table), _size_of)
+        self._folds = cache_for(table, _size_of, cache_bytes)
+        # These outlast the folds, so that one which was evicted is encoded again but not learned again.
+        self._encoders: FoldCache[Encoder] = FoldCache(_MOST_ENCODERS_KEPT, _one)
         self._unencoded: dict[float, Examples] = {}  # by scale: inputs that are the table's own numbers
-        # A fold that the cache has evicted is not encoded again while another thread still trains on it.
-        self._in_use: WeakValueDictionary[Hashable, EncodedFold] = WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_unencoded": {}, "_in_use": None}
+        return vars(self) | {"_unencoded": {}}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _in_use=WeakValueDictionary())
+    def folds_at_once(self) -> int:
+        return self._folds.capacity()
 
     def start(self, task: Task) -> "NetFit":
         settings = self.settings(task)
@@ -89,45 +94,14 @@ class NetFamily:
         return NetSettings.of(params, self._dataset.classes is not None, seed)
 
     def encoded_fold(self, task: Task, settings: NetSettings) -> EncodedFold:
-        if task.fold == FINAL or not self._shares_inputs(task, settings):
-            return self._cached_fold(task, settings)
-        whole = self._cached_fold(replace(task, fold=FINAL), settings).prepared
-        dataset, (train, held) = self._dataset, self._problem.split(task)
-        target = dataset.learn_target(train, settings.encoding)
-        class_factors = dataset.class_factors(train, settings.params["class_weight"])
-        return EncodedFold(
-            dataset.prepare(whole.encoder, target, class_factors, whole.examples), train, held, held, 0
-        )
+        splits_again = self._problem.honest and settings.recipe.patience is not None and task.fold != FINAL
+        fraction = settings.params["validation_fraction"] if splits_again else None
+        class_weight = repr(settings.params["class_weight"])
+        key = task.fold, task.candidate.share, fraction, settings.encoding, class_weight
+        return self._folds.get(key, lambda: self._encode(task, settings, fraction, key))
 
     def estimator(self, settings: NetSettings, fitting: Fitting) -> BaseNet:
         return self._type(**settings.params).adopt(self._features, self._dataset.classes, fitting)
-
-    def _shares_inputs(self, task: Task, settings: NetSettings) -> bool:
-        """Large inputs are encoded once, from all rows, so that memory does not grow with folds or threads.
-
-        No target is involved, and a score that is shown as an estimate never takes this short cut.
-        """
-        size = self._dataset.table.nbytes * (1 + settings.encoding.embedding_bins)
-        is_for_selection = len(self._problem.folds) > 1 and not self._problem.honest
-        return size > MOST_BYTES_ENCODED_BY_FOLD and is_for_selection and task.candidate.share == 1
-
-    def _cached_fold(self, task: Task, settings: NetSettings) -> EncodedFold:
-        splits_again = self._problem.honest and settings.recipe.patience is not None and task.fold != FINAL
-        fraction = settings.params["validation_fraction"] if splits_again else None
-        key = (
-            task.fold,
-            task.candidate.share,
-            fraction,
-            settings.encoding,
-            repr(settings.params["class_weight"]),
-        )
-
-        def build() -> EncodedFold:
-            return self._in_use.get(key) or self._in_use.setdefault(
-                key, self._encode(task, settings, fraction)
-            )
-
-        return self._folds.get(key, build)
 
     def _start_final(self, settings: NetSettings, fold: EncodedFold, best_epoch: int | None) -> "NetFit":
         """All rows train, for as long as was best on the folds.
@@ -143,24 +117,26 @@ class NetFamily:
         fitting = Fitting(recipe, layers, fold.prepared, fold.train, val, log_dir, val_rows_are_unseen=False)
         return NetFit(self, settings, fold, fitting, epochs)
 
-    def _encode(self, task: Task, settings: NetSettings, stopping_fraction: float | None) -> EncodedFold:
+    def _encode(
+        self, task: Task, settings: NetSettings, stopping_fraction: float | None, key: Any
+    ) -> EncodedFold:
         train, held = self._problem.split(task)
         val = train[:: -(-len(train) // _MOST_WATCHED_ROWS)] if task.fold == FINAL else held
         if stopping_fraction is not None:
             train, val = self._problem.stopping_split(task, stopping_fraction)
         dataset = self._dataset
-        encoder, target = dataset.learn_coding(train, settings.encoding)
+        encoder = self._encoders.get(key, partial(Encoder.learn, dataset.table, train, settings.encoding))
+        target = dataset.learn_target(train, settings.encoding)
         class_factors = dataset.class_factors(train, settings.params["class_weight"])
         if encoder.passes_through:
             prepared = dataset.prepare(encoder, target, class_factors, self._unencoded.get(encoder.scale))
             self._unencoded.setdefault(encoder.scale, prepared.examples)
-            return EncodedFold(prepared, train, val, held, 3 * dataset.truth.nbytes)
+            return EncodedFold(prepared, train, val, held)
         if task.candidate.share < 1:
-            used = np.unique(np.concatenate([train, val, held]))
+            used = np.flatnonzero(np.bincount(np.concatenate([train, val, held])))
             dataset = dataset.take(used)
             train, val, held = (np.searchsorted(used, rows) for rows in (train, val, held))
-        prepared = dataset.prepare(encoder, target, class_factors)
-        return EncodedFold(prepared, train, val, held, prepared.examples.nbytes)
+        return EncodedFold(dataset.prepare(encoder, target, class_factors), train, val, held)
 
 
 class NetFit(Fit):
@@ -205,8 +181,14 @@ def _truth(problem: Problem, is_classification: bool) -> np.ndarray:
         return quantity_array(problem.y)
     if problem.truth is None or problem.classes is None or len(problem.classes) < 2:
         raise InputError("A net classifier needs a target of one column with at least two classes.")
-    return problem.truth.astype(np.int32)
+    return problem.truth.astype(np.int32, copy=False)
 
 
 def _size_of(fold: EncodedFold) -> int:
-    return fold.nbytes
+    examples = fold.prepared.examples
+    shared = examples.inputs.nbytes if fold.prepared.encoder.passes_through else 0
+    return examples.nbytes - shared + fold.train.nbytes + fold.held.nbytes
+
+
+def _one(encoder: Encoder) -> int:
+    return 1

@@ -10,9 +10,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from fleetfit.evaluate.cache import FoldCache, cache_limit, count_bytes
-from fleetfit.evaluate.estimators import Inputs, plain_or_staged_fit
+from fleetfit.evaluate.cache import cache_for, cache_limit, count_bytes
+from fleetfit.evaluate.estimators import Inputs, configured, plain_or_staged_fit, seeded
 from fleetfit.evaluate.fits import Fit
+from fleetfit.evaluate.mapped import FileCache, is_among_workers, release_search_pages
 from fleetfit.evaluate.metadata import WEIGHTS, is_routing
 from fleetfit.evaluate.problem import Problem, take_rows
 from fleetfit.records import FINAL, Task
@@ -44,25 +45,29 @@ class EstimatorFamily:
     ) -> None:
         self._estimator, self._problem, self._stop_boosting = clone(estimator), problem, stop_boosting
         self._cache_bytes = cache_limit(problem.X) if cache_bytes is None else cache_bytes
-        self._cache = FoldCache(self._cache_bytes, _Shared.count_bytes)
-        self._y = _quick_to_sort(problem)
+        self._in_memory = cache_for(problem.X, _Shared.count_bytes, self._cache_bytes)
+        self._in_files = FileCache(self._cache_bytes)
+        self._text_labels = _text_labels(problem)
         self._boosting: Any = None
 
+    def folds_at_once(self) -> int:
+        return self._in_memory.capacity()
+
     def start(self, task: Task) -> Fit:
-        model = clone(self._estimator).set_params(**clone(dict(task.candidate.params), safe=False))
+        model = configured(self._estimator, task)
         fold = self._problem.split(task)
-        y = take_rows(self._problem.y if task.fold == FINAL else self._y, fold.train)
+        y = self._target(task, fold.train)
         fit_params = self._fit_params(model, fold.train)
         if not _can_take_apart(model, fit_params):
-            inputs = Inputs(*self._raw(task), y, fit_params)
-            return self._fit(task, _seeded(model, task.seed), inputs, source_key=())
+            raw = self._shared(task, [], y, fit_params)
+            return self._fit(task, seeded(model, task.seed), Inputs(raw.train, raw.held, y, fit_params), ())
         *transformers, (name, final) = model.steps
         n_shared = _count_untouched(model.steps, task.candidate.params)
         shared = self._shared(task, transformers[:n_shared], y, fit_params)
         own = _transform(_seeded_steps(transformers[n_shared:], task.seed), shared, y, fit_params)
         inputs = Inputs(own.train, own.held, y, _params_of(name, fit_params), own.steps, name)
         source_key = n_shared if n_shared == len(transformers) else None
-        return self._fit(task, _seeded(final, task.seed), inputs, source_key)
+        return self._fit(task, seeded(final, task.seed), inputs, source_key)
 
     def _fit(self, task: Task, model: Any, inputs: Inputs, source_key: Any) -> Fit:
         if type(model).__module__.startswith("lightgbm."):
@@ -74,19 +79,37 @@ class EstimatorFamily:
             return self._boosting.start(task, model, inputs, source_key)
         return plain_or_staged_fit(self._problem, task, model, inputs)
 
-    def _raw(self, task: Task) -> tuple[Any, Any]:
-        train, held = self._problem.split(task)
-        return self._problem.features(task, train), self._problem.features(task, held) if len(held) else None
+    def _target(self, task: Task, rows: np.ndarray) -> Any:
+        if self._text_labels is None or task.fold == FINAL:
+            return take_rows(self._problem.y, rows)
+        return self._text_labels[take_rows(self._problem.truth, rows)]
+
+    def _features(self, task: Task, rows: np.ndarray) -> Any:
+        features = self._problem.features(task, rows) if len(rows) else None
+        if self._in_memory.is_strict():
+            release_search_pages()
+        return features
 
     def _shared(self, task: Task, steps: Steps, y: Any, fit_params: Mapping[str, Any]) -> _Shared:
-        def build() -> _Shared:
-            raw = _Shared([], *self._raw(task))
-            return _transform(_seeded_steps(steps, self._problem.seed % 2**31), raw, y, fit_params)
+        """The caller may write to the rows, since a later step may work in place."""
 
-        if not steps or task.fold == FINAL:
+        def build() -> _Shared:
+            rows = self._problem.split(task)
+            return _transform(
+                _seeded_steps(steps, self._problem.seed % 2**31),
+                _Shared([], *(self._features(task, each) for each in rows)),
+                y,
+                fit_params,
+            )
+
+        key, is_large = (task.fold, task.candidate.share, len(steps)), self._in_memory.is_strict()
+        if is_large:
+            self._in_memory.clear()
+        if task.fold == FINAL or not (steps or (is_large and is_among_workers())):
             return build()
-        shared = self._cache.get((task.fold, task.candidate.share, len(steps)), build)
-        # Copies, since a later step may work in place.
+        if is_large:
+            return self._in_files.get(key, build)
+        shared = self._in_memory.get(key, build)
         return _Shared(shared.steps, deepcopy(shared.train), deepcopy(shared.held))
 
     def _fit_params(self, model: Any, rows: np.ndarray) -> dict[str, Any]:
@@ -114,13 +137,12 @@ def final_step(model: Any) -> tuple[str, Any]:
     return prefix, model
 
 
-def _quick_to_sort(problem: Problem) -> Any:
-    """Every fit of a classifier sorts its labels, which is slow if they are Python strings."""
+def _text_labels(problem: Problem) -> np.ndarray | None:
+    """The classes as NumPy's text. Every fit of a classifier sorts its labels, and Python's sort slowly."""
     classes = problem.classes
-    is_short_text = classes is not None and all(isinstance(each, str) and len(each) <= 32 for each in classes)
-    if classes is None or not is_short_text or np.ndim(problem.y) != 1:
-        return problem.y
-    return classes.astype(str)[problem.truth]
+    if classes is None or np.ndim(problem.y) != 1:
+        return None
+    return classes.astype(str) if all(isinstance(each, str) and len(each) <= 32 for each in classes) else None
 
 
 def _can_take_apart(model: Any, fit_params: Mapping[str, Any]) -> bool:
@@ -141,7 +163,8 @@ def _count_untouched(steps: Steps, params: Mapping[str, Any]) -> int:
 
 def _transform(steps: Steps, before: _Shared, y: Any, fit_params: Mapping[str, Any]) -> _Shared:
     """Fit more steps on the training rows, and pass both sets of rows through them."""
-    train, held = before.train, before.held
+    earlier, train, held = before
+    del before  # so that each step's input is freed once it is used
     for name, step in steps:
         if step is None or isinstance(step, str):  # "passthrough"
             continue
@@ -151,7 +174,7 @@ def _transform(steps: Steps, before: _Shared, y: Any, fit_params: Mapping[str, A
         else:
             train = step.fit(train, y, **params).transform(train)
         held = None if held is None else step.transform(held)
-    return _Shared([*before.steps, *steps], train, held)
+    return _Shared([*earlier, *steps], train, held)
 
 
 def _params_of(step_name: str, fit_params: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,12 +182,5 @@ def _params_of(step_name: str, fit_params: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in fit_params.items() if name.startswith(prefix)}
 
 
-def _seeded(model: Any, seed: int) -> Any:
-    """Give the seed to every part that has none, so that a search can be repeated."""
-    params = model.get_params() if hasattr(model, "get_params") else {}
-    unset = [name for name, value in params.items() if value is None and name.endswith("random_state")]
-    return model.set_params(**dict.fromkeys(unset, seed)) if unset else model
-
-
 def _seeded_steps(steps: Steps, seed: int) -> Steps:
-    return [(name, _seeded(step, seed)) for name, step in steps]
+    return [(name, seeded(step, seed)) for name, step in steps]

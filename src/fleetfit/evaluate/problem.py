@@ -1,17 +1,20 @@
 """The data, folds and metrics that all candidates of a search share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from fleetfit.data.splits import Fold, Rows, folds, holdout
+from fleetfit.data.splits import Fold, Folds, Rows, folds, holdout
 from fleetfit.data.targets import Labels, weight_vector
 from fleetfit.errors import InputError
+from fleetfit.evaluate.cache import FoldCache
 from fleetfit.evaluate.scoring import Scoring, encode_target
 from fleetfit.records import FINAL, Task
+
+_MOST_SPLITS_KEPT = 32
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Problem:
     truth: np.ndarray | None  # positions in `classes`, or floats; None for any other kind of target
     classes: np.ndarray | None  # sorted, from all rows
     rows: Rows
-    folds: list[Fold]
+    folds: Sequence[Fold]
     scoring: Scoring
     weights: np.ndarray | None
     fit_params: Mapping[str, Any]
@@ -32,6 +35,7 @@ class Problem:
     groups_and_times: Mapping[str, Any] = field(default_factory=dict)  # as given; `rows` has only codes
     is_pairwise: bool = False  # whether X has a column for each row, as a kernel matrix has
     scores_training_rows: bool = False
+    _splits: FoldCache[Folds] = field(init=False, default_factory=lambda: FoldCache(_MOST_SPLITS_KEPT, len))
 
     @classmethod
     def of(
@@ -69,20 +73,27 @@ class Problem:
 
     def split(self, task: Task) -> Fold:
         """The task's training rows (its candidate's share) and held rows. The FINAL fit holds none."""
-        if task.fold == FINAL:
-            train, held = self.rows.numbers, self.rows.numbers[:0]
-        else:
-            train, held = self.folds[task.fold]
-        if task.candidate.share < 1:
-            train = holdout(self.rows.only(train), task.candidate.share, self.seed).held
-        return Fold(train, held)
+        whole = (
+            Fold(self.rows.numbers, self.rows.numbers[:0]) if task.fold == FINAL else self.folds[task.fold]
+        )
+        if (share := task.candidate.share) == 1:
+            return whole
+        return Fold(self._holdout((task.fold,), whole.train, share).held, whole.held)
 
     def stopping_split(self, task: Task, fraction: float = 0.1) -> Fold:
         """For a model that stops early: the rows to train on, and the rows that tell it when to stop."""
         fold = self.split(task)
         if self.honest or task.fold == FINAL:
-            return holdout(self.rows.only(fold.train), fraction, self.seed)
+            return self._holdout((task.fold, task.candidate.share), fold.train, fraction)
         return fold
+
+    def _holdout(self, name: tuple[float, ...], rows: np.ndarray, fraction: float) -> Fold:
+        """Remembered under the `name` of the rows, since each takes a shuffle and two sorts."""
+
+        def split() -> Folds:
+            return Folds([holdout(self.rows.only(rows), fraction, self.seed)])
+
+        return self._splits.get((name, fraction), split)[0]
 
     def features(self, task: Task, rows: np.ndarray) -> Any:
         """Some rows of X, as the task's model takes them."""
@@ -112,7 +123,9 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     """Some rows of a frame, an array, a sparse matrix or a list."""
     if data is None:
         return None
-    if hasattr(data, "take") and not isinstance(data, np.ndarray):  # pandas and Arrow
+    if isinstance(data, np.ndarray):
+        return data[rows] if data.ndim != 2 or not data.flags.c_contiguous else data.take(rows, axis=0)
+    if hasattr(data, "take"):  # pandas and Arrow
         return data.take(rows)
     return data[rows] if hasattr(data, "shape") else [data[row] for row in rows]
 

@@ -47,6 +47,13 @@ class Scoring:
     def main(self) -> Scorer:
         return self.scorers[self.selecting]
 
+    def as_scorers(self) -> dict[str, Callable[..., Any]]:
+        """Each as a callable of a model, X and y."""
+        return {
+            name: ModelScorer(each) if isinstance(each, Metric) else each
+            for name, each in self.scorers.items()
+        }
+
     def only_main(self) -> Self:
         return replace(self, scorers={self.selecting: self.main})
 
@@ -86,7 +93,7 @@ def encode_target(y: Any, is_classification: bool | None) -> tuple[np.ndarray | 
     if values.ndim != 1:
         return None, None
     codes, classes = pd.factorize(values, sort=True)
-    return codes, np.asarray(classes)
+    return codes.astype(np.int32), np.asarray(classes)
 
 
 def score_model(model: Any, X: Any, y: Any, weights: Any, scoring: Scoring) -> float:
@@ -100,6 +107,16 @@ def score_model(model: Any, X: Any, y: Any, weights: Any, scoring: Scoring) -> f
     if isinstance(scorer, Metric) and truth is not None:
         return scorer.score(truth, ModelPredictions(model, X, y, classes), weights)
     return call_scorer(scoring.selecting, scorer, model, X, y, weights)[scoring.selecting]
+
+
+@dataclass(frozen=True)
+class ModelScorer:
+    """A metric in the form of a scikit-learn scorer."""
+
+    metric: Metric
+
+    def __call__(self, model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        return score_model(model, X, y, sample_weight, Scoring.of(self.metric))
 
 
 def call_scorer(

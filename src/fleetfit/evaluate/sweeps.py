@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fleetfit.evaluate.cache import pinning
 from fleetfit.evaluate.fits import Family, Fit, conclude, failure, main_score
 from fleetfit.evaluate.metrics import Metric
 from fleetfit.evaluate.predictions import Predictions
@@ -37,7 +38,8 @@ class SweepEvaluator:
 
     def evaluate(self, task: Task, stop: Stop) -> Result:
         try:
-            return self._run(replace(task, seed=self._fold_seeds[task.fold]), stop)
+            with pinning(self.interruptible):
+                return self._run(replace(task, seed=self._fold_seeds[task.fold]), stop)
         except (Exception, SystemExit) as error:
             return failure(task, error)
 

@@ -1,7 +1,8 @@
 """What a search needs to know of the estimator that it is given, and the evaluator that suits it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from numbers import Number
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -9,28 +10,55 @@ from sklearn.utils import get_tags
 
 from fleetfit.data.targets import label_vector
 from fleetfit.errors import InputError, unknown_name
-from fleetfit.evaluate.fits import Family, FitEvaluator
+from fleetfit.evaluate.fits import Family
 from fleetfit.evaluate.pipelines import EstimatorFamily, final_step
 from fleetfit.evaluate.problem import Problem
-from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.evaluate.scoring import classifies, own_score
 from fleetfit.store.fingerprint import describe
 
+_STOCK_PACKAGES = {"builtins", "fleetfit", "lightgbm", "numpy", "optuna", "scipy", "sklearn"}
 _SETTINGS_THAT_LEAVE_SCORES_ALONE = {"n_jobs", "verbose", "verbosity", "device", "log_dir", "memory"}
 
 
-def make_evaluator(estimator: Any, problem: Problem, cache_bytes: int | None, prune: bool) -> Evaluator:
-    return FitEvaluator(problem, {"": family_of(estimator, problem, cache_bytes, prune)})
+class SearchedFamily(Family, Protocol):
+    def folds_at_once(self) -> int:
+        """How many folds can be in use at one time, within the limit on memory."""
 
 
 def family_of(
-    estimator: Any, problem: Problem, cache_bytes: int | None = None, prune: bool = False
-) -> Family:
+    estimator: Any,
+    problem: Problem,
+    searched: Iterable[str],
+    threads: int,
+    cache_bytes: int | None = None,
+    prune: bool = False,
+) -> SearchedFamily:
+    """`searched` are the names of the parameters that vary, and `threads` a worker's share of the cores."""
     if is_net(estimator) and not problem.fit_params:
         from fleetfit.evaluate.nets import NetFamily
 
-        return NetFamily(estimator, problem)
+        return NetFamily(estimator, problem, cache_bytes=cache_bytes)
+    if _package_of(estimator) == "lightgbm":
+        from fleetfit.evaluate.lightgbm_estimators import LightGBMFamily
+
+        if LightGBMFamily.suits(estimator, problem, searched):
+            return LightGBMFamily(estimator, problem, cache_bytes, prune, threads)
     return EstimatorFamily(estimator, problem, cache_bytes, stop_boosting=prune)
+
+
+def is_stock(value: Any) -> bool:
+    """Whether it is made of plain data and well-tried libraries alone, which will not end their process."""
+    if value is None or isinstance(value, str | Number | slice):
+        return True
+    if isinstance(value, list | tuple | set | dict):
+        return all(map(is_stock, value.values() if isinstance(value, dict) else value))
+    has_parts = hasattr(value, "get_params") and not isinstance(value, type)
+    return _package_of(value) in _STOCK_PACKAGES and (not has_parts or is_stock(value.get_params(deep=False)))
+
+
+def _package_of(value: Any) -> str:
+    """That of a class or function itself, and of any other object's class."""
+    return (getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
 
 
 def is_net(estimator: Any) -> bool:
@@ -54,7 +82,7 @@ def check_estimator_and_names(estimator: Any, names: Iterable[str]) -> None:
     known, searched = estimator.get_params(), set(names)
     for name in sorted(searched - known.keys()):
         owner = known.get(name.rpartition("__")[0], estimator)
-        takes_any = type(owner).__module__.startswith(("lightgbm", "xgboost", "catboost"))
+        takes_any = _package_of(owner) in ("lightgbm", "xgboost", "catboost")
         if not takes_any and not any(name.startswith(f"{other}__") for other in searched):
             raise unknown_name(f"parameter of {type(estimator).__name__}", name, known)
 

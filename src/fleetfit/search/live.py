@@ -15,9 +15,14 @@ class LiveTrial:
     candidate: Candidate
     started: float
     waiting: deque[int]  # folds not yet sent to a worker
-    n_out: int = 0  # folds being evaluated
+    running: set[int] = field(default_factory=set)  # folds being evaluated
+    seconds_running: float = 0.0  # not those spent waiting for a worker or a fold
     is_held: bool = False  # it waits for the rest of its heat
     results: list[Result] = field(default_factory=list)
+
+    @property
+    def can_go_on(self) -> bool:
+        return bool(self.waiting) and not self.is_held
 
     @property
     def outcomes(self) -> list[FoldScore]:
@@ -30,7 +35,7 @@ class LiveTrial:
 
     def score_to_lead(self, best: Trial | None) -> float:
         """The score above which the last fold may make this the best trial."""
-        if best is None or self.n_out:
+        if best is None or self.running:
             return -math.inf
         needed = best.score * len(best.folds) - math.fsum(result.outcome.score for result in self.results)
         return needed - 1e-9 * (abs(needed) + abs(best.score)) - math.ulp(0)

@@ -40,6 +40,8 @@ class Loop:
     heat : int
         The first so many trials all run one fold before any but the first goes on, the most promising first.
         That saves finishing early leaders, but a trial's fate then depends on later trials.
+    folds_at_once : callable, optional
+        Gives how many different folds may be running. If memory holds few, trials go through them in cohorts.
     keep : {"none", "best", "all"}
         Which fold models come back: one of the best trial's (see `model_of`), or all, with their predictions.
     on_trial : callable
@@ -66,6 +68,7 @@ class Loop:
         seed: int,
         race: Race | None = None,
         heat: int = 0,
+        folds_at_once: Callable[[], int] | None = None,
         keep: Literal["none", "best", "all"] = "none",
         on_trial: Callable[[Trial, Sequence[Result]], None] = lambda trial, results: None,
         reserve: Callable[[], float] = lambda: 0.0,
@@ -74,7 +77,8 @@ class Loop:
         self._proposer, self._workers, self._store, self._budget = proposer, workers, store, budget
         self._n_folds, self._seed, self._race, self._keep = n_folds, seed, race, keep
         self._on_trial, self._reserve, self._verbose = on_trial, reserve, verbose
-        self._heat = heat
+        self._heat, self._folds_at_once = heat, folds_at_once or (lambda: n_folds)
+        self._last_round = 0.0
         self._live: dict[int, LiveTrial] = {}
         self._numbers: Iterator[int] = count()
         self._next_number = 0
@@ -139,7 +143,9 @@ class Loop:
                 if tasks := list(islice(self._tasks(), self._workers.free())):
                     self._workers.submit(tasks)
                 if self._live or not self._is_exhausted:
-                    for result in self._workers.collect(min(_POLL_SECONDS, max(self._time_left(), 0))):
+                    results = self._workers.collect(min(_POLL_SECONDS, max(self._time_left(), 0)))
+                    self._charge_running_trials()
+                    for result in results:
                         self._receive(result)
                 self._end_overdue()
                 progress.show(self.counts, self.best)
@@ -166,16 +172,34 @@ class Loop:
     def _tasks(self) -> Iterator[Task]:
         """Most useful first: the oldest trials' folds, new trials, then folds that a race might spare."""
         for live in self._live.values():
-            yield from self._due_tasks(live)
-        while self._may_start_trial() and (new := self._start_trial()):
-            yield from self._due_tasks(new)
+            yield from self._tasks_of(live)
+        while self._may_start_trial() and self._has_room_for_a_trial() and (new := self._start_trial()):
+            yield from self._tasks_of(new)
         for live in self._live.values():
-            while live.waiting and not live.is_held:
-                yield self._next_task(live)
+            yield from self._tasks_of(live, may_be_spared=True)
 
-    def _due_tasks(self, live: LiveTrial) -> Iterator[Task]:
-        while live.waiting and not live.is_held and not (live.n_out and self._is_raced(live)):
+    def _tasks_of(self, live: LiveTrial, may_be_spared: bool = False) -> Iterator[Task]:
+        while live.can_go_on and self._has_room_for(live.waiting[0]):
+            if live.running and self._is_raced(live) and not may_be_spared:
+                return
             yield self._next_task(live)
+
+    def _has_room_for(self, fold: int) -> bool:
+        if (most := self._folds_at_once()) >= self._n_folds:
+            return True
+        running = {each for live in self._live.values() for each in live.running}
+        return fold in running or len(running) < most
+
+    def _has_room_for_a_trial(self) -> bool:
+        """Trials that wait for their next fold get it only if new ones stop coming for the first.
+
+        A larger cohort keeps the workers busier, but the first result must come soon.
+        """
+        if self._folds_at_once() >= self._n_folds:
+            return True
+        n_running = sum(len(live.running) for live in self._live.values())
+        n_stalled = sum(live.can_go_on and not live.running for live in self._live.values())
+        return self._has_room_for(0) and n_stalled <= (0 if self.best is None else n_running)
 
     def _is_raced(self, live: LiveTrial) -> bool:
         return self._race is not None and self._race.is_on(live.candidate)
@@ -209,7 +233,7 @@ class Loop:
         keep_above = -math.inf if self._keep == "all" else math.inf
         if self._keep == "best" and not live.waiting:
             keep_above = live.score_to_lead(self.best)
-        live.n_out += 1
+        live.running.add(fold)
         pace = self._race.pace(live.candidate, fold) if self._race else None
         seed = fit_seed(self._seed, live.number, fold)
         return Task(
@@ -220,7 +244,7 @@ class Loop:
         live = self._live.get(result.trial)
         if live is None:
             return
-        live.n_out -= 1
+        live.running.discard(result.outcome.fold)
         if result.outcome.state == "stopped":
             live.waiting.appendleft(result.outcome.fold)
             return
@@ -231,18 +255,23 @@ class Loop:
             self._end(live, "complete")
         elif self._race and self._race.is_lost(live.candidate, live.outcomes):
             self._end(live, "pruned")
-        elif live.number < self._heat and len(live.results) == 1 and not live.n_out:
+        elif live.number < self._heat and len(live.results) == 1 and not live.running:
             live.is_held = self._is_raced(live)
 
+    def _charge_running_trials(self) -> None:
+        before, self._last_round = self._last_round, self._budget.elapsed()
+        for live in self._live.values():
+            if live.running:
+                live.seconds_running += self._last_round - max(before, live.started)
+
     def _end_overdue(self) -> None:
-        limit, now = self._budget.trial_timeout, self._budget.elapsed()
-        if limit is not None:
-            for live in [each for each in self._live.values() if now - each.started > limit]:
+        if (limit := self._budget.trial_timeout) is not None:
+            for live in [each for each in self._live.values() if each.seconds_running > limit]:
                 self._end(live, "failed", f"It took longer than the trial_timeout of {limit:g} s.")
 
     def _end(self, live: LiveTrial, state: TrialState, error: str | None = None) -> None:
         del self._live[live.number]
-        if live.n_out:
+        if live.running:
             self._workers.cancel(live.number)
         estimate = (
             self._race.estimate(live.candidate, live.outcomes) if self._race and state == "pruned" else None

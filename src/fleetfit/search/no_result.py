@@ -9,6 +9,10 @@ class NoResultError(FleetfitError, ValueError):
     """No candidate finished."""
 
 
+class _NoResultForWrongType(NoResultError, TypeError):
+    """Callers who expect an estimator's TypeError can catch the search's."""
+
+
 def no_result(failures: Counter[str], time_limit: float | None, seconds_needed: float) -> NoResultError:
     """`failures` counts causes. `time_limit` is None unless it ended the search."""
     sentences = []
@@ -22,4 +26,6 @@ def no_result(failures: Counter[str], time_limit: float | None, seconds_needed: 
         (cause, times), total = failures.most_common(1)[0], failures.total()
         many = f"All {total} trials failed. The commonest cause ({times} of {total})"
         sentences.append(f"{many if total > 1 else 'The only trial failed'}: {cause}")
+        if cause.startswith("TypeError:"):
+            return _NoResultForWrongType(" ".join(sentences))
     return NoResultError(" ".join(sentences) or "There was no candidate to evaluate.")

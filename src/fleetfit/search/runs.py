@@ -13,7 +13,7 @@ import numpy as np
 from fleetfit import __version__
 from fleetfit.errors import InputError
 from fleetfit.evaluate.problem import Problem
-from fleetfit.store.fingerprint import fingerprint
+from fleetfit.store.fingerprint import fingerprint, folds_fingerprint
 from fleetfit.store.run import RunStore
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "lightgbm", "optuna")
@@ -69,7 +69,7 @@ def _identity(problem: Problem, is_stored: bool) -> dict[str, Any]:
         "data_fingerprint": fingerprint(data) if is_stored else None,
         "seed": problem.seed,
         "n_folds": len(problem.folds),
-        "folds_fingerprint": fingerprint(tuple(map(tuple, problem.folds))) if is_stored else None,
+        "folds_fingerprint": folds_fingerprint(problem.folds) if is_stored else None,
         "metric": problem.scoring.describe(),
         "honest": problem.honest,
     }

@@ -3,11 +3,12 @@
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.exceptions import FitFailedWarning
+from sklearn.utils.validation import check_is_fitted
 
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, classifies, score_model
@@ -57,7 +58,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
     client : distributed.Client or str, optional
         Evaluate on this Dask cluster, or on the one whose scheduler has this address.
     cache_bytes : int, optional
-        Memory in each worker for a pipeline's shared steps. By default twice the data, and at least 256 MiB.
+        Memory for prepared folds. By default 256 MiB, or for data over 100 MB a quarter more than the data.
     honest : bool, default=False
         Stop early on rows split from each fold's training part, and not on the rows that are scored.
     return_train_score : bool, default=False
@@ -71,7 +72,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
 
     Attributes
     ----------
-    best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_, refit_time_
+    best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_, refit_time_, scorer_
         As in scikit-learn. `best_score_` was used for selection, so it flatters the winner.
     trials_ : DataFrame
     record_ : RunRecord
@@ -87,6 +88,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         With `keep_fold_model`.
     """
 
+    cv_results_: dict[str, Any]
     stop_reason_: str
     refitted_: bool
     _refit_went_wrong: bool
@@ -194,6 +196,18 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         scoring = self._scoring()
         y = evaluators.target_for(self.estimator, y)
         return score_model(self._best_model(), X, y, sample_weight, scoring)
+
+    @property
+    def multimetric_(self) -> bool:
+        """Whether `cv_results_` has scores by several names."""
+        return "mean_test_score" not in self.cv_results_
+
+    @property
+    def scorer_(self) -> Any:
+        """The scorer, or a dict of them by name if `scoring` lists several."""
+        check_is_fitted(self)
+        scorers = self._scoring().as_scorers()
+        return scorers if isinstance(self.scoring, list | tuple | set | Mapping) else scorers.popitem()[1]
 
     def _scoring(self) -> Scoring:
         if self.scoring is None:

@@ -12,6 +12,8 @@ import numpy as np
 
 from fleetfit.data.limits import count_workers
 from fleetfit.errors import FleetfitError, InputError
+from fleetfit.evaluate.cache import count_bytes, is_large
+from fleetfit.evaluate.fits import FitEvaluator
 from fleetfit.evaluate.pacing import OPENING_TRIALS
 from fleetfit.evaluate.problem import Problem
 from fleetfit.formats.model_files import MANIFEST, save_model
@@ -21,15 +23,18 @@ from fleetfit.search.budget import Budget
 from fleetfit.search.loop import Loop
 from fleetfit.search.proposers import make_proposer
 from fleetfit.search.racing import Race
+from fleetfit.search.ranges import Choice
 from fleetfit.search.results import cv_results
 from fleetfit.search.runs import claim
 from fleetfit.search.space import Space
 from fleetfit.search.winner import Refit
 from fleetfit.store.run import RunStore
-from fleetfit.workers.choice import needs_processes, open_workers
+from fleetfit.workers.choice import cores_each, needs_processes, open_workers
+from fleetfit.workers.processes import SECONDS_TO_START
 
 _USUAL_TRIALS = 50
 _LARGEST_USUAL_GRID = 1000
+_SECONDS_TO_JUDGE_THE_PACE = 0.3
 _SECONDS_TO_TABULATE_A_TRIAL = 5e-5
 
 
@@ -42,14 +47,17 @@ class Sitting:
         self._budget = Budget(store, n_trials, options.timeout, options.trial_timeout, started)
         self._budget.expected_trials = n_expected
         self._proposer = make_proposer(options.sampler, space, problem.seed, n_expected)
-        self._evaluator = evaluators.make_evaluator(
-            options.estimator, problem, options.cache_bytes, options.prune
-        )
         self._n_workers = int(min(_most_workers(options), (n_expected or math.inf) * len(problem.folds)))
+        threads = 1 if options.client else cores_each(self._n_workers)
+        self._family = evaluators.family_of(
+            options.estimator, problem, space.names, threads, options.cache_bytes, options.prune
+        )
+        self._evaluator = FitEvaluator(problem, {"": self._family})
         has_processes = needs_processes(self._evaluator, self._n_workers, self._budget.is_timed)
         is_net = evaluators.is_net(options.estimator)
         self._refit = Refit(problem, self._budget, self._evaluator, has_processes, is_net)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
+        self._started = time.monotonic()
         self._loop: Loop
 
     def run(self) -> dict[str, Any]:
@@ -103,8 +111,10 @@ class Sitting:
     def _search(self) -> None:
         options, problem, budget = self._options, self._problem, self._budget
         needs_model = options.refit or options.keep_fold_model
-        may_queue = budget.trial_timeout is None
-        workers = open_workers(self._evaluator, self._n_workers, options.client, budget.is_timed, may_queue)
+        may_queue, is_long = budget.trial_timeout is None, self._is_long if self._may_start_here() else None
+        workers = open_workers(
+            self._evaluator, self._n_workers, options.client, budget.is_timed, may_queue, is_long
+        )
         with closing(workers):
             self._loop = Loop(
                 self._proposer,
@@ -115,12 +125,28 @@ class Sitting:
                 seed=problem.seed,
                 race=Race() if options.prune and self._space.size > 1 else None,
                 heat=self._heat(),
+                folds_at_once=None if options.client else self._family.folds_at_once,
                 keep="all" if options.keep_predictions else "best" if needs_model else "none",
                 on_trial=self._observe,
                 reserve=self._reserve,
                 verbose=options.verbose,
             )
             self._loop.run()
+
+    def _may_start_here(self) -> bool:
+        """Whether fits can do without a process of their own: none has to be ended, and none should crash."""
+        options = self._options
+        parameters = [each for family in self._space.families for each in family]
+        ranges = [each.range.values if isinstance(each.range, Choice) else each.given for each in parameters]
+        is_small = not is_large(count_bytes(self._problem.X))
+        is_stock = evaluators.is_stock([options.estimator, options.scoring, ranges])
+        return is_small and is_stock and not self._budget.is_timed
+
+    def _is_long(self) -> bool:
+        """Whether the work that is left, at the pace so far, would repay the start of processes."""
+        seconds, expected = time.monotonic() - self._started, self._budget.expected_trials or math.inf
+        left = seconds * (expected - self._loop.counts.total()) / (self._store.trials_added + 1)
+        return seconds > _SECONDS_TO_JUDGE_THE_PACE and left > 2 * SECONDS_TO_START
 
     def _heat(self) -> int:
         """A stored run cannot look ahead: wherever it stops, resuming must give what going on would have."""
@@ -132,7 +158,7 @@ class Sitting:
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
         self._refit.observe(results)
         will_save = self._store.folder and self._options.refit and self._budget.timeout
-        if trial.state == "complete" and will_save and not self._evaluator.interruptible:
+        if trial.state == "complete" and will_save and not evaluators.is_net(self._options.estimator):
             # Saving the model needs it, and it is too slow to leave until the limit.
             import_module("skops.io")
         if self._options.keep_predictions and self._loop.would_lead(trial):

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import pandas as pd
 from sklearn.base import clone
 
-from fleetfit.data.splits import folds
+from fleetfit.data.limits import count_workers
+from fleetfit.data.splits import Folds, folds
 from fleetfit.errors import InputError
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, classifies
@@ -24,7 +25,7 @@ from fleetfit.search.sweep_plan import SHAPE_FACTORS, SweepPlan
 from fleetfit.search.sweep_summary import summarise
 from fleetfit.store.fingerprint import describe
 from fleetfit.store.run import Folder, RunStore, opened_store
-from fleetfit.workers.choice import open_workers
+from fleetfit.workers.choice import cores_each, open_workers
 
 USUAL_HOLDOUT = 0.25
 
@@ -137,12 +138,20 @@ def sweep(
             sampler="sweep",
         )
         fold_seeds = [fit_seed(problem.seed, 0, fold) for fold in range(len(problem.folds))]
-        evaluator = SweepEvaluator(
-            problem, evaluators.family_of(base, problem), fold_seeds, plan.epochs_by_trial
+        family = evaluators.family_of(
+            base, problem, factors, 1 if client else cores_each(count_workers(n_jobs))
         )
+        evaluator = SweepEvaluator(problem, family, fold_seeds, plan.epochs_by_trial)
         with closing(open_workers(evaluator, n_jobs, client)) as workers:
             loop = Loop(
-                plan, workers, store, budget, n_folds=len(fold_seeds), seed=problem.seed, verbose=verbose
+                plan,
+                workers,
+                store,
+                budget,
+                n_folds=len(fold_seeds),
+                seed=problem.seed,
+                folds_at_once=None if client else family.folds_at_once,
+                verbose=verbose,
             )
             loop.run()
         if loop.reason == "interrupted":
@@ -175,7 +184,7 @@ def _repeated_problem(X: Any, y: Any, seeds: int, cv: Any, **options: Any) -> Pr
     """Its folds are those of each seed in turn."""
     problem = Problem.of(X, y, cv=cv, **options)
     splits = [folds(problem.rows, cv, fit_seed(problem.seed, 1, each), X, y) for each in range(seeds)]
-    return replace(problem, folds=[fold for split in splits for fold in split])
+    return replace(problem, folds=Folds(fold for split in splits for fold in split))
 
 
 def _result(plan: SweepPlan, record: RunRecord) -> SweepResult:

@@ -13,7 +13,6 @@ from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.records import FINAL, Candidate, FoldScore, Result, Task, Trial
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import fit_seed
-from fleetfit.workers.caller import CallingThread
 from fleetfit.workers.choice import open_workers
 from fleetfit.workers.processes import SECONDS_TO_START, ProcessWorkers
 from fleetfit.workers.protocol import Workers
@@ -29,7 +28,7 @@ _LOSS_FACTOR, _LOSS_SLACK = 1.25, 0.1  # how far a net's final training loss may
 class Refit:
     """Plans the time for the final fit, and makes it, on this machine and with all its cores.
 
-    A short fit runs in this process. With `has_processes`, a long one gets its own, which can be ended.
+    A short fit runs in this process. With `has_processes` and a time limit, a long one gets its own.
     A net's training can fail by chance, so with `is_net` a failed fit gives way to a fold model.
     """
 
@@ -99,15 +98,13 @@ class Refit:
         return fitting + (SECONDS_TO_START if self._gets_process(folds) else 0.0)
 
     def _gets_process(self, folds: Sequence[FoldScore]) -> bool:
-        return self._has_processes and fmean(fold.fit_seconds for fold in folds) > SECONDS_TO_START
+        is_long = fmean(fold.fit_seconds for fold in folds) > SECONDS_TO_START
+        return is_long and self._has_processes and self._budget.is_timed
 
-    def _worker(self, trial: Trial, has_deadline: bool) -> Workers:
-        evaluator = self._evaluator
+    def _worker(self, trial: Trial) -> Workers:
         if self._gets_process(trial.folds):
-            return open_workers(evaluator, 1, is_timed=True)
-        return (
-            ThreadWorkers(evaluator) if has_deadline or evaluator.interruptible else CallingThread(evaluator)
-        )
+            return open_workers(self._evaluator, 1, is_timed=True)
+        return ThreadWorkers(self._evaluator)
 
     def _fit(self, trial: Trial, candidate: Candidate, fold: int, seconds: float = math.inf) -> Result | None:
         """None if the seconds pass first."""
@@ -121,7 +118,7 @@ class Refit:
         task = Task(
             trial.number, fold, candidate, seed, None, -math.inf, keep_predictions=True, steps=steps or None
         )
-        with closing(self._worker(trial, has_deadline=seconds < math.inf)) as workers:
+        with closing(self._worker(trial)) as workers:
             unsent = [task]
             while (left := deadline - time.monotonic()) > 0:
                 if unsent and workers.free():

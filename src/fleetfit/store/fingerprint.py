@@ -1,20 +1,29 @@
 """Digests that tell whether a run is being resumed on the same data."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-_BYTES_AT_ONCE = 2**24
+_BYTES_AT_ONCE = 2**20
 
 
 def fingerprint(value: Any) -> str:
     """Of the values in frames, arrays, sparse matrices and sequences, or in tuples and dicts of them."""
+    return _digest(_parts(value))
+
+
+def folds_fingerprint(folds: Iterable[Iterable[np.ndarray]]) -> str:
+    """Of the folds' row numbers, whatever their integer type."""
+    return _digest(part for fold in folds for rows in fold for part in _array_parts(rows, np.int64))
+
+
+def _digest(parts: Iterable[Any]) -> str:
     digest = hashlib.sha256()
-    for part in _parts(value):
+    for part in parts:
         digest.update(part)
     return digest.hexdigest()[:32]
 
@@ -48,9 +57,9 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from _parts(tuple((str(name), column) for name, column in value.items()))
     elif sparse.issparse(value):
         rows = value.tocsr()
-        yield from _parts(
-            (rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64))
-        )
+        yield from _parts((rows.shape, rows.data))
+        for positions in (rows.indices, rows.indptr):
+            yield from _array_parts(positions, np.int64)
     elif isinstance(value, list):
         yield from _parts(pd.Series(value))
     elif isinstance(value, pd.Series) and not isinstance(value.dtype, np.dtype):
@@ -61,14 +70,14 @@ def _parts(value: Any) -> Iterator[Any]:
         yield describe(value).encode()
 
 
-def _array_parts(array: np.ndarray) -> Iterator[Any]:
+def _array_parts(array: np.ndarray, dtype: Any = None) -> Iterator[Any]:
     if array.dtype.kind in "OUST":
         yield _hashed_cells(pd.Series(array.ravel(), dtype=object))
         return
-    yield f"{array.shape} {array.dtype}".encode()
+    yield f"{array.shape} {np.dtype(dtype or array.dtype)}".encode()
     step = max(_BYTES_AT_ONCE * len(array) // max(array.nbytes, 1), 1)
     for start in range(0, len(array), step):
-        yield np.ascontiguousarray(array[start : start + step]).view(np.uint8)
+        yield np.ascontiguousarray(array[start : start + step], dtype).view(np.uint8)
 
 
 def _hashed_cells(column: pd.Series) -> np.ndarray:

@@ -25,8 +25,8 @@ class StoreError(FleetfitError, OSError):
 class RunStore:
     """The record of a run, open for writing. The folder is locked until `close`, or until the process dies.
 
-    Nothing in an existing record changes before the first `put` or `add`. Each of those is one transaction.
-    With no folder, the record is temporary.
+    A run that ended with no score starts afresh. Otherwise nothing in an existing record changes before the
+    first `put` or `add`, each of which is one transaction. With no folder, the record is temporary.
     """
 
     def __init__(self, folder: Folder | None = None) -> None:
@@ -45,6 +45,7 @@ class RunStore:
                 self._start_writing()
                 self._database.executescript(schema.TABLES)
             _check_format(self._database, self.folder)
+            self._forget_if_fruitless()
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -100,6 +101,15 @@ class RunStore:
     def read(self) -> RunRecord:
         with _explained(self.folder, "read"):
             return _record(self._database)
+
+    def _forget_if_fruitless(self) -> None:
+        """Whatever made every trial fail may have been put right, in the settings or outside them."""
+        scored = self._database.execute("SELECT 1 FROM trials WHERE state != 'failed' LIMIT 1").fetchone()
+        if scored is None and self.get("stop_reason") is not None:
+            with self._transaction():
+                self._database.execute("DELETE FROM folds")
+                self._database.execute("DELETE FROM trials")
+                self._database.execute("DELETE FROM notes WHERE name IN ('seconds', 'stop_reason', 'limits')")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -159,7 +169,7 @@ def _lock(folder: Path) -> sqlite3.Connection:
 
 
 def _is_blank(database: sqlite3.Connection) -> bool:
-    return database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0] == 0
+    return database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0
 
 
 def _check_format(database: sqlite3.Connection, folder: Path | None) -> None:

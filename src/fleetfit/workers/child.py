@@ -1,5 +1,6 @@
 """A worker process. It imports little, so that it is soon deaf to Ctrl-C and watching its parent."""
 
+import gc
 import os
 import pickle
 import shutil
@@ -8,7 +9,7 @@ import sys
 import threading
 import time
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing import current_process
 from multiprocessing.connection import Connection
@@ -18,8 +19,9 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_limits
 
-from fleetfit.evaluate.protocol import Evaluator, Stop
-from fleetfit.workers.shipping import Shipment, pickled_results
+from fleetfit.evaluate.mapped import joined_search
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.workers.shipping import pickled_results
 
 IDLE_SECONDS = 300
 
@@ -28,7 +30,7 @@ IDLE_SECONDS = 300
 class Assignment:
     """What a worker needs to join a search, in the setting that the caller has."""
 
-    shipment: Shipment
+    evaluator_file: Path
     inner_threads: int
     module_path: list[str]
     directory: Path
@@ -49,25 +51,29 @@ def serve(connection: Connection, parent_id: int) -> None:
     with suppress(EOFError, OSError):
         while connection.poll(IDLE_SECONDS):
             assignment = pickle.loads(connection.recv_bytes())
-            folders[:] = [assignment.shipment.path.parent]
+            folders[:] = [assignment.evaluator_file.parent]
             _serve_search(connection, assignment)
-            folders.clear()
+            if folders[0].exists():  # Windows deletes no file that is mapped, so the last to leave does it.
+                gc.collect()
+            shutil.rmtree(folders.pop(), ignore_errors=True)
     _exit(folders)
 
 
 def _serve_search(connection: Connection, assignment: Assignment) -> None:
-    try:
-        evaluator = _join(assignment)
-    except Exception as error:
-        connection.send(f"{type(error).__name__}: {error}")
-        return
-    with threadpool_limits(assignment.inner_threads):
+    with ExitStack() as joined:
+        try:
+            _adopt_setting(assignment)
+            evaluator = joined.enter_context(joined_search(assignment.evaluator_file))
+        except Exception as error:
+            connection.send(f"{type(error).__name__}: {error}")
+            return
+        joined.enter_context(threadpool_limits(assignment.inner_threads))
         connection.send(None)
         while (task := pickle.loads(connection.recv_bytes())) is not None:
             connection.send_bytes(pickled_results([evaluator.evaluate(task, Stop())]))
 
 
-def _join(assignment: Assignment) -> Evaluator:
+def _adopt_setting(assignment: Assignment) -> None:
     sys.path[:] = assignment.module_path
     os.chdir(assignment.directory)
     # The first is what joblib, and so `n_jobs=-1` and LightGBM, take for the number of cores.
@@ -80,7 +86,6 @@ def _join(assignment: Assignment) -> Evaluator:
     for action, message, category, module, line in map(pickle.loads, assignment.warning_filters):
         message, module = (getattr(each, "pattern", each) or "" for each in (message, module))
         warnings.filterwarnings(action, message, category, module, line, append=True)
-    return assignment.shipment.read()
 
 
 def _exit_with(parent_id: int, folders: list[Path]) -> None:

@@ -1,17 +1,18 @@
 """Which workers a search gets."""
 
+from collections.abc import Callable
+from functools import partial
 from multiprocessing import current_process
 from typing import Any
 
 from loky import cpu_count
-from threadpoolctl import threadpool_info
 
 from fleetfit.data.limits import count_workers
 from fleetfit.evaluate.protocol import Evaluator
-from fleetfit.workers.caller import CallingThread
-from fleetfit.workers.processes import ProcessWorkers
+from fleetfit.workers.head_start import HeadStart
+from fleetfit.workers.processes import ProcessWorkers, count_idle_workers
 from fleetfit.workers.protocol import Workers
-from fleetfit.workers.threads import ThreadWorkers
+from fleetfit.workers.threads import ThreadWorkers, thread_pools
 
 
 def open_workers(
@@ -20,22 +21,31 @@ def open_workers(
     client: Any = None,
     is_timed: bool = False,
     may_queue: bool = True,
+    is_long: Callable[[], bool] | None = None,
 ) -> Workers:
-    """A cluster if there is a client, else processes, threads or the calling thread.
+    """A cluster if there is a client, else processes or threads.
 
-    Without `may_queue`, a cluster takes no task before it can start it.
+    Without `may_queue`, a cluster takes no task before it can start it. With `is_long`, fits are safe in
+    this process, and no other starts until it says that the search will last.
     """
     if client is not None:
         from fleetfit.workers.dask import DaskWorkers
 
         return DaskWorkers(evaluator, client, may_queue=may_queue)
     count = count_workers(n_jobs)
-    if needs_processes(evaluator, count, is_timed):
-        callers_limits = (pool["num_threads"] for pool in threadpool_info())
-        return ProcessWorkers(evaluator, count, min([max(cpu_count() // count, 1), *callers_limits]))
-    if evaluator.interruptible:
-        return ThreadWorkers(evaluator, count, inner_threads=1)
-    return ThreadWorkers(evaluator) if is_timed else CallingThread(evaluator)
+    if not needs_processes(evaluator, count, is_timed):
+        return ThreadWorkers(evaluator, count, 1) if evaluator.interruptible else ThreadWorkers(evaluator)
+    inner_threads = cores_each(count)
+    open_processes = partial(ProcessWorkers, evaluator, count, inner_threads)
+    if is_long is None or count_idle_workers() >= count:
+        return open_processes()
+    return HeadStart(ThreadWorkers(evaluator, 1, inner_threads), open_processes, is_long)
+
+
+def cores_each(count: int) -> int:
+    """The threads that each of so many workers may use, within any limit that the caller has set."""
+    callers_limits = (pool.num_threads for pool in thread_pools().lib_controllers)
+    return min([max(cpu_count() // count, 1), *callers_limits])
 
 
 def needs_processes(evaluator: Evaluator, count: int, is_timed: bool) -> bool:

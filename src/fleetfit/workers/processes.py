@@ -20,10 +20,10 @@ from loky.backend import get_context
 
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.evaluate.fits import failure
+from fleetfit.evaluate.mapped import write_mapped
 from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.records import Result, Task
 from fleetfit.workers.child import Assignment, serve
-from fleetfit.workers.shipping import Shipment
 
 SECONDS_TO_START = 1.5  # about what a new process needs to import scikit-learn
 
@@ -59,6 +59,10 @@ class _Worker:
 _idle: list[_Worker] = []  # kept between searches, as starting one costs the import of scikit-learn
 
 
+def count_idle_workers() -> int:
+    return sum(worker.owner == os.getpid() and worker.process.is_alive() for worker in _idle)
+
+
 def _idle_or_new_worker() -> _Worker:
     with suppress(IndexError):
         while True:
@@ -74,13 +78,14 @@ class ProcessWorkers:
         self._count = count
         self._workers: list[_Worker] = []
         self._folder = tempfile.TemporaryDirectory(prefix="fleetfit-", ignore_cleanup_errors=True)
+        file = Path(self._folder.name) / "search"
         try:
-            shipment = _ship(evaluator, Path(self._folder.name) / "search")
+            _ship(evaluator, file)
         except BaseException:
             self._folder.cleanup()
             raise
         setting = sys.path, Path.cwd(), sklearn.get_config(), _warning_filters()
-        self._assignment = Assignment(shipment, inner_threads, *setting)
+        self._assignment = Assignment(file, inner_threads, *setting)
 
     def free(self) -> int:
         while len(self._workers) < self._count:
@@ -156,9 +161,9 @@ class ProcessWorkers:
 _IN_PROCESS = "With n_jobs=1 and no time limit, the search needs no worker process."
 
 
-def _ship(evaluator: Evaluator, path: Path) -> Shipment:
+def _ship(evaluator: Evaluator, path: Path) -> None:
     try:
-        return Shipment.write(evaluator, path)
+        write_mapped(evaluator, path)
     except OSError as error:
         raise FleetfitError(f"Cannot write the workers' data to {path.parent}: {error.strerror}.") from error
     except (pickle.PicklingError, TypeError) as error:

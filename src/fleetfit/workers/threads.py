@@ -1,10 +1,14 @@
 """Workers that are threads of this process, on one shared copy of the data."""
 
 import atexit
+import ctypes
+import sys
 import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from contextvars import copy_context
+from functools import lru_cache
 from queue import Empty, SimpleQueue
 
 import sklearn
@@ -21,12 +25,29 @@ class _Job(threading.Thread):
     trial: int
     stop: Stop
 
+    def interrupt(self) -> None:
+        """End the thread when it next runs Python code, as Ctrl-C would end a call in the main thread."""
+        if self.is_alive() and self.ident is not None:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(self.ident), ctypes.py_object(SystemExit)
+            )
+
+
+def thread_pools() -> ThreadpoolController:
+    """Those of BLAS and OpenMP. Finding them takes milliseconds, and only an import adds one."""
+    return _thread_pools(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    return ThreadpoolController()
+
 
 class ThreadWorkers:
     """Runs up to `count` tasks at once, each in a thread of its own.
 
-    A cancelled task gives up its place at once. If its fit does not heed `Stop`, it runs on until it returns.
-    `inner_threads` limits BLAS and OpenMP in each; None leaves them as the caller has them.
+    A cancelled task gives up its place at once. If its fit does not heed `Stop`, it runs on until it returns
+    or the workers are closed. `inner_threads` limits BLAS and OpenMP in each; None keeps the caller's.
     """
 
     def __init__(self, evaluator: Evaluator, count: int = 1, inner_threads: int | None = None) -> None:
@@ -34,7 +55,7 @@ class ThreadWorkers:
         self._running: set[_Job] = set()
         self._answers: SimpleQueue[tuple[threading.Thread, Result | BaseException]] = SimpleQueue()
         self._restore = ExitStack()
-        pools = ThreadpoolController()
+        pools = thread_pools()
         if inner_threads is not None:
             self._restore.enter_context(pools.limit(limits=inner_threads))
         # These two belong to a thread, so each new one must be given them.
@@ -47,7 +68,7 @@ class ThreadWorkers:
     def submit(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             stop = Stop()
-            job = _Job(target=self._work, args=(task, stop), daemon=True)
+            job = _Job(target=copy_context().run, args=(self._work, task, stop), daemon=True)
             job.trial, job.stop = task.trial, stop
             self._running.add(job)
             job.start()
@@ -69,6 +90,8 @@ class ThreadWorkers:
     def close(self) -> None:
         jobs = list(self._running)
         self._abandon(jobs)
+        for job in () if self._evaluator.interruptible else jobs:
+            job.interrupt()
         _join(jobs, _SECONDS_TO_STOP)
         self._restore.close()
 
