@@ -2,16 +2,21 @@ import csv
 import gzip
 import io
 import json
+from datetime import date
+from decimal import Decimal
+from itertools import cycle, islice
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from pyarrow import parquet
 
 from fleetfit import read_table
-from fleetfit.data import delimited, limits
+from fleetfit.data import dates, delimited, gathering, limits, numerals, reading
 from fleetfit.errors import InputError
 
 CLEAN = "city,price,rooms,sold\nKöln,1234.5,3,Yes\nParis,2.25,1,No\nKöln,,2,Yes\nParis,-7.5,4,No\n"
@@ -125,9 +130,9 @@ def test_values(read, cells, expected):
     ],
 )
 def test_dates(read, cells, options, first):
-    dates = read(column(*cells), **options)["x"]
-    assert dates[0] == pd.Timestamp(first)
-    assert dates.notna().all()
+    found = read(column(*cells), **options)["x"]
+    assert found[0] == pd.Timestamp(first)
+    assert found.notna().all()
 
 
 def test_late_values_decide_as_early_ones_do(read):
@@ -221,6 +226,116 @@ def test_any_written_table_comes_back_whatever_the_block_size(tmp_path_factory, 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "block_size", lambda width: size)
         assert list(read_table(path, decimal=".").itertuples(index=False, name=None)) == rows
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(delimited, "block_size", lambda width: 1000)
+    monkeypatch.setattr(gathering, "_ROWS_ENCODED_AT_ONCE", 100)
+    monkeypatch.setattr(gathering, "_SAMPLE_SIZE", 50)
+    monkeypatch.setattr(reading, "_FEWEST_ROWS_FOR_THREADS", 1)
+
+
+LATE_CELLS = [
+    "2.5",
+    "",
+    "?",
+    " ?",
+    "#DIV/0!",
+    "007",
+    "0x1F",
+    "1e3",
+    "inf",
+    "12345678901234567",
+    '"1,234"',
+    "x",
+]
+EARLY_CELLS = [["7", "8"], ["1.5", "2"], [""], ["2024-01-31"], ["a", "b "], ["true", "False"]]
+
+
+@given(st.lists(st.tuples(st.sampled_from(EARLY_CELLS), st.sampled_from(LATE_CELLS)), min_size=2, max_size=4))
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_guesses_from_the_first_rows_change_no_result(read, small_blocks, columns):
+    cells = [[*islice(cycle(early), 520), late, late, late] for early, late in columns]
+    lines = [f"{row}," + ",".join(values) for row, values in enumerate(zip(*cells, strict=True))]
+    content = "\n".join([",".join("rabcd"[: 1 + len(cells)]), *lines, ""])
+
+    def outcome():
+        try:
+            return read(content)
+        except InputError as error:
+            return pd.DataFrame([str(error)])
+
+    guessed = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reading, "guess_types", lambda head, *_: dict.fromkeys(head.column_names, pa.string()))
+        assert_frame_equal(guessed, outcome())
+
+
+def test_line_breaks_in_cells_and_rows_of_spaces_stay_on_the_fast_path(read, small_blocks, monkeypatch):
+    monkeypatch.setattr(delimited.Delimited, "batches", delimited.Delimited._regular_batches)
+    frame = read("n,note\n" + '1,"one,\n""two"",\nthree"\n  \n2,plain\n' * 300)
+    assert frame["note"].tolist() == ['one,\n"two",\nthree', "plain"] * 300
+
+
+@pytest.mark.parametrize(("late", "expected"), [(' "b"', "b"), ('5" nail', '5" nail')])
+def test_late_odd_quotes_read_as_early_ones_do(read, small_blocks, late, expected):
+    frame = read("n,x\n" + "1,a\n" * 600 + f"2,{late}\n" + '3,"c\nd"\n' * 50)
+    assert frame["x"].tolist() == ["a"] * 600 + [expected] + ["c\nd"] * 50
+
+
+def test_ids_that_later_repeat_become_levels(read, small_blocks):
+    ids = [f"A{row}" for row in range(200)] + ["same"] * 2000
+    assert read(column(*ids))["x"].cat.categories.size == 201
+
+
+def test_stored_columns_of_every_type(read, small_blocks):
+    stored = {
+        "half": pa.array(np.float16([0.5, 1, 2])),
+        "single": pa.array([0.25, None, 1], pa.float32()),
+        "big": pa.array([2**24 + 1, 2, 3], pa.int32()),
+        "unsigned": pa.array([1, 2, 2**63], pa.uint64()),
+        "long": [10**15 - 1, None, -3],
+        "a.b": [True, None, False],
+        "a": pa.DictionaryArray.from_arrays([2, None, 2], [10, 20, 30]),
+        "money": [Decimal("1.50"), None, Decimal("2.25")],
+        "day": [date(2024, 2, 29), None, date(1969, 1, 1)],
+        "list": [[1], [1], None],
+        "text": pa.array(["x", None, "x"], pa.large_string()),
+    }
+    file = io.BytesIO()
+    parquet.write_table(pa.table(stored), file, row_group_size=2)
+    frame = read(file.getvalue(), "table.parquet").astype(object)
+    assert frame.where(frame.notna(), None).to_dict("list") == {
+        "half": [0.5, 1, 2],
+        "single": [0.25, None, 1],
+        "big": [2**24 + 1, 2, 3],
+        "unsigned": ["1", "2", str(2**63)],
+        "long": [10**15 - 1, None, -3],
+        "a.b": [True, None, False],
+        "a": [30, None, 30],
+        "money": [1.5, None, 2.25],
+        "day": [pd.Timestamp("2024-02-29"), None, pd.Timestamp("1969-01-01")],
+        "list": ["[1]", "[1]", None],
+        "text": ["x", None, "x"],
+    }
+
+
+def test_the_frame_can_be_changed_like_any_other(read):
+    frame = read("a,b,c,d,e,f\n1.5,2.5,3,x,2024-01-01,true\n0.5,1.5,4,y,2024-01-02,false\n")
+    expected, row = frame.copy(), [9.5, 8.5, 7, "y", pd.Timestamp("2020-01-01"), False]
+    for each in (frame, expected):
+        each.iloc[0] = row
+        del each["a"]
+    assert_frame_equal(frame, expected)
+    assert frame.iloc[0].tolist() == row[1:]
+
+
+@given(st.lists(st.text("019.,-+/: e%$aAprM\u2019\uff11é", max_size=10).map(str.strip), max_size=8))
+def test_python_and_arrow_match_patterns_alike(texts):
+    few, many = pa.array(texts, pa.string()), pa.array(texts + [""] * 100, pa.string())
+    for test in (dates.look_like_dates, numerals.are_codes, lambda each: numerals.Numerals.of(each).fit(",")):
+        assert test(few).tolist() == test(many)[: len(texts)].tolist()
 
 
 def test_real_tables(shared_data):

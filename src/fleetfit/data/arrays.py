@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fleetfit.data.delimited import open_bytes
 from fleetfit.data.limits import check_limit, check_memory
 from fleetfit.data.sources import naming_damage
+from fleetfit.data.text_files import open_bytes
 from fleetfit.errors import InputError
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +25,7 @@ def open_atomically(path: Path) -> Iterator[BinaryIO]:
     try:
         with unfinished.open("xb") as file:
             if path.exists():
-                unfinished.chmod(path.stat().st_mode)  # A private file stays private.
+                unfinished.chmod(path.stat().st_mode | stat.S_IWUSR)  # A private file stays private.
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -1,24 +1,24 @@
 """The fast path for CSV: cut the bytes into blocks of whole lines, and let Arrow parse several at once."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import re
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fleetfit.data.cells import REPEATED_TEXT, Wishes
+from fleetfit.data.cells import REPEATED_TEXT, Wishes, bytes_of
 
-_MOST_THREADS = 8
+_QUOTE = ord('"')
+_MOST_LINES_IN_A_CELL = 1000
 _USUAL_MISSING_WORDS = ["", "?", "-", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
 
 
 class IrregularBlockError(Exception):
-    """A block has ragged rows or quoted line breaks, which cannot be judged block by block."""
+    """A block has ragged rows or stray quotes, which cannot be judged block by block."""
 
 
 def block_size(width: int) -> int:
@@ -26,62 +26,46 @@ def block_size(width: int) -> int:
     return max(2**21, 2**11 * width)
 
 
-def blocks_of_lines(file: IO[bytes], size: int) -> Iterator[bytearray]:
+def blocks_of_rows(file: IO[bytes], size: int) -> Iterator[bytearray]:
+    """Each ends with a line, and outside quotes if they come in pairs."""
     while True:
-        block = bytearray(size)
-        del block[file.readinto(block) :]  # type: ignore[attr-defined]
+        block = bytearray(size + size // 16)  # The spare room takes the rest of the line without a move.
+        n_read = file.readinto(memoryview(block)[:size])  # type: ignore[attr-defined]
+        del block[n_read:]
         if not block:
             return
         block += file.readline()
+        n_quotes = np.count_nonzero(np.frombuffer(block, np.uint8) == _QUOTE) if _QUOTE in block else 0
+        for _ in range(_MOST_LINES_IN_A_CELL):
+            if n_quotes % 2 == 0 or not (line := file.readline()):
+                break
+            block += line
+            n_quotes += line.count(_QUOTE)
         yield block
-
-
-def in_parallel(parse: Callable[[bytearray], pa.Table], blocks: Iterator[bytearray]) -> Iterator[pa.Table]:
-    """Results in order, with only a few blocks in memory at a time."""
-    n_threads = min(pa.cpu_count(), _MOST_THREADS)
-    with ThreadPoolExecutor(n_threads) as pool:
-        running: deque[Future[pa.Table]] = deque()
-        for block in blocks:
-            running.append(pool.submit(parse, block))
-            if len(running) > n_threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
 
 
 class BlockParser:
     """Parses UTF-8 rows of `width` values, of which those beyond `names` must be blank."""
 
     def __init__(self, names: list[str], width: int, separator: str, wishes: Wishes) -> None:
-        self._names, self._separator = names, separator
+        self._names, self._separator, self._decimal = names, separator, wishes.decimal
         # No column's name has a line break, so these cannot clash.
         self._all_names = names + [f"\n{index}" for index in range(len(names), width)]
-        as_text = dict.fromkeys(self._all_names, pa.string())
-        wished = as_text | dict(wishes.types)
-        integers = {name: REPEATED_TEXT for name, kind in wished.items() if pa.types.is_integer(kind)}
+        self._as_text = dict.fromkeys(self._all_names, pa.string())
+        self._wished = self._as_text | dict(wishes.types)
+        self._whole = [name for name, kind in wishes.types.items() if pa.types.is_integer(kind)]
         self.has_skipped_rows = False
-        self._has_integers = bool(integers)
-        # Each is tried where the one before does not fit a block.
-        self._conversions = [
-            csv.ConvertOptions(
-                column_types=types,
-                null_values=_USUAL_MISSING_WORDS,
-                check_utf8=False,
-                decimal_point=wishes.decimal or ".",
-            )
-            for types in ([wished] if integers else []) + [wished | integers, as_text]
-        ]
 
     def parse(self, block: bytearray) -> pa.Table:
         if not block.isascii():
             block.decode()  # One check for the block is quicker than Arrow's for each cell.
         table = self._read(block)
-        extra = (table.column(index) for index in range(len(self._names), table.num_columns))
-        if not all(_are_blank(cells).all() for cells in extra):
+        if _QUOTE in block and not self._quotes_are_clear(block, table):
             raise IrregularBlockError
-        if b'"' in block and any(map(_has_line_break, table.itercolumns())):
-            raise IrregularBlockError
-        table = table.select(range(len(self._names)))
+        if table.num_columns > len(self._names):
+            if not all(_are_blank(cells).all() for cells in table.columns[len(self._names) :]):
+                raise IrregularBlockError
+            table = table.select(self._names)
         if not _may_have_blank_rows(table):
             return table
         self.has_skipped_rows = True
@@ -89,51 +73,99 @@ class BlockParser:
 
     def _read(self, block: bytearray) -> pa.Table:
         reading = csv.ReadOptions(column_names=self._all_names, use_threads=False, block_size=len(block) + 1)
-        parsing = csv.ParseOptions(delimiter=self._separator, quote_char='"' if b'"' in block else False)
-        may_lose_zeros = self._has_integers and _has_leading_zero(block, self._separator)
-        for conversion in self._conversions[may_lose_zeros:]:
+        parsing = csv.ParseOptions(
+            delimiter=self._separator,
+            quote_char='"' if _QUOTE in block else False,
+            invalid_row_handler=self._skip_if_blank,
+        )
+        for types in self._attempts(block):
+            converting = csv.ConvertOptions(
+                column_types=types,
+                null_values=_USUAL_MISSING_WORDS,
+                check_utf8=False,
+                decimal_point=self._decimal or ".",
+            )
             with suppress(pa.ArrowInvalid):
-                table = csv.read_csv(pa.BufferReader(block), reading, parsing, conversion)
-                if conversion is self._conversions[-1] or not _may_have_blank_rows(table):
+                table = csv.read_csv(pa.BufferReader(block), reading, parsing, converting)
+                if types is self._as_text or not _may_have_blank_rows(table):
                     return table
         raise IrregularBlockError
 
+    def _attempts(self, block: bytearray) -> Iterator[dict[str, pa.DataType]]:
+        """Column types. Each is tried where the one before does not fit the block."""
+        if self._whole and not _has_leading_zero(block, self._separator):
+            # Floats are parsed as fast, and a late fraction does not upset them.
+            yield self._wished | dict.fromkeys(self._whole, pa.float64() if self._decimal else pa.int64())
+        yield self._wished | dict.fromkeys(self._whole, REPEATED_TEXT)
+        yield self._as_text
+
+    def _skip_if_blank(self, row: Any) -> str:
+        if row.text.replace(self._separator, "").strip():
+            return "error"
+        self.has_skipped_rows |= self._separator in row.text
+        return "skip"
+
+    def _quotes_are_clear(self, block: bytearray, table: pa.Table) -> bool:
+        """False if a stray quote may have swallowed rows, or if Arrow kept the quotes after a space."""
+        columns = (table.column(at) for at, kind in enumerate(table.schema.types) if _is_text(kind))
+        chunks = (chunk for cells in columns for chunk in cells.chunks)
+        contents = [bytes_of(chunk.dictionary if chunk.type == REPEATED_TEXT else chunk) for chunk in chunks]
+        is_doubtful = any((content == ord("\n")).any() for content in contents) or (
+            any((content == _QUOTE).any() for content in contents)
+            and has_spaced_quote(block.decode(), self._separator)
+        )
+        return not is_doubtful or _quotes_enclose_cells(block, self._separator)
+
+
+def has_spaced_quote(text: str, separator: str) -> bool:
+    return bool(re.search(re.escape(separator) + ' +"', text))
+
+
+def _quotes_enclose_cells(block: bytearray, separator: str) -> bool:
+    """Whether each pair of quotes opens and closes a cell, or meets the next pair as in "a ""b"" c"."""
+    content = np.frombuffer(b"".join([b"\n", block, b"\n"]), np.uint8)
+    quotes = np.flatnonzero(content == _QUOTE)
+    outside = np.concatenate([content[quotes[::2] - 1], content[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and not outside.tobytes().translate(None, f'{separator}\r\n"'.encode())
+
 
 def _has_leading_zero(block: bytearray, separator: str) -> bool:
-    """Whether any value may start like 01234, which would lose its zero as an integer."""
-    for start in range(0, len(block), 2**17):  # Pieces that stay in the cache.
-        piece = np.frombuffer(block, np.uint8)[start : start + 2**17 + 2]
-        before = (piece[:-2] <= ord('"')) | (piece[:-2] == ord(separator))
-        if (before & (piece[1:-1] == ord("0")) & (piece[2:] - ord("0") < 10)).any():
-            return True
+    """Whether any value may start like 01234, which would lose its zero as a number."""
+    content = np.frombuffer(block, np.uint8)
+    for start in range(0, len(block), 2**16):  # Pieces that stay in the cache.
+        piece = content[start : start + 2**16 + 2]
+        digits = piece - ord("0")
+        found = (digits[1:-1] == 0) & (digits[2:] < 10)
+        found &= (piece[:-2] <= _QUOTE) | (piece[:-2] == ord(separator))
+        if found.any():
+            after = content.take(start + np.flatnonzero(found) + 3, mode="clip")
+            if separator == ":" or (after != ord(":")).any():  # 09:30 is a time.
+                return True
     return block[:1] == b"0" and block[1:2].isdigit()
 
 
-def _has_line_break(cells: pa.ChunkedArray) -> bool:
-    texts = (chunk.dictionary if cells.type == REPEATED_TEXT else chunk for chunk in cells.chunks)
-    buffers = (chunk.buffers()[2] for chunk in texts if chunk.type == pa.string())
-    return any((np.frombuffer(buffer or b"", np.uint8) == ord("\n")).any() for buffer in buffers)
-
-
-def _are_blank(cells: pa.ChunkedArray) -> np.ndarray:
+def _are_blank(cells: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    if cells.type == REPEATED_TEXT:
+        joined = cells.combine_chunks()
+        return _are_blank(joined.dictionary).take(joined.indices.to_numpy())
     return np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) == 0
 
 
 def _may_have_blank_rows(table: pa.Table) -> bool:
     """Among numbers, a blank and the word NA are both null, so only the block's text can tell for sure."""
-    if any(cells.null_count == 0 and not _is_text(cells) for cells in table.itercolumns()):
+    if any(cells.null_count == 0 and not _is_text(cells.type) for cells in table.itercolumns()):
         return False
     return bool(_blank_rows(table).any())
 
 
-def _is_text(cells: pa.ChunkedArray) -> bool:
-    return cells.type in (pa.string(), REPEATED_TEXT)
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), REPEATED_TEXT)
 
 
 def _blank_rows(table: pa.Table) -> np.ndarray:
     blank = np.ones(len(table), dtype=bool)
     for cells in table.itercolumns():
-        blank &= _are_blank(cells.cast(pa.string())) if _is_text(cells) else np.asarray(cells.is_null())
+        blank &= _are_blank(cells) if _is_text(cells.type) else np.asarray(cells.is_null())
         if not blank.any():
             break
     return blank

@@ -7,8 +7,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from fleetfit.data.limits import check_limit
@@ -21,7 +22,10 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 @dataclass(frozen=True)
 class Wishes:
-    """Types in which a reader would like some columns. A source grants them where that loses nothing."""
+    """The columns that a reader needs (all, if it names none), and the types in which it would like them.
+
+    A source grants a type where that loses nothing. A wish for integers may be granted as floats.
+    """
 
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
     decimal: str | None = None
@@ -40,6 +44,7 @@ class Cells(ABC):
     target: str | None = None
     """The column that the source itself says to predict."""
     estimated_rows = 0
+    """Seldom fewer than there are, and 0 if the format does not tell."""
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -115,6 +120,7 @@ class Grid(Cells):
             rows[first] if has_header else [f"column{i + 1}" for i in range(len(rows[first]))], where
         )
         self._header_number = head[first][0]
+        self._first_data_row = next(islice(self.records(), self._rows_before_data, None), (0, []))
         self._least_width = max(i for i, cell in enumerate(rows[first]) if cell) + 1
 
     def _batches_from(self, row: int, most_rows: int | None = None) -> Iterator[pa.Table]:
@@ -140,7 +146,15 @@ class Grid(Cells):
 
 def text_batches(rows: Iterator[Sequence[str]], names: list[str]) -> Iterator[pa.Table]:
     while batch := list(islice(rows, max(500, 200_000 // len(names)))):
-        yield pa.table([pa.array(column, pa.string()) for column in zip(*batch, strict=True)], names)
+        cells, n_rows = pa.array(list(chain(*zip(*batch, strict=True))), pa.string()), len(batch)
+        yield pa.table([cells.slice(start, n_rows) for start in range(0, len(cells), n_rows)], names)
+
+
+def bytes_of(texts: pa.Array) -> np.ndarray:
+    """The UTF-8 bytes of all the texts, end to end."""
+    _, offsets, content = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return np.frombuffer(content or b"", np.uint8)[ends[0] : ends[-1]]
 
 
 def is_blank(cells: Iterable[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ MISSING_WORDS = (
     *("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n"),
     *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
+_TRUTHS = ("true", "false")
 _INFINITY = r"^[-+]?(inf|infinity|∞)$"
 
 
@@ -44,6 +45,10 @@ class Column:
     def level_array(self) -> pa.Array:
         return pa.array(self.levels, pa.string())
 
+    @cached_property
+    def level_dtype(self) -> pd.CategoricalDtype:
+        return _categories(self.level_array)
+
     def rules(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
 
@@ -68,14 +73,25 @@ class Texts:
     @cached_property
     def are_empty(self) -> np.ndarray:
         """Missing in a text column, where None or NA can be a real level."""
+        if not self.missing_words:
+            return pc.binary_length(self.values).to_numpy() == 0
         return is_one_of(self.values, ["", *self.missing_words])
 
     def filled(self) -> pa.Array:
-        return self.values.filter(~self.are_missing)
+        return without(self.values, self.are_missing)
+
+
+def without(texts: pa.Array, unwanted: np.ndarray) -> pa.Array:
+    return texts.filter(~unwanted) if unwanted.any() else texts
 
 
 def is_one_of(texts: pa.Array, words: Sequence[str]) -> np.ndarray:
-    return np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array([word.strip().lower() for word in words])))
+    return np.asarray(pc.is_in(pc.utf8_lower(texts), options=_word_set(tuple(words))))
+
+
+@lru_cache
+def _word_set(words: tuple[str, ...]) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array([word.strip().lower() for word in words], pa.string()))
 
 
 def look_up(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -96,16 +112,16 @@ def infer_column(name: str, texts: Texts, decimal: str | None, date_order: str |
     filled = texts.filled()
     if not len(filled):
         return as_category(name, texts)
-    if is_one_of(filled, ["true", "false"]).all():
+    if filled[0].as_py().lower() in _TRUTHS and is_one_of(filled, _TRUTHS).all():
         return Column(name, "boolean", why="true or false")
     # A sample spares large text columns the full tests.
-    sample = filled.take(np.linspace(0, len(filled) - 1, min(len(filled), 200)).astype(int))
-    if not matches(sample, r"[0-9\x{ff10}-\x{ff19}]").any():
+    sample = filled.take(np.linspace(0, len(filled) - 1, 200).astype(int)) if len(filled) > 200 else filled
+    if not matches(sample, "[0-9\uff10-\uff19]").any():
         return _text_or_category(name, texts, "text")
     if dates.look_like_dates(sample).any() and _mostly(texts, dates.look_like_dates(texts.values)):
         return settle(Column(name, "date", why="dates"), texts, decimal, date_order)
     unit = commonest_unit(sample)
-    if any(Numerals.of(sample, unit).fit(mark).any() for mark in ".,"):
+    if any(map(np.any, map(Numerals.of(sample, unit).fit, ".,"))):
         if (codes := are_codes(texts.values)).any() and not matches(
             sample, r"^-?\d*[.,]\d*[1-9]"
         ).mean() > 0.1:
@@ -119,11 +135,10 @@ def infer_column(name: str, texts: Texts, decimal: str | None, date_order: str |
 
 
 def as_category(name: str, texts: Texts, why: str = "text") -> Column:
-    used = ~texts.are_empty
-    values = texts.values.filter(used)
+    values = without(texts.values, texts.are_empty)
 
     def count() -> np.ndarray:
-        return texts.counts[used]
+        return texts.counts[~texts.are_empty]
 
     match_case = levels.case_matters(values, count)
     spellings = levels.commonest_spellings(values, count, match_case).to_pylist()
@@ -209,13 +224,18 @@ def _booleans(column: Column, texts: Texts) -> Any:
 
 def _levels(column: Column, texts: Texts) -> pd.Categorical:
     """A text that is none of the column's levels stays as it is, as a further category."""
-    found = np.array(levels.find_levels(texts.values, column.level_array, column.match_case).fill_null(-1))
-    found[texts.are_empty] = -1
-    unseen = (found < 0) & ~texts.are_empty
-    found[unseen] = len(column.levels) + np.arange(unseen.sum())
-    categories = pa.concat_arrays([column.level_array, texts.values.filter(unseen)])
-    by_text = pd.Categorical.from_codes(found, pd.Index(categories.to_pandas(), dtype="str"))
-    return pd.Categorical.from_codes(look_up(by_text.codes, texts.codes), dtype=by_text.dtype, validate=False)
+    values, dtype = without(texts.values, texts.are_empty), column.level_dtype
+    found = levels.find_levels(values, column.level_array, column.match_case)
+    if found.null_count:
+        known = pa.concat_arrays([column.level_array, values.filter(found.is_null())])
+        found, dtype = pc.coalesce(found, pc.index_in(values, known)), _categories(known)
+    by_text = np.full(len(texts.values), -1, np.min_scalar_type(-len(dtype.categories) - 1))
+    by_text[~texts.are_empty] = found.to_numpy()
+    return pd.Categorical.from_codes(look_up(by_text, texts.codes), dtype=dtype, validate=False)
+
+
+def _categories(texts: pa.Array) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(pd.array(texts, "str")))
 
 
 def _texts(column: Column, texts: Texts) -> Any:

@@ -1,56 +1,30 @@
-"""CSV and its relatives: encoding, separator, and rows."""
+"""CSV and its relatives: the separator, and rows."""
 
-import codecs
 import csv
-import gzip
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
 
 import pyarrow as pa
-from charset_normalizer import from_bytes
 
-from fleetfit.data.blocks import BlockParser, IrregularBlockError, block_size, blocks_of_lines, in_parallel
+from fleetfit.data.blocks import (
+    BlockParser,
+    IrregularBlockError,
+    block_size,
+    blocks_of_rows,
+    has_spaced_quote,
+)
 from fleetfit.data.cells import HEAD_ROWS, Grid, Wishes, is_blank
 from fleetfit.data.options import ReadOptions
+from fleetfit.data.text_files import is_utf8, open_bytes, open_text, survey_text
+from fleetfit.data.threads import in_parallel
 from fleetfit.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _OTHER_SEPARATORS = "\t;|"
 _LONGEST_CELL = 2**24
-
-
-def open_bytes(path: Path) -> Any:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
-
-
-def open_text(path: Path, encoding: str) -> IO[str]:
-    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if _is_utf8(encoding) else encoding, newline="")
-
-
-def _is_utf8(encoding: str) -> bool:
-    return codecs.lookup(encoding).name == "utf-8"
-
-
-def detect_encoding(path: Path) -> str:
-    """Judged on the first stretch that is not ASCII, since ASCII says nothing about the rest."""
-    with open_bytes(path) as file:
-        while (sample := file.read(2**18)) and sample.isascii():
-            pass
-        sample += file.readline(2**16)
-        sample += file.read(file.peek(1)[:1] == b"\0")  # The second byte of a UTF-16 line end.
-    if not sample:
-        return "utf_8"
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
-    if not matches:
-        raise InputError(
-            f"{path.name} is not UTF-8, UTF-16 or cp1252 text. Name its encoding with --encoding."
-        )
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
 class Delimited(Grid):
@@ -62,7 +36,8 @@ class Delimited(Grid):
         super().__init__(path.name)
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         self._path = path
-        self._encoding = options.encoding or detect_encoding(path)
+        survey = survey_text(path, options.encoding)
+        self._encoding, self._ends_abruptly = survey.encoding, survey.ends_abruptly
         with open_text(path, self._encoding) as file:
             head = list(islice(iter(lambda: file.readline(_LONGEST_CELL), ""), HEAD_ROWS))
         if head and "\0" in head[0]:
@@ -70,7 +45,7 @@ class Delimited(Grid):
                 f"{self.label} is not a text table. If it is, name its encoding with --encoding."
             )
         self._separator = options.separator or _find_separator(head)
-        has_spaced_quotes = any(re.search(re.escape(self._separator) + ' +"', line) for line in head)
+        has_spaced_quotes = has_spaced_quote("".join(head), self._separator)
         self._suits_arrow = not has_spaced_quotes and not any(line.endswith("\r") for line in head)
         self._read_header(options.header)
         if self._separator != ",":
@@ -78,7 +53,7 @@ class Delimited(Grid):
             self.usual_decimal = None if self._separator == ";" or any("," in line for line in head) else "."
         if self._encoding == "cp1252" and not options.encoding:
             self.notes.append("The text is read as cp1252 (Western European); --encoding names another.")
-        self.estimated_rows = path.stat().st_size * len(head) // sum(map(len, head))
+        self.estimated_rows = max(survey.n_lines - self._first_data_row[0] + 1, 0)
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         with open_text(self._path, self._encoding) as file:
@@ -108,27 +83,26 @@ class Delimited(Grid):
             yield from self._batches_from(done)
 
     def ends_abruptly(self) -> bool:
-        with open_text(self._path, self._encoding) as file:
-            return not all(line.endswith(("\n", "\r")) for line in file)
+        return self._ends_abruptly
 
     def _is_missing_value(self, line: str, number: int) -> bool:
         """In a file of one column, writers quote an empty cell to tell it from a blank line."""
         return line.strip() == '""' and number > self._header_number and len(self.names) == 1
 
     def _regular_batches(self, wishes: Wishes) -> Iterator[pa.Table]:
-        line, first_row = next(islice(self.records(), self._rows_before_data, None), (0, []))
+        line, first_row = self._first_data_row
         if not 1 < len(self.names) <= len(first_row) or not self._suits_arrow:
             raise IrregularBlockError
         parser = BlockParser(self.names, len(first_row), self._separator, wishes)
         with open_bytes(self._path) as file:
             stream = file
-            if not _is_utf8(self._encoding):
+            if not is_utf8(self._encoding):
                 stream = io.BufferedReader(
                     pa.transcoding_input_stream(pa.input_stream(file), self._encoding, "utf-8")
                 )
             for _ in range(line - 1):
                 stream.readline()
-            yield from in_parallel(parser.parse, blocks_of_lines(stream, block_size(len(first_row))))
+            yield from in_parallel(parser.parse, blocks_of_rows(stream, block_size(len(first_row))))
         self.has_skipped_rows |= parser.has_skipped_rows
 
 

@@ -1,4 +1,4 @@
-"""Collect a column batch by batch in a compact form, so that a file's text is never held whole."""
+"""Collect a text column batch by batch in a compact form, so that a file's text is never held whole."""
 
 from collections.abc import Sequence
 
@@ -6,151 +6,86 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetfit.data.cells import REPEATED_TEXT
-from fleetfit.data.columns import MISSING_WORDS, Texts, blanked, look_up
-from fleetfit.data.dates import DTYPE, plain_dates
-from fleetfit.data.numerals import fit_a_float, plain_numbers
+from fleetfit.data.cells import REPEATED_TEXT, bytes_of
+from fleetfit.data.columns import Texts, blanked, look_up
 
 _PADDING = " \t\r\n\0\xa0\u200b\u3000\ufeff"
 _SAMPLE_SIZE = 20_000
+_ROWS_ENCODED_AT_ONCE = 2**18
 
 
-def plain_values(
-    cells: pa.Array, are_dates: bool, decimal: str | None, missing_words: Sequence[str]
-) -> np.ndarray | None:
-    """Values that need no interpretation, or None: bare numbers, ISO dates, and a format's own of either."""
-    kind = cells.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        if missing_words or are_dates:
-            return _plain_texts(as_strings(cells), are_dates, ".", missing_words)
-        values = cells.to_numpy(zero_copy_only=False)
-        return values if fit_a_float(values) else None
-    if (pa.types.is_timestamp(kind) or pa.types.is_date(kind)) and are_dates and not missing_words:
-        return cells.to_numpy(zero_copy_only=False).astype(DTYPE, copy=False)
-    if kind == REPEATED_TEXT and not cells.null_count:
-        values = _plain_texts(cells.dictionary, are_dates, decimal, missing_words)
-        return None if values is None else values[np.asarray(cells.indices)]
-    return _plain_texts(as_strings(cells), are_dates, decimal, missing_words)
-
-
-def _plain_texts(
-    texts: pa.Array, are_dates: bool, decimal: str | None, missing_words: Sequence[str]
-) -> np.ndarray | None:
-    if not missing_words and (values := _parsed(texts, are_dates, decimal)) is not None:
-        return values
-    texts = pc.ascii_trim_whitespace(texts)
-    return _parsed(blanked(texts, [*MISSING_WORDS, *missing_words]), are_dates, decimal)
-
-
-def _parsed(texts: pa.Array, are_dates: bool, decimal: str | None) -> np.ndarray | None:
-    return plain_dates(texts) if are_dates else plain_numbers(texts, decimal)
-
-
-class PlainValues:
-    """Collects plain values into one array."""
-
-    def __init__(
-        self,
-        head: pa.Array,
-        values: np.ndarray,
-        decimal: str | None,
-        missing_words: Sequence[str],
-        n_rows: int,
-    ) -> None:
-        self._are_dates = values.dtype.kind == "M"
-        self._decimal, self._missing_words = decimal, missing_words
-        dtype = DTYPE if self._are_dates else np.int64 if are_whole(values) else float
-        # Memory is only taken as it is written to, so a generous size costs nothing.
-        self._values = np.empty(n_rows * 3 // 2, dtype)
-        self._count = 0
-        if missing_words or self._are_dates:
-            self.wish = pa.string() if missing_words else pa.timestamp("us")
-        else:
-            has_mark = decimal and pc.match_substring(as_strings(head), decimal).true_count
-            self.wish = pa.float64() if has_mark else pa.int64()
-
-    def add(self, cells: pa.Array) -> bool:
-        """False if the cells are not plain."""
-        values = plain_values(cells, self._are_dates, self._decimal, self._missing_words)
-        if values is None:
-            return False
-        end, dtype = self._count + len(values), self._values.dtype
-        if dtype.kind == "i" and values.dtype.kind == "f" and not are_whole(values):
-            dtype = np.dtype(float)
-        if end > len(self._values) or dtype != self._values.dtype:
-            earlier, self._values = self._values, np.empty(max(2 * end, len(self._values)), dtype)
-            self._values[: self._count] = earlier[: self._count]
-        self._values[self._count : end] = values
-        self._count = end
-        return True
-
-    def finish(self) -> np.ndarray:
-        return self._values[: self._count]
-
-
-class RepeatedTexts:
-    """Collects any column as its distinct texts and small codes."""
-
-    wish = REPEATED_TEXT
+class TextColumn:
+    """Collects any column as its distinct texts and small codes. Texts that never repeat stay as they are."""
 
     def __init__(self, missing_words: Sequence[str]) -> None:
         self._missing_words = missing_words
         self._values: list[pa.Array] = []
         self._codes: list[np.ndarray] = []
+        self._waiting: list[pa.Array] = []
+        self._next_look = _ROWS_ENCODED_AT_ONCE
+        self._n_waiting = 0
 
-    def add(self, cells: pa.Array) -> bool:
-        is_encoded = cells.type == REPEATED_TEXT and not cells.null_count
-        encoded = cells if is_encoded else pc.dictionary_encode(as_strings(cells))
-        self._values.append(encoded.dictionary)
-        self._codes.append(np.asarray(encoded.indices).astype(np.min_scalar_type(len(encoded.dictionary))))
-        return True
-
-    def finish(self) -> Texts:
-        merged = pc.dictionary_encode(pc.utf8_trim(pa.concat_arrays(self._values), _PADDING))
-        indices = np.asarray(merged.indices).astype(np.min_scalar_type(len(merged.dictionary)))
-        by_batch = np.split(indices, np.cumsum([len(values) for values in self._values])[:-1])
-        codes = np.concatenate(
-            [look_up(known, codes) for known, codes in zip(by_batch, self._codes, strict=True)]
-        )
-        return Texts(merged.dictionary, codes, self._missing_words)
-
-
-class VariedTexts:
-    """Collects a column whose first texts hardly repeat, as they are."""
-
-    wish = pa.string()
-
-    def __init__(self, missing_words: Sequence[str]) -> None:
-        self._missing_words = missing_words
-        self._parts: list[pa.Array] = []
-
-    def add(self, cells: pa.Array) -> bool:
-        self._parts.append(pc.utf8_trim(as_strings(cells), _PADDING))
-        return True
+    def add(self, cells: pa.Array) -> None:
+        if cells.type == REPEATED_TEXT or pa.types.is_boolean(cells.type):
+            self._encode_waiting()
+            self._add_encoded(cells.dictionary_encode())
+            return
+        self._waiting.append(as_strings(cells))
+        self._n_waiting += len(cells)
+        if self._n_waiting >= self._next_look:
+            if self.sample_if_all_differ():
+                self._next_look *= 8
+            else:
+                self._encode_waiting()
 
     def finish(self) -> Texts:
-        return texts_of(pa.concat_arrays(self._parts), self._missing_words)
+        self._encode_waiting()
+        merged = _trimmed(pa.concat_arrays(self._values)).dictionary_encode()
+        indices = merged.indices.to_numpy().astype(np.min_scalar_type(len(merged.dictionary)))
+        parts, start = [], 0
+        for values, codes in zip(self._values, self._codes, strict=True):
+            parts.append(look_up(indices[start : start + len(values)], codes))
+            start += len(values)
+        return Texts(merged.dictionary, np.concatenate(parts), self._missing_words)
 
     def sample_if_all_differ(self) -> Texts | None:
         """A random sample of a long column, if it repeats so little that nearly all rows must differ."""
-        n_rows = sum(map(len, self._parts))
-        if n_rows <= _SAMPLE_SIZE:
+        if self._codes or self._n_waiting <= _SAMPLE_SIZE:
             return None
-        rows = np.sort(np.random.default_rng(0).choice(n_rows, _SAMPLE_SIZE, replace=False))
-        sample = texts_of(pa.chunked_array(self._parts).take(rows).combine_chunks(), self._missing_words)
+        rows = np.sort(np.random.default_rng(0).choice(self._n_waiting, _SAMPLE_SIZE, replace=False))
+        starts = np.cumsum([0, *map(len, self._waiting)])
+        # Part by part, since taking from a chunked array would first join it.
+        pieces = zip(self._waiting, starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False)
+        cells = pa.concat_arrays([part.take(chosen - start) for part, start, chosen in pieces])
+        sample = texts_of(cells, self._missing_words)
         repeats = np.sum(sample.counts[~sample.are_empty] - 1)
-        return sample if repeats < 0.05 * _SAMPLE_SIZE**2 / n_rows else None
+        return sample if repeats < 0.05 * _SAMPLE_SIZE**2 / self._n_waiting else None
 
     def as_text(self) -> pa.ChunkedArray:
-        return pa.chunked_array(blanked(part, self._missing_words) for part in self._parts)
+        """For a column that `sample_if_all_differ` accepts."""
+        return pa.chunked_array(blanked(_trimmed(part), self._missing_words) for part in self._waiting)
+
+    def _encode_waiting(self) -> None:
+        if self._waiting:
+            self._add_encoded(pa.concat_arrays(self._waiting).dictionary_encode())
+            self._waiting, self._n_waiting, self._next_look = [], 0, _ROWS_ENCODED_AT_ONCE
+
+    def _add_encoded(self, cells: pa.DictionaryArray) -> None:
+        values, indices = as_strings(cells.dictionary), cells.indices
+        if indices.null_count:
+            values, indices = pa.concat_arrays([values, pa.array([""])]), indices.fill_null(len(values))
+        self._values.append(values)
+        self._codes.append(indices.to_numpy().astype(np.min_scalar_type(len(values))))
 
 
-def are_whole(values: np.ndarray) -> bool:
-    return all(((part == np.floor(part)) & (np.abs(part) < 2**53)).all() for part in (values[:50], values))
+def _trimmed(texts: pa.Array) -> pa.Array:
+    """As signed bytes, padding and all that is not ASCII lie below the exclamation mark."""
+    may_be_padded = bytes_of(texts).view(np.int8).min(initial=127) <= ord(" ")
+    return pc.utf8_trim(texts, _PADDING) if may_be_padded else texts
 
 
 def texts_of(cells: pa.Array, missing_words: Sequence[str] = ()) -> Texts:
-    texts = RepeatedTexts(missing_words)
+    texts = TextColumn(missing_words)
     texts.add(cells)
     return texts.finish()
 
@@ -163,6 +98,6 @@ def as_strings(cells: pa.Array) -> pa.Array:
     return cells.fill_null("") if cells.null_count else cells
 
 
-def column_of(batch: pa.Table, name: str) -> pa.Array:
-    cells = batch.column(name)
+def column_of(batch: pa.Table, key: str | int) -> pa.Array:
+    cells = batch.column(key)
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()

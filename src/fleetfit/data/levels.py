@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetfit.data.numerals import matches, normalized
+from fleetfit.data.numerals import is_ascii, matches, normalized
 
 
 def case_matters(texts: pa.Array, count: Callable[[], np.ndarray]) -> bool:
@@ -28,7 +28,7 @@ def commonest_spellings(texts: pa.Array, count: Callable[[], np.ndarray], match_
     if len(keys.dictionary) < len(texts):
         by_use = np.lexsort((np.asarray(pc.rank(texts)), -count()))
         commonest = texts.take(by_use[np.unique(np.asarray(keys.indices)[by_use], return_index=True)[1]])
-    if not pc.all(pc.string_is_ascii(commonest), min_count=0).as_py():
+    if not is_ascii(commonest):
         commonest = pc.utf8_normalize(commonest, "NFC")
     return commonest.sort()
 
@@ -47,7 +47,7 @@ def find_levels(texts: pa.Array, levels: pa.Array, match_case: bool) -> pa.Array
 def _keys(texts: pa.Array, match_case: bool) -> pa.Array:
     """Without what typing varies: Unicode form, case, spacing, a final dot, and the .0 of 12.0."""
     texts = pc.utf8_trim_whitespace(normalized(texts))
-    if matches(texts, r"\.0?$|\s\s|[\t\r\n\x{2019}]").any():
+    if matches(texts, "\\.0?$|\\s\\s|[\t\r\n\u2019]").any():
         texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0$|^(.*[^.])\.$", r"\1\2")
         texts = pc.replace_substring_regex(pc.replace_substring(texts, "\u2019", "'"), r"\s+", " ")
     return texts if match_case else pc.utf8_lower(texts)

@@ -34,7 +34,7 @@ def check_memory(needed_bytes: float, job: str, advice: str) -> None:
 def _free_bytes() -> int:
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # In a container, the machine's figure can be far too high.
-        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+        free = min(free, int(_CONTAINER_LIMIT.read_bytes()) - psutil.Process().memory_info().rss)
     return free
 
 

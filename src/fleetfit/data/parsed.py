@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from sklearn.utils.metaestimators import available_if
@@ -11,9 +12,12 @@ from sklearn.utils.metaestimators import available_if
 from fleetfit.data.cells import REPEATED_TEXT, Cells, Wishes
 from fleetfit.data.columns import Column, parse_column, settle
 from fleetfit.data.features import Features
-from fleetfit.data.gathering import column_of, plain_values, texts_of
+from fleetfit.data.frames import Block, frame_of
+from fleetfit.data.gathering import column_of, texts_of
+from fleetfit.data.glance import evident_decimal
 from fleetfit.data.options import ReadOptions, match_column
-from fleetfit.data.reading import evident_decimal, naming_the_cell
+from fleetfit.data.plain import PlainRules
+from fleetfit.data.reading import naming_the_cell
 from fleetfit.data.sources import Frame, naming_damage
 from fleetfit.errors import InputError
 
@@ -24,17 +28,13 @@ def parse_batches(
     """Frames of just these columns, one for each batch. `copied` ones are added unparsed, by `copy_key`."""
     names = names_in(cells.names, [column.name for column in columns], cells.label)
     with naming_damage(cells.label):
-        options = replace(
-            options, decimal=options.decimal or cells.decimal or evident_decimal(cells.head(), names)
-        )
-        parsers = [_Parser(cells, *each, options) for each in zip(names, columns, strict=True)]
-        wishes = Wishes(
-            {each.name: each.wish for each in parsers if each.name not in copied}, options.decimal
-        )
+        decimal = options.decimal or cells.decimal or evident_decimal(cells.head(), names)
+        parser = _Parser(cells, list(zip(names, columns, strict=True)), replace(options, decimal=decimal))
+        wishes = Wishes(parser.wishes() | dict.fromkeys(copied, pa.string()), decimal)
         for batch in filter(len, cells.batches(wishes)):
-            values = {each.column.name: each.parse(column_of(batch, each.name)) for each in parsers}
             copies = {copy_key(name): column_of(batch, name).to_pandas() for name in copied}
-            yield pd.DataFrame(values | copies, copy=False)
+            frame = frame_of(parser.parse(batch), [column.name for column in columns])
+            yield pd.concat([frame, pd.DataFrame(copies)], axis=1) if copies else frame
 
 
 def copy_key(name: str) -> str:
@@ -43,27 +43,48 @@ def copy_key(name: str) -> str:
 
 
 class _Parser:
-    """Parses one column batch by batch. The first batch may show another decimal mark or date order."""
+    """Parses batch by batch. The first batch may show another decimal mark or date order than in training."""
 
-    def __init__(self, cells: Cells, name: str, column: Column, options: ReadOptions) -> None:
-        self.name, self.column = name, column
+    def __init__(self, cells: Cells, columns: list[tuple[str, Column]], options: ReadOptions) -> None:
+        """`columns` pairs the source's name for a column with its rules."""
         self._cells, self._options = cells, options
+        self._names = {column.name: name for name, column in columns}
+        self._columns = {column.name: column for _, column in columns}
         self._rows_done = 0
-        takes_floats = column.kind == "number" and options.decimal and not options.missing
-        self.wish = pa.float64() if takes_floats else REPEATED_TEXT
 
-    def parse(self, cells: pa.Array) -> Any:
-        first_row, self._rows_done = self._rows_done, self._rows_done + len(cells)
-        kind, decimal = self.column.kind, self._options.decimal
-        if kind in ("number", "date"):
-            values = plain_values(cells, kind == "date", decimal, self._options.missing)
-            if values is not None:
-                return values
-        texts = texts_of(cells, self._options.missing)
-        if not first_row or self.column.kind == "number" or self.column.date_order is None:
-            self.column = settle(self.column, texts, decimal, self._options.date_order)
-        with naming_the_cell(self._cells, self.name, texts, first_row):
-            return parse_column(self.column, texts)
+    def wishes(self) -> dict[str, pa.DataType]:
+        takes_floats = self._options.decimal and not self._options.missing
+        return {
+            self._names[name]: pa.float64() if column.kind == "number" and takes_floats else REPEATED_TEXT
+            for name, column in self._columns.items()
+        }
+
+    def parse(self, batch: pa.Table) -> list[Block]:
+        blocks = [self._matrix(batch, kind) for kind in ("number", "date")]
+        others = (name for name, column in self._columns.items() if column.kind not in ("number", "date"))
+        blocks += [Block([name], self._from_texts(batch, name)) for name in others]
+        self._rows_done += len(batch)
+        return [block for block in blocks if block.names]
+
+    def _matrix(self, batch: pa.Table, kind: str) -> Block:
+        names = [name for name, column in self._columns.items() if column.kind == kind]
+        rules = PlainRules(kind == "date", self._options.decimal, self._options.missing)
+        values = np.empty((len(names), len(batch)), rules.dtype)
+        for position in rules.fill(values, batch.select([self._names[name] for name in names])):
+            values[position] = self._from_texts(batch, names[position])
+        return Block(names, values)
+
+    def _from_texts(self, batch: pa.Table, name: str) -> Any:
+        column, texts = (
+            self._columns[name],
+            texts_of(column_of(batch, self._names[name]), self._options.missing),
+        )
+        if not self._rows_done or column.kind == "number" or column.date_order is None:
+            column = self._columns[name] = settle(
+                column, texts, self._options.decimal, self._options.date_order
+            )
+        with naming_the_cell(self._cells, self._names[name], texts, self._rows_done):
+            return parse_column(column, texts)
 
 
 def names_in(present: Sequence[str], wanted: Sequence[str], label: str) -> list[str]:

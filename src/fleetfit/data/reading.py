@@ -1,11 +1,9 @@
 """Read a table whole, deciding each column's type from all of its values."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +12,19 @@ import pandas as pd
 import pyarrow as pa
 
 from fleetfit.data.arrays import holds_arrays, read_arrays
-from fleetfit.data.cells import Cells, Wishes
+from fleetfit.data.cells import REPEATED_TEXT, Cells, Wishes
 from fleetfit.data.columns import CellError, Column, Texts, as_category, infer_column, parse_column
-from fleetfit.data.gathering import (
-    PlainValues,
-    RepeatedTexts,
-    VariedTexts,
-    are_whole,
-    as_strings,
-    column_of,
-    plain_values,
-    texts_of,
-)
+from fleetfit.data.frames import Block, frame_of
+from fleetfit.data.gathering import TextColumn, column_of
+from fleetfit.data.glance import DATES, FRACTIONS, WHOLE, evident_decimal, guess_types
 from fleetfit.data.limits import check_limit, check_memory
-from fleetfit.data.numerals import Numerals
 from fleetfit.data.options import ReadOptions, find_columns
+from fleetfit.data.plain import PlainColumns, PlainRules, are_whole
 from fleetfit.data.sources import naming_damage, open_cells
+from fleetfit.data.threads import in_parallel
 from fleetfit.errors import InputError
 
-Collector = PlainValues | RepeatedTexts | VariedTexts
+_FEWEST_ROWS_FOR_THREADS = 50_000
 
 
 @dataclass(frozen=True)
@@ -82,33 +74,19 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     check_limit("rows", cells.estimated_rows // 2)  # Halved, since the estimate can be high.
     size = 8 * cells.estimated_rows * len(names)
     check_memory(size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
-    columns, values = {}, {}
     with naming_damage(cells.label):
-        head = cells.head()
+        head = cells.head().select(names)
         decimal = options.decimal or cells.decimal or evident_decimal(head, names) or cells.usual_decimal
         options = replace(options, decimal=decimal)
         categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
-        collectors = {
-            name: _collector(column_of(head, name), name in categorical, options, cells.estimated_rows)
-            for name in names
-        }
-        _gather(cells, collectors, options)
-        for name in names:
-            column, found = _typed(cells, name, collectors.pop(name), name in categorical, options)
-            if not (name.startswith("Unnamed: ") and pd.isna(found).all()):
-                columns[name], values[name] = column, found
-    return TypedFrame(pd.DataFrame(values, copy=False), columns)
-
-
-def evident_decimal(head: pa.Table, names: Sequence[str]) -> str | None:
-    """The decimal mark of the columns that show theirs, if they agree."""
-    marks: Counter[str] = Counter()
-    for name in names[:200]:
-        texts = texts_of(column_of(head, name))
-        numerals = Numerals.of(texts.filled())
-        if (mark := numerals.evident_decimal()) and numerals.fit(mark).mean() > 0.9:
-            marks[mark] += 1
-    return next(iter(marks)) if len(marks) == 1 else None
+        blocks, texts = _gather(cells, guess_types(head, categorical, options), options)
+        columns = {name: _plain_column(name, block, decimal) for block in blocks for name in block.names}
+        for column, values in _all_typed(cells, texts, categorical, options):
+            if not (column.name.startswith("Unnamed: ") and pd.isna(values).all()):
+                columns[column.name] = column
+                blocks.append(Block([column.name], values))
+    columns = {name: columns[name] for name in names if name in columns}
+    return TypedFrame(frame_of(blocks, list(columns)), columns)
 
 
 @contextmanager
@@ -123,57 +101,76 @@ def naming_the_cell(cells: Cells, name: str, texts: Texts, first_row: int = 0) -
         ) from None
 
 
-def _collector(head: pa.Array, is_category: bool, options: ReadOptions, n_rows: int) -> Collector:
-    for are_dates in () if is_category else (False, True):
-        parse = partial(
-            plain_values, are_dates=are_dates, decimal=options.decimal, missing_words=options.missing
-        )
-        # Failing is slow, so text is found out on a few cells first.
-        values = None if len(head) > 100 and parse(head[:10]) is None else parse(head)
-        if values is not None and not np.isnan(values).all():
-            return PlainValues(head, values, options.decimal, options.missing, n_rows)
-    hardly_repeats = len(as_strings(head).unique()) > 0.9 * len(head)
-    return (VariedTexts if hardly_repeats else RepeatedTexts)(options.missing)
-
-
-def _gather(cells: Cells, collectors: dict[str, Collector], options: ReadOptions) -> None:
+def _gather(
+    cells: Cells, types: dict[str, pa.DataType], options: ReadOptions
+) -> tuple[list[Block], dict[str, TextColumn]]:
     """Columns are taken as plain for as long as they are. One that stops being so is read again, as text."""
-    collecting = dict(collectors)
-    while collecting:
-        wishes = Wishes({name: collector.wish for name, collector in collecting.items()}, options.decimal)
-        again: dict[str, Collector] = {}
-        n_rows = 0
-        for batch in filter(len, cells.batches(wishes)):
-            n_rows += len(batch)
-            check_limit("rows", n_rows)
-            for name, collector in collecting.items():
-                if name not in again and not collector.add(column_of(batch, name)):
-                    again[name] = collectors[name] = RepeatedTexts(options.missing)
-        collecting = again
+    numbers = [name for name, kind in types.items() if kind in (FRACTIONS, WHOLE)]
+    dates = [name for name, kind in types.items() if kind == DATES]
+    plain = [
+        PlainColumns(
+            names, PlainRules(names is dates, options.decimal, options.missing), cells.estimated_rows
+        )
+        for names in (numbers, dates)
+    ]
+    are_plain = {*numbers, *dates}
+    texts = {name: TextColumn(options.missing) for name in types if name not in are_plain}
+    if options.missing:  # Such a word may look like a number, so only its text can tell.
+        types = types | dict.fromkeys(are_plain, pa.string())
+    _collect(cells, Wishes(types, options.decimal), plain, texts)
+    if again := {name: TextColumn(options.missing) for each in plain for name in each.failed}:
+        _collect(cells, Wishes(dict.fromkeys(again, REPEATED_TEXT), options.decimal), [], again)
+    texts |= again
+    return [block for each in plain for block in each.finish()], {
+        name: texts[name] for name in types if name in texts
+    }
+
+
+def _collect(cells: Cells, wishes: Wishes, plain: list[PlainColumns], texts: dict[str, TextColumn]) -> None:
+    n_rows = 0
+    for batch in filter(len, cells.batches(wishes)):
+        n_rows += len(batch)
+        check_limit("rows", n_rows)
+        for columns in plain:
+            columns.add(batch)
+        for name, column in texts.items():
+            column.add(column_of(batch, name))
+
+
+def _plain_column(name: str, block: Block, decimal: str | None) -> Column:
+    if block.values.dtype.kind == "M":
+        return Column(name, "date", why="dates")
+    return Column(name, "number", decimal, why="numbers")
+
+
+def _all_typed(
+    cells: Cells, texts: dict[str, TextColumn], categorical: set[str], options: ReadOptions
+) -> Iterator[tuple[Column, Any]]:
+    """Each collected column is let go as soon as it is typed."""
+
+    def typed(name: str) -> tuple[Column, Any]:
+        return _typed(cells, name, texts.pop(name), name in categorical, options)
+
+    return (in_parallel if cells.estimated_rows >= _FEWEST_ROWS_FOR_THREADS else map)(typed, list(texts))
 
 
 def _typed(
-    cells: Cells, name: str, collector: Collector, is_category: bool, options: ReadOptions
+    cells: Cells, name: str, collected: TextColumn, is_category: bool, options: ReadOptions
 ) -> tuple[Column, Any]:
-    if isinstance(collector, PlainValues):
-        values = collector.finish()
-        if values.dtype.kind == "M":
-            return Column(name, "date", why="dates"), values
-        return Column(name, "number", options.decimal, why="numbers"), values
-    sample = (
-        collector.sample_if_all_differ() if isinstance(collector, VariedTexts) and not is_category else None
-    )
+    sample = None if is_category else collected.sample_if_all_differ()
     if sample and (column := infer_column(name, sample, options.decimal, options.date_order)).kind == "text":
-        return column, collector.as_text().to_pandas().array  # type: ignore[union-attr]
-    texts = collector.finish()
+        return column, pd.array(collected.as_text(), "str")
+    texts = collected.finish()
     if is_category:
         column = as_category(name, texts, "marked as a category")
     else:
         column = infer_column(name, texts, options.decimal, options.date_order)
     with naming_the_cell(cells, name, texts):
-        _check_last_row(cells, column, texts)
+        if name in (cells.names[0], cells.names[-1]):
+            _check_last_row(cells, column, texts)
         values = parse_column(column, texts)
-    return column, values.astype(np.int64) if column.kind == "number" and are_whole(values) else values
+    is_whole = column.kind == "number" and are_whole(values) and np.abs(values).max() < 2**53
+    return column, values.astype(np.int64) if is_whole else values
 
 
 def _check_last_row(cells: Cells, column: Column, texts: Texts) -> None:

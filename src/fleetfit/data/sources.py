@@ -12,9 +12,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from fleetfit.data.cells import Cells, Grid, Wishes, is_blank, text_batches
-from fleetfit.data.delimited import Delimited, detect_encoding, open_bytes, open_text
+from fleetfit.data.cells import REPEATED_TEXT, Cells, Grid, Wishes, is_blank, text_batches
+from fleetfit.data.delimited import Delimited
+from fleetfit.data.gathering import as_strings, column_of
 from fleetfit.data.options import ReadOptions
+from fleetfit.data.plain import is_number
+from fleetfit.data.text_files import is_utf8, open_bytes, open_text, survey_text
 from fleetfit.errors import InputError, unknown_name
 
 PARQUET_EXTENSIONS = (".parquet", ".pq")
@@ -79,6 +82,7 @@ class Sheet(Grid):
             self.notes.append(f"Of {len(names)} sheets, {name!r} is read; --sheet picks another.")
         self._rows = [list(map(_as_text, row)) for row in rows]
         self._read_header(options.header)
+        self.estimated_rows = len(rows) - self._first_data_row[0] + 1
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         return ((number, row) for number, row in enumerate(self._rows, 1) if not is_blank(row))
@@ -89,16 +93,38 @@ class Parquet(Cells):
         from pyarrow.parquet import ParquetFile
 
         super().__init__(path.name)
-        self._open = lambda: ParquetFile(path)
-        with self._open() as file:
-            self._stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        with ParquetFile(path) as file:
+            self._open = partial(ParquetFile, path, metadata=file.metadata)
             self.estimated_rows = file.metadata.num_rows
-        self._set_names(self._stored, self.label)
+            fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
+        self._set_names([field.name for field in fields], self.label)
+        self._fields = dict(zip(self.names, fields, strict=True))
+
+    def head(self) -> pa.Table:
+        """Stored numbers are left null: their type says all, and a few rows cost as much as a whole page."""
+        if not self.estimated_rows:
+            return super().head()
+        n_rows = min(self.estimated_rows, 1000)
+        others = [name for name, field in self._fields.items() if not is_number(field.type)]
+        columns = {}
+        if others:
+            read = next(filter(len, self._batches(others, [], n_rows)))
+            columns, n_rows = dict(zip(others, read.columns, strict=True)), len(read)
+        nulls = pa.nulls(n_rows, pa.float64())
+        return pa.table([columns.get(name, nulls) for name in self.names], self.names)
 
     def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
-        with self._open() as file:
-            for batch in file.iter_batches(columns=self._stored):
-                yield _with_used_levels(batch.columns, self.names)
+        names = list(wishes.types) or self.names
+        repeated = [name for name, kind in wishes.types.items() if kind == REPEATED_TEXT]
+        return self._batches(names, repeated, min(max(2**22 // len(names), 2**11), 2**18))
+
+    def _batches(self, names: list[str], repeated: list[str], n_rows: int) -> Iterator[pa.Table]:
+        stored = [self._fields[name].name for name in names]
+        fields = (self._fields[name] for name in repeated)
+        encoded = [each.name for each in fields if not pa.types.is_nested(each.type)]
+        with self._open(read_dictionary=encoded) as file:
+            for batch in file.iter_batches(n_rows, columns=stored):
+                yield _with_used_levels(pa.Table.from_batches([batch.select(stored)]).rename_columns(names))
 
 
 class JsonLines(Cells):
@@ -106,13 +132,14 @@ class JsonLines(Cells):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path.name)
-        self._path, self._encoding = path, options.encoding or detect_encoding(path)
+        self._path = path
+        self._encoding, self.estimated_rows, _ = survey_text(path, options.encoding)
         try:
             self._keys = list({key: None for batch in self._typed_batches() for key in batch.schema.names})
             self._is_regular = True
         except pa.ArrowInvalid:
             self._keys = list({key: None for record in self._records() for key in record})
-            self._is_regular = False
+            self._is_regular, self.estimated_rows = False, 0
         if not self._keys:
             raise InputError(f"{self.label} is empty.")
         self._set_names(self._keys, self.label)
@@ -126,7 +153,7 @@ class JsonLines(Cells):
     def _typed_batches(self) -> Iterator[pa.RecordBatch]:
         from pyarrow.json import open_json
 
-        if self._encoding != "utf_8":
+        if not is_utf8(self._encoding):
             raise pa.ArrowInvalid("Arrow reads only UTF-8")
         with open_bytes(self._path) as file:
             yield from open_json(file)
@@ -159,7 +186,9 @@ class Frame(Cells):
         columns = (
             values.astype("str") if values.dtype == object else values for _, values in self._frame.items()
         )
-        yield _with_used_levels([pa.array(values, from_pandas=True) for values in columns], self.names)
+        yield _with_used_levels(
+            pa.table([pa.array(values, from_pandas=True) for values in columns], self.names)
+        )
 
 
 def _named_set(source: str) -> Frame:
@@ -178,14 +207,20 @@ def _named_set(source: str) -> Frame:
     return Frame(found.frame, source, found.target_names[0] if len(found.target_names) == 1 else None)
 
 
-def _with_used_levels(columns: list[pa.Array], names: list[str]) -> pa.Table:
+def _with_used_levels(batch: pa.Table) -> pa.Table:
     """A stored category may list levels that no row has."""
+    if not any(map(pa.types.is_dictionary, batch.schema.types)):
+        return batch
+    columns = (column_of(batch, at) for at in range(batch.num_columns))
     return pa.table(
-        [
-            each.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(each.type) else each
-            for each in columns
-        ],
-        names,
+        [_used(each) if pa.types.is_dictionary(each.type) else each for each in columns], batch.schema.names
+    )
+
+
+def _used(cells: pa.DictionaryArray) -> pa.DictionaryArray:
+    used = cells.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(
+        used.indices, as_strings(cells.dictionary.take(used.dictionary)), safe=False
     )
 
 
