@@ -284,6 +284,14 @@ def test_late_odd_quotes_read_as_early_ones_do(read, small_blocks, late, expecte
     assert frame["x"].tolist() == ["a"] * 600 + [expected] + ["c\nd"] * 50
 
 
+def test_a_wide_table_with_late_missing_words_and_fractions(read):
+    numbers = np.random.default_rng(0).integers(9, size=(30, 600)).astype(float)
+    numbers[-1, 300], numbers[-2, 255:258] = np.nan, 0.5
+    frame = pd.DataFrame(numbers).add_prefix("x").apply(pd.to_numeric, downcast="integer")
+    found = read(frame.to_csv(index=False, na_rep="NA"))
+    assert_frame_equal(found, frame.astype(dict.fromkeys(frame.select_dtypes("integer"), "int64")))
+
+
 def test_ids_that_later_repeat_become_levels(read, small_blocks):
     ids = [f"A{row}" for row in range(200)] + ["same"] * 2000
     assert read(column(*ids))["x"].cat.categories.size == 201

@@ -14,6 +14,7 @@ from fleetfit.data.cells import REPEATED_TEXT, Wishes, bytes_of
 
 _QUOTE = ord('"')
 _MOST_LINES_IN_A_CELL = 1000
+_MANY_COLUMNS = 500
 _USUAL_MISSING_WORDS = ["", "?", "-", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
 
 
@@ -23,7 +24,7 @@ class IrregularBlockError(Exception):
 
 def block_size(width: int) -> int:
     """Each column of each block has a fixed cost, so wide tables get larger blocks."""
-    return max(2**21, 2**11 * width)
+    return max(2**21, 1500 * width)
 
 
 def blocks_of_rows(file: IO[bytes], size: int) -> Iterator[bytearray]:
@@ -54,6 +55,8 @@ class BlockParser:
         self._as_text = dict.fromkeys(self._all_names, pa.string())
         self._wished = self._as_text | dict(wishes.types)
         self._whole = [name for name, kind in wishes.types.items() if pa.types.is_integer(kind)]
+        # Arrow builds a table of the missing words for each column of each block.
+        self._expects_words = width < _MANY_COLUMNS
         self.has_skipped_rows = False
 
     def parse(self, block: bytearray) -> pa.Table:
@@ -78,10 +81,10 @@ class BlockParser:
             quote_char='"' if _QUOTE in block else False,
             invalid_row_handler=self._skip_if_blank,
         )
-        for types in self._attempts(block):
+        for types, null_values in self._attempts(block):
             converting = csv.ConvertOptions(
                 column_types=types,
-                null_values=_USUAL_MISSING_WORDS,
+                null_values=null_values,
                 check_utf8=False,
                 decimal_point=self._decimal or ".",
             )
@@ -91,13 +94,18 @@ class BlockParser:
                     return table
         raise IrregularBlockError
 
-    def _attempts(self, block: bytearray) -> Iterator[dict[str, pa.DataType]]:
-        """Column types. Each is tried where the one before does not fit the block."""
-        if self._whole and not _has_leading_zero(block, self._separator):
-            # Floats are parsed as fast, and a late fraction does not upset them.
-            yield self._wished | dict.fromkeys(self._whole, pa.float64() if self._decimal else pa.int64())
-        yield self._wished | dict.fromkeys(self._whole, REPEATED_TEXT)
-        yield self._as_text
+    def _attempts(self, block: bytearray) -> Iterator[tuple[dict[str, pa.DataType], list[str]]]:
+        """Column types and missing words. Each pair is tried where the one before does not fit the block."""
+        # Floats are parsed as fast as integers, and a late fraction does not upset them.
+        numbers = pa.float64() if self._decimal else pa.int64()
+        may_lose_zeros = self._whole and _has_leading_zero(block, self._separator)
+        for whole in [numbers] * (not may_lose_zeros) + [REPEATED_TEXT] * bool(self._whole):
+            types = self._wished | dict.fromkeys(self._whole, whole)
+            if not self._expects_words:
+                yield types, [""]
+                self._expects_words = True
+            yield types, _USUAL_MISSING_WORDS
+        yield self._as_text, []
 
     def _skip_if_blank(self, row: Any) -> str:
         if row.text.replace(self._separator, "").strip():

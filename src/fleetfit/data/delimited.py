@@ -37,7 +37,11 @@ class Delimited(Grid):
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         self._path = path
         survey = survey_text(path, options.encoding)
-        self._encoding, self._ends_abruptly = survey.encoding, survey.ends_abruptly
+        self._encoding, self._n_bytes, self._ends_abruptly = (
+            survey.encoding,
+            survey.n_bytes,
+            survey.ends_abruptly,
+        )
         with open_text(path, self._encoding) as file:
             head = list(islice(iter(lambda: file.readline(_LONGEST_CELL), ""), HEAD_ROWS))
         if head and "\0" in head[0]:
@@ -79,6 +83,7 @@ class Delimited(Grid):
             for batch in self._regular_batches(wishes):
                 done += len(batch)
                 yield batch
+                del batch
         except IrregularBlockError:
             yield from self._batches_from(done)
 
@@ -102,7 +107,9 @@ class Delimited(Grid):
                 )
             for _ in range(line - 1):
                 stream.readline()
-            yield from in_parallel(parser.parse, blocks_of_rows(stream, block_size(len(first_row))))
+            size = block_size(len(first_row))
+            apply = in_parallel if self._n_bytes > size else map
+            yield from apply(parser.parse, blocks_of_rows(stream, size))
         self.has_skipped_rows |= parser.has_skipped_rows
 
 

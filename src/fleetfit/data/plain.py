@@ -20,6 +20,7 @@ from fleetfit.data.gathering import as_strings, column_of
 from fleetfit.data.numerals import fit_a_float, plain_numbers
 
 _MATRIX_TYPES = (pa.float64().id, pa.int64().id)
+_COLUMNS_AT_ONCE = 256
 _PIECE = 2**15
 
 
@@ -35,14 +36,13 @@ class PlainRules:
 
     def fill(self, out: np.ndarray, batch: pa.Table) -> list[int]:
         """Write each column into a row of `out`. Gives the positions of the columns that are not plain."""
-        are_stored = np.zeros(batch.num_columns, bool)
-        if not (self.are_dates or self.missing_words):
-            are_stored[:] = [kind.id in _MATRIX_TYPES for kind in batch.schema.types]
-        if are_stored.any():
-            stored = batch if are_stored.all() else batch.select(np.flatnonzero(are_stored).tolist())
-            values = _matrix(stored)
-            out[slice(None) if stored is batch else are_stored] = values
-            are_stored[are_stored] = fit_a_float(values)
+        are_stored = np.array([kind.id in _MATRIX_TYPES for kind in batch.schema.types], bool)
+        are_stored &= not (self.are_dates or self.missing_words)
+        for run in runs(are_stored):
+            for start in range(run.start, run.stop, _COLUMNS_AT_ONCE):
+                part = slice(start, min(start + _COLUMNS_AT_ONCE, run.stop))
+                out[part] = values = _matrix(batch.select(range(part.start, part.stop)))
+                are_stored[part] = fit_a_float(values)
         failed = []
         for position in np.flatnonzero(~are_stored).tolist():
             if (found := self._values(column_of(batch, position))) is None:
@@ -111,7 +111,7 @@ class PlainColumns:
 
 def runs(kinds: np.ndarray) -> list[slice]:
     """The stretches of equal values, except those of 0."""
-    edges = np.flatnonzero(np.diff(kinds, prepend=0, append=0)).tolist()
+    edges = np.flatnonzero(np.diff(kinds.astype(int), prepend=0, append=0)).tolist()
     return [slice(start, end) for start, end in pairwise(edges) if kinds[start]]
 
 

@@ -25,6 +25,7 @@ from fleetfit.data.threads import in_parallel
 from fleetfit.errors import InputError
 
 _FEWEST_ROWS_FOR_THREADS = 50_000
+_MANY_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,13 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
         options = replace(options, decimal=decimal)
         categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
         blocks, texts = _gather(cells, guess_types(head, categorical, options), options)
+        _release_memory(cells)
         columns = {name: _plain_column(name, block, decimal) for block in blocks for name in block.names}
         for column, values in _all_typed(cells, texts, categorical, options):
             if not (column.name.startswith("Unnamed: ") and pd.isna(values).all()):
                 columns[column.name] = column
                 blocks.append(Block([column.name], values))
+    _release_memory(cells)
     columns = {name: columns[name] for name in names if name in columns}
     return TypedFrame(frame_of(blocks, list(columns)), columns)
 
@@ -135,6 +138,13 @@ def _collect(cells: Cells, wishes: Wishes, plain: list[PlainColumns], texts: dic
             columns.add(batch)
         for name, column in texts.items():
             column.add(column_of(batch, name))
+        del batch  # Or it would be held while the next is awaited.
+
+
+def _release_memory(cells: Cells) -> None:
+    """Arrow keeps what it has freed, and NumPy cannot use that."""
+    if cells.estimated_rows * len(cells.names) > _MANY_CELLS:
+        pa.default_memory_pool().release_unused()
 
 
 def _plain_column(name: str, block: Block, decimal: str | None) -> Column:

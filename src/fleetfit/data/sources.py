@@ -22,6 +22,7 @@ from fleetfit.errors import InputError, unknown_name
 
 PARQUET_EXTENSIONS = (".parquet", ".pq")
 JSON_LINES_EXTENSIONS = (".jsonl", ".ndjson")
+_FEW_STORED_ROWS = 2**14
 _SCIKIT_LEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 
 
@@ -108,7 +109,7 @@ class Parquet(Cells):
         others = [name for name, field in self._fields.items() if not is_number(field.type)]
         columns = {}
         if others:
-            read = next(filter(len, self._batches(others, [], n_rows)))
+            read = next(filter(len, self._batches(others, [], n_rows)))[:n_rows]
             columns, n_rows = dict(zip(others, read.columns, strict=True)), len(read)
         nulls = pa.nulls(n_rows, pa.float64())
         return pa.table([columns.get(name, nulls) for name in self.names], self.names)
@@ -123,8 +124,10 @@ class Parquet(Cells):
         fields = (self._fields[name] for name in repeated)
         encoded = [each.name for each in fields if not pa.types.is_nested(each.type)]
         with self._open(read_dictionary=encoded) as file:
-            for batch in file.iter_batches(n_rows, columns=stored):
-                yield _with_used_levels(pa.Table.from_batches([batch.select(stored)]).rename_columns(names))
+            # In a short file, a reader for each column holds more than the whole table does.
+            is_short = self.estimated_rows <= _FEW_STORED_ROWS
+            for batch in [file.read(stored)] if is_short else file.iter_batches(n_rows, columns=stored):
+                yield _with_used_levels(pa.table(batch).select(stored).rename_columns(names))
 
 
 class JsonLines(Cells):
@@ -132,8 +135,8 @@ class JsonLines(Cells):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path.name)
-        self._path = path
-        self._encoding, self.estimated_rows, _ = survey_text(path, options.encoding)
+        survey = survey_text(path, options.encoding)
+        self._path, self._encoding, self.estimated_rows = path, survey.encoding, survey.n_lines
         try:
             self._keys = list({key: None for batch in self._typed_batches() for key in batch.schema.names})
             self._is_regular = True

@@ -16,6 +16,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 class Survey(NamedTuple):
     encoding: str
+    n_bytes: int
     n_lines: int  # in UTF-16 it may be more than there are
     ends_abruptly: bool  # whether the last line has no line break
 
@@ -43,8 +44,9 @@ def survey_text(path: Path, encoding: str | None) -> Survey:
                 encoding = _encoding_of(piece, path)
             n_breaks += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
             last = last[-4:] + piece[-4:]
+        n_bytes = file.tell()
     ends_abruptly = not last.rstrip(b"\0").endswith((b"\n", b"\r"))
-    return Survey(encoding or "utf_8", n_breaks + ends_abruptly, ends_abruptly)
+    return Survey(encoding or "utf_8", n_bytes, n_breaks + ends_abruptly, ends_abruptly)
 
 
 def _encoding_of(sample: bytes, path: Path) -> str:

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from typing import TypeVar
 
 import pyarrow as pa
@@ -15,18 +14,14 @@ Result = TypeVar("Result")
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Results in order, with only a few items in memory at a time. A lone item starts no thread."""
-    items = iter(items)
-    first = deque(islice(items, 2))
-    if len(first) < 2:
-        yield from map(work, first)
-        return
+    """Results in order, with only a few items in memory at a time."""
     n_threads = min(pa.cpu_count(), _MOST_THREADS)
     with ThreadPoolExecutor(n_threads) as pool:
-        running: deque[Future[Result]] = deque(pool.submit(work, first.popleft()) for _ in range(2))
+        running: deque[Future[Result]] = deque()
         for item in items:
             running.append(pool.submit(work, item))
-            if len(running) > n_threads:
+            del item
+            if len(running) >= n_threads:  # The caller's work on a result keeps the freed core busy.
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
