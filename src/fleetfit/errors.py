@@ -1,11 +1,15 @@
 """The errors that fleetfit raises on purpose, and helpers that word the common ones."""
 
-from collections.abc import Iterable
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
-_MOST_NAMES_LISTED = 16
+_MOST_NAMES_LISTED = 40
 
 
 class FleetfitError(Exception):
@@ -31,15 +35,41 @@ def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError
     nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
     if nearest:
         return InputError(f"Unknown {what} {name!r}. Did you mean {by_folded[nearest[0]]!r}?")
-    listed = ", ".join(names[:_MOST_NAMES_LISTED]) + (", ..." if len(names) > _MOST_NAMES_LISTED else "")
-    return InputError(f"Unknown {what} {name!r}. Choose from: {listed}.")
+    return InputError(f"Unknown {what} {name!r}. Choose from: {listed(names, _MOST_NAMES_LISTED)}.")
+
+
+def listed(names: Sequence[object], most: int) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
+def shell_word(path: str | Path) -> str:
+    """A path as one word of a command. Forward slashes need no quoting, and Windows takes them too."""
+    return shlex.quote(Path(path).as_posix())
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install the extra that brings it."""
     try:
         return import_module(module)
-    except ImportError as error:
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        wanted = " ".join(f'"{each}"' for each in _requirements(extra) or [package])
         raise MissingExtraError(
-            f'This needs the package {module!r}. In fleetfit\'s source folder, run: pip install ".[{extra}]"'
+            f"This needs the package {package!r}, from the extra fleetfit[{extra}]. "
+            f"Install it with: {shell_word(sys.executable)} -m pip install {wanted}"
         ) from error
+
+
+def _requirements(extra: str) -> list[str]:
+    """Naming these works wherever fleetfit came from: a wheel, a git URL or a folder."""
+    from importlib import metadata
+
+    try:
+        lines = metadata.requires("fleetfit") or []
+    except metadata.PackageNotFoundError:
+        return []
+    return [
+        line.partition(";")[0].strip() for line in lines if re.search(rf"extra == ['\"]{extra}['\"]", line)
+    ]
