@@ -23,7 +23,7 @@ class Outcome:
     def error(self):
         """The one line that a refusal ends with."""
         assert self.status == 1 and not self.out and "TRACEBACK" not in self.err.upper(), self.err
-        assert self.err.count("Error: ") == 1
+        assert sum(line.startswith("Error: ") for line in self.err.splitlines()) == 1
         return self.err.splitlines()[-1]
 
 

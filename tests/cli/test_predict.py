@@ -1,4 +1,5 @@
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -127,3 +128,50 @@ def test_export_to_torch(fleetfit, shops, trained):
 def test_help_imports_no_heavy_library():
     code = "import sys, fleetfit.cli.app; print({'numpy', 'pandas', 'sklearn', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_file_with_no_rows_gives_a_header(fleetfit, shops, trained):
+    shops[:0].to_csv("none.csv", index=False)
+    found = table(fleetfit("predict run none.csv --probabilities --copy id"))
+    assert found.empty and list(found) == ["id", "prediction", "probability_No", "probability_Yes"]
+    assert fleetfit("predict run none.csv --out none.parquet").status == 0
+    assert pd.read_parquet("none.parquet").empty
+
+
+def test_a_model_of_arrays_takes_a_table_by_position_a_batch_at_a_time(fleetfit, shops, monkeypatch):
+    X = shops[["size", "chain"]].to_numpy()
+    np.savez("shops.npz", X=X, y=shops["sales"])
+    assert fleetfit("train shops.npz --set epochs=2 --out run").status == 0
+    shops[["size", "id", "chain"]].to_csv("rows.csv", index=False)
+    monkeypatch.setattr(delimited, "block_size", lambda width: 500)
+    monkeypatch.setattr("fleetfit.jobs.predict.read_cells", None)  # which reads a file whole
+    found = pd.read_csv(io.StringIO(fleetfit("predict run rows.csv --copy id").out))
+    assert found["prediction"].to_numpy() == pytest.approx(load("run").predict(X), rel=1e-5)
+    assert found["id"].equals(shops["id"])
+    assert "2 unnamed columns, but rows.csv has 3" in fleetfit("predict run rows.csv").error
+
+
+def test_a_wrong_folder_is_answered_with_the_right_one(fleetfit, trained):
+    assert "fleetfit predict run shops.csv" in fleetfit("predict shops.csv run").error
+    for line in ("predict . shops.csv", "report .", "export . --to csv"):
+        assert "Name one of those in it: run." in fleetfit(line).error
+
+
+def test_a_models_arrays_are_never_the_output(fleetfit, trained):
+    arrays = next(Path("run/model").glob("*.safetensors")).as_posix()
+    assert "would overwrite" in fleetfit(f"predict run/model shops.csv --out {arrays}").error
+
+
+def test_probabilities_change_no_label_under_a_chosen_threshold(fleetfit, shops):
+    shops.assign(busy=shops["sales"] > 10.5).to_csv("shops.csv", index=False)
+    line = "tune shops.csv --target busy --drop sales,town --metric balanced_accuracy --trials 1"
+    assert fleetfit(f"{line} --jobs 1 --out run").status == 0
+    found = table(fleetfit("predict run shops.csv --probabilities"))
+    assert found["prediction"].equals(table(fleetfit("predict run shops.csv"))["prediction"])
+    assert ((found["probability_True"] < 0.5) & (found["prediction"] == "True")).any()
+
+
+def test_a_console_that_is_not_utf_8(shops, tmp_path):
+    shops.rename(columns={"town": "город"}).to_csv(tmp_path / "shops.csv", index=False)
+    command = [sys.executable, "-m", "fleetfit", "inspect", tmp_path / "shops.csv"]
+    assert b"\\u0433" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

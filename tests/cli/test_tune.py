@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,8 @@ def test_another_experiment_is_refused_and_leaves_the_run_alone(fleetfit):
     changes = {
         "--seed 3": "--seed is 0",
         "--metric auc": "--metric is log_loss",
+        "--target town": "--target is busy",
+        "--cv 3": "without --cv",
         "--test-size 0.3": "--test-size",
         "--drop zip": "other data",
         "--set epochs=5": "epochs=30",
@@ -178,7 +181,9 @@ def test_train_on_a_holdout_fits_once(fleetfit):
         ("tune shops.csv --target busy --config key.toml", "Did you mean 'sampler'"),
         ("tune shops.csv --target busy --set hiden=3", "Did you mean 'hidden'"),
         ("train shops.csv --target busy --model json.loads", "not a scikit-learn estimator"),
-        ("tune shops.csv --target busy --time 0", "positive"),
+        ("tune shops.csv --target busy --time 0", "--time must be a positive"),
+        ("tune shops.csv --target busy --model xgboost", "Unknown model"),
+        ("tune shops.csv --target busy --model svc", "sklearn.svm.SVC"),
         ("tune shops.csv --target busy --time-column town", "dates or numbers"),
         ("train shops.csv --target busy --config nets.toml", "fleetfit tune"),
     ],
@@ -202,3 +207,31 @@ def test_other_files_in_the_folder_are_kept(fleetfit):
     Path("run/report.html").rename("run/notes.html")
     assert fleetfit(f"{TUNE} --trials 1").status == 0
     assert Path("run/notes.html").read_text() == "mine"
+
+
+def test_a_time_may_have_a_unit(fleetfit):
+    assert fleetfit(f"{TUNE} --trials 1 --time 1.5m --test-size 0").status == 0
+    assert read_run("run").notes["limits"]["timeout"] == 90
+    outcome = fleetfit(f"{TUNE} --time 5weeks")
+    assert outcome.status == 2 and "90s, 5m or 2h" in outcome.err
+
+
+def test_the_baseline_is_a_net_where_trees_would_use_up_the_time(fleetfit):
+    random = np.random.default_rng(0)
+    np.savez("wide.npz", X=random.normal(size=(120, 1100)), y=np.arange(120) % 10)
+    result = fleetfit(
+        "tune wide.npz --model boost --set n_estimators=1 --trials 1 --cv 0.2 --jobs 1 --json"
+    ).json
+    assert result["baselines"][1]["label"].startswith("untuned net")
+
+
+def test_a_corrected_setting_may_follow_failed_trials(fleetfit):
+    line = "train shops.csv --target busy --model sklearn.svm.SVC --jobs 1 --out run"
+    assert "kernel" in fleetfit(f"{line} --set kernel=round").error
+    assert fleetfit(f"{line} --set kernel=rbf --json").json["test_score"] > 0.7
+
+
+def test_a_missing_extra_is_named_before_any_work(fleetfit, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
+    message = fleetfit("train absent.csv --tensorboard").error
+    assert "fleetfit[tensorboard]" in message and '-m pip install "tensorboardx' in message.lower()

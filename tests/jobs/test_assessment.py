@@ -1,8 +1,14 @@
+from unittest import mock
+
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from fleetfit.evaluate.metrics import find_metric
+from fleetfit.jobs import leaks
 from fleetfit.jobs.assessment import Answers, Judge
 from fleetfit.jobs.dataset import Sample
 from fleetfit.jobs.leaks import seen_in_training
@@ -50,3 +56,23 @@ def test_repeated_rows_are_those_with_equal_inputs_and_target(dtype):
     rows = [(*inputs.ravel(), label) for inputs, label in zip(X, y, strict=True)]
     found = seen_in_training(Sample(X[:400], y[:400]), Sample(X[400:], y[400:]))
     assert found.tolist() == [row in rows[:400] for row in rows[400:]]
+
+
+def test_with_many_classes_few_resamples_still_give_the_standard_error():
+    random, classes = np.random.default_rng(0), np.arange(500)
+    shares = random.random((10_000, 500), np.float32) / 250
+    truth = random.integers(500, size=len(shares))
+    judge = Judge(find_metric("log_loss"), Sample(None, truth), classes)
+    half = 1.96 * stats.sem(np.log(shares[np.arange(len(truth)), truth]))
+    assert np.ptp(judge.interval(Answers(shares, classes))) == pytest.approx(2 * half, rel=0.3)
+
+
+@given(st.integers(0, 99), st.integers(1, 9), st.integers(1, 200))
+def test_repeated_rows_of_a_frame_are_found_whatever_the_block(seed, width, cells):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.choice([0.0, -0.0, 1.0, np.nan], (60, width), p=[0.4, 0.4, 0.1, 0.1]))
+    X["kind"], y = pd.Categorical(random.choice(["a", "b"], 60)), random.integers(0, 2, 60)
+    rows = list(X.assign(y=y).fillna(dict.fromkeys(range(width), 9)).itertuples(index=False))
+    with mock.patch.object(leaks, "_CELLS_A_BLOCK", cells * width):
+        found = seen_in_training(Sample(X[:40], y[:40]), Sample(X[40:], y[40:]))
+    assert found.tolist() == [row in rows[:40] for row in rows[40:]]

@@ -1,5 +1,8 @@
 """The `fleetfit` command. Commands import the library only when they run, which keeps --help quick."""
 
+import atexit
+import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -43,8 +46,8 @@ def _top_level(
 
 def main(arguments: list[str] | None = None) -> None:
     """Every failure becomes one line. Set FLEETFIT_TRACEBACK=1 to see where it came from."""
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        _set_up_process()
     try:
         app(arguments, prog_name="fleetfit")
     except KeyboardInterrupt:
@@ -54,6 +57,14 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         say(f"Error: {_explanation(error)}")
         sys.exit(1)
+
+
+def _set_up_process() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Full collections, during the imports and again at exit, would take a third of a short command's time.
+    gc.set_threshold(2000, 10, 1000)
+    atexit.register(gc.freeze)
 
 
 def _explanation(error: Exception) -> str:

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from fleetfit.cli.options import RunFolder, flag, option
+from fleetfit.cli.options import Raw, RunFolder, option
 from fleetfit.cli.output import say
 
 
@@ -9,9 +9,9 @@ def export(
     run_dir: RunFolder,
     to: Annotated[str, option("FORM", "onnx or torch for the model; optuna or csv for the trials.")],
     out: Annotated[Path | None, option("FILE", "By default, a file in the run folder.")] = None,
-    raw: Annotated[bool, flag("--raw", "Put no apostrophe before text that starts like a formula.")] = False,
+    raw: Raw = False,
 ) -> None:
     """Write a run's net or its trials in another tool's form."""
     from fleetfit.jobs.export import export_run
 
-    say(f"Wrote {export_run(run_dir, to, out, raw)}.")
+    say(f"Wrote {export_run(run_dir, to.lower(), out, raw)}.")

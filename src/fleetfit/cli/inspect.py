@@ -14,7 +14,7 @@ def inspect(data: Any, as_json: Json = False) -> None:
         print_json(found)
         return
     test = f", and {found['test_rows']:,} test rows" if found["test_rows"] else ""
-    print(printable(f"{data.source}: {found['rows']:,} rows{test}\n"), end="\n\n")
+    print(printable(f"{data.source}: {found['rows']:,} rows{test}"), end="\n\n")
     rows = [
         (each["name"], each["type"], _share(each["missing"]), each["role"], each["why"])
         for each in found["columns"]

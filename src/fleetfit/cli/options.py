@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,10 +17,7 @@ Source = Annotated[
         metavar="DATA", help="A table file, an .npz, a folder of IDX files, sklearn:NAME or openml:NAME."
     ),
 ]
-Trusted = Annotated[
-    list[str] | None,
-    typer.Option("--trust", metavar="NAME", help="A class or function that your own estimator may import."),
-]
+Raw = Annotated[bool, typer.Option("--raw", help="Put no apostrophe before text that starts like a formula.")]
 
 
 def with_groups(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -66,7 +64,15 @@ def reading_options(
 ) -> Any:
     from fleetfit.data.options import ReadOptions
 
-    return ReadOptions((), (), missing or (), encoding, sheet, separator, decimal, date_order, not no_header)
+    return ReadOptions(
+        missing=missing or (),
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        decimal=decimal,
+        date_order=date_order,
+        header=not no_header,
+    )
 
 
 @with_groups(reading=reading_options)
@@ -84,8 +90,6 @@ def data_options(
     weight: Annotated[str | None, option("COL", "Each row's weight, in training and in scores.")] = None,
     reading: Any = None,
 ) -> Any:
-    from dataclasses import replace
-
     from fleetfit.jobs.dataset import DataOptions
 
     reading = replace(reading, drop=drop or (), categorical=categorical or ())
@@ -117,7 +121,7 @@ def protocol_options(
 ) -> Any:
     from fleetfit.jobs.options import Protocol
 
-    return Protocol(metric, test, test_size, cv, seed, positive)
+    return Protocol(metric and metric.lower(), test, test_size, cv, seed, positive)
 
 
 def config_options(

@@ -3,9 +3,13 @@
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import typer
+
+from fleetfit.errors import listed, shell_word
+from fleetfit.report import wording
 
 INTERRUPTED = 130
 _WIDEST_CELL = 40
@@ -44,9 +48,7 @@ def print_summary(summary: Mapping[str, Any], as_json: bool) -> None:
 
 
 def _number(value: float | None) -> str:
-    if value is None:
-        return "undefined"
-    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:#.4g}".rstrip(".")
+    return "undefined" if value is None else wording.score(value)
 
 
 def _with_interval(score: float | None, interval: Sequence[float] | None) -> str:
@@ -88,22 +90,31 @@ def _validation_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         )
 
 
+def _blend(members: Sequence[Mapping[str, Any]]) -> str:
+    """Each family's share, such as "70% net (trials 3, 8), 30% boost (trial 0)"."""
+    families: dict[str, list[Mapping[str, Any]]] = {}
+    for member in members:
+        families.setdefault(member["family"], []).append(member)
+    return ", ".join(
+        f"{sum(each['weight'] for each in own):.0%} {family} "
+        f"(trial{'s' * (len(own) > 1)} {listed([each['trial'] for each in own], 5)})"
+        for family, own in families.items()
+    )
+
+
 def _run_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     params = summary["best_params"]
     if "blend" in params:
-        members = (
-            f"{each['weight']:.0%} {each['family']} (trial {each['trial']})" for each in params["blend"]
-        )
-        yield "Model", ", ".join(members)
+        yield "Model", _blend(params["blend"])
     elif params:
-        shown = {
-            name: f"{value:.4g}" if isinstance(value, float) else value for name, value in params.items()
-        }
-        yield "Settings", ", ".join(f"{name}={value}" for name, value in shown.items())
+        yield "Settings", ", ".join(f"{name}={wording.setting(value)}" for name, value in params.items())
     before = f"reading {summary['reading_seconds']:.1f} s"
     before += (
         f" and compiling {summary['compile_seconds']:.1f} s" if summary["compile_seconds"] >= 0.05 else ""
     )
-    trials = f"{summary['trials']:,} trial{'s' * (summary['trials'] != 1)}"
-    yield "Time", f"{trials} in {summary['seconds']:.1f} s, after {before}"
-    yield "Run folder", f"{summary['out']}  (open report.html; use it with `fleetfit predict`)"
+    yield (
+        "Time",
+        f"{wording.counted(summary['trials'], 'trial')} in {summary['seconds']:.1f} s, after {before}",
+    )
+    yield "Report", str(Path(summary["out"], "report.html"))
+    yield "To predict", f"fleetfit predict {shell_word(summary['out'])} new.csv --out predictions.csv"

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fleetfit.cli.options import RunFolder, Source, Trusted, flag, option, reading_options, with_groups
+from fleetfit.cli.options import Raw, RunFolder, Source, option, reading_options, with_groups
 from fleetfit.cli.output import say
 
 
@@ -20,8 +20,10 @@ def predict(
     copy: Annotated[
         list[str] | None, option("COL", "Copy this column, such as an id, to the output.")
     ] = None,
-    raw: Annotated[bool, flag("--raw", "Put no apostrophe before text that starts like a formula.")] = False,
-    trust: Trusted = None,
+    raw: Raw = False,
+    trust: Annotated[
+        list[str] | None, option("NAME", "A class or function that your own estimator may import.")
+    ] = None,
     reading: Any = None,
 ) -> None:
     """Write a prediction for each row of a file, in order."""

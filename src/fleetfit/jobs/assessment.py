@@ -1,19 +1,17 @@
 """Score a model on rows that it never saw, with an interval and the context that keeps the score honest."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from fleetfit.evaluate.metrics import Metric, find_metric
-from fleetfit.evaluate.predictions import ModelPredictions, Predictions
+from fleetfit.evaluate.predictions import Predictions
+from fleetfit.jobs.classifying import labels_and_probabilities
 from fleetfit.jobs.dataset import Sample
+from fleetfit.jobs.intervals import bootstrap, wilson
 
-_RESAMPLES = 1000
-_MOST_RESAMPLED_ROWS = 20_000
 _MOST_CONFUSED_CLASSES = 50
 _MOST_RESIDUALS = 2000
 
@@ -29,19 +27,27 @@ class Answers(Predictions):
 
     @classmethod
     def of_model(cls, model: Any, X: Any, classes: np.ndarray | None) -> Self:
-        asked = ModelPredictions(model, X, None, classes)
         if classes is None:
-            return cls(asked.values, None)
+            return cls(np.asarray(model.predict(X)), None)
+        positions = pd.Index(classes).get_indexer
         if hasattr(model, "predict_proba"):
-            return cls(asked.probabilities, classes, asked.labels)
-        ranking = asked.ranking if hasattr(model, "decision_function") and len(classes) == 2 else None
-        return cls(np.eye(len(classes))[asked.labels], classes, asked.labels, ranking)
+            labels, probabilities = labels_and_probabilities(model, X)
+            return cls(
+                cls.of_array(probabilities, model.classes_, classes).values, classes, positions(labels)
+            )
+        labels = positions(model.predict(X))
+        is_ranked = hasattr(model, "decision_function") and len(classes) == 2
+        return cls(
+            np.eye(len(classes))[labels], classes, labels, model.decision_function(X) if is_ranked else None
+        )
 
     @classmethod
     def of_array(cls, array: np.ndarray, known: np.ndarray | None, classes: np.ndarray | None) -> Self:
         """From values, or from probabilities for the `known` classes, which are among `classes`."""
         if classes is None or known is None:
             return cls(array, None)
+        if array.shape[1] == len(classes) and np.array_equal(known, classes):
+            return cls(array, classes)
         every = np.zeros((len(array), len(classes)), array.dtype)
         every[:, pd.Index(classes).get_indexer(known[: array.shape[1]])] = array[:, : len(known)]
         return cls(every, classes)
@@ -72,11 +78,8 @@ class Judge:
         """In the metric's natural sign; None where it is undefined, as AUC is on one class."""
         truth, weights = self.truth, self.test.weights
         if rows is not None:
-            truth, answers, weights = (
-                truth[rows],
-                answers.take(rows),
-                None if weights is None else weights[rows],
-            )
+            truth, answers = truth[rows], answers.take(rows)
+            weights = None if weights is None else weights[rows]
         if not len(truth) or (weights is not None and not weights.any()):
             return None
         value = (metric or self.metric).value(truth, answers, weights)
@@ -117,8 +120,8 @@ class Judge:
         if score is None or not units.any():
             return None
         if self.metric.name == "accuracy" and self.test.weights is None and units.max() + 1 == len(units):
-            return _wilson(score, len(units))
-        return _bootstrap(score, units, lambda rows: self.score(answers, rows))
+            return wilson(score, len(units))
+        return bootstrap(score, units, answers.values[0].size, lambda rows: self.score(answers, rows))
 
     def _independent_units(self) -> np.ndarray:
         """Each row's unit. Rows of one group, or close in time, tend to err together."""
@@ -141,38 +144,3 @@ class Judge:
             "actual": self.truth.ravel()[shown].tolist(),
             "predicted": answers.values.ravel()[shown].tolist(),
         }
-
-
-def _wilson(share: float, count: int) -> list[float]:
-    z = special.ndtri(0.975)
-    middle = share + z**2 / (2 * count)
-    half = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
-    return [float(np.clip((middle + side * half) / (1 + z**2 / count), 0, 1)) for side in (-1, 1)]
-
-
-def _bootstrap(
-    score: float, units: np.ndarray, score_rows: Callable[[np.ndarray], float | None]
-) -> list[float] | None:
-    """Percentiles, widened for few units as in Hesterberg's expanded interval.
-
-    From a large test set only some units are drawn, and the spread is scaled to the full number.
-    """
-    sizes, by_unit = np.bincount(units), np.argsort(units, kind="stable")
-    n_units, ends = len(sizes), np.cumsum(sizes)
-    n_drawn = min(n_units, max(30, n_units * _MOST_RESAMPLED_ROWS // len(units)))
-    n_resamples = int(np.clip(2e6 * n_units / (n_drawn * len(units)), _RESAMPLES // 5, _RESAMPLES))
-    random = np.random.default_rng(0)
-
-    def resampled_rows() -> np.ndarray:
-        drawn = random.integers(n_units, size=n_drawn)
-        if n_units == len(units):
-            return drawn
-        lengths = sizes[drawn]
-        return by_unit[np.repeat(ends[drawn] - np.cumsum(lengths), lengths) + np.arange(lengths.sum())]
-
-    scores = [each for _ in range(n_resamples) if (each := score_rows(resampled_rows())) is not None]
-    if len(scores) < n_resamples / 2:
-        return None
-    tail = special.ndtr(math.sqrt(n_units / (n_units - 1)) * special.stdtrit(n_units - 1, 0.025))
-    low, high = score + (np.quantile(scores, [tail, 1 - tail]) - score) * math.sqrt(n_drawn / n_units)
-    return [min(float(low), score), max(float(high), score)]

@@ -54,9 +54,13 @@ class Sample:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: np.ndarray) -> Self:
-        parts = (self.X, self.y, self.weights, self.groups, self.times)
-        return type(self)(*(None if part is None else part.take(rows, axis=0) for part in parts))  # type: ignore[arg-type]
+    def take(self, rows: np.ndarray | slice) -> Self:
+        """A slice shares this sample's memory."""
+
+        def of(part: Any) -> Any:
+            return part[rows] if isinstance(rows, slice) else part.take(rows, axis=0)
+
+        return replace(self, **{name: of(part) for name, part in vars(self).items() if part is not None})
 
     def fit_arguments(self) -> dict[str, Any]:
         given = {"sample_weight": self.weights, "groups": self.groups, "times": self.times}
@@ -113,9 +117,7 @@ def table_sample(frame: pd.DataFrame, dataset: Dataset, label: str) -> Sample:
     """The rows that have a target. Those that have none are counted in the data set's notes."""
     has_target = _has_target(frame[dataset.special["target"]])
     if not has_target.all():
-        dataset.notes.append(
-            f"{np.sum(~has_target):,} of the rows in {label} have no target and are left out."
-        )
+        dataset.notes.append(_left_out(has_target, label))
         frame = frame[has_target].reset_index(drop=True)
     parts = {role: _complete(frame[name], role, label) for role, name in dataset.special.items()}
     X = frame[[column.name for column in dataset.feature_columns()]]
@@ -130,11 +132,13 @@ def array_sample(arrays: Arrays, dataset: Dataset, label: str) -> Sample:
     has_target = ~pd.isna(y).reshape(len(y), -1).any(axis=1)
     sample = Sample(arrays.X, y)
     if not has_target.all():
-        dataset.notes.append(
-            f"{np.sum(~has_target):,} of the rows in {label} have no target and are left out."
-        )
+        dataset.notes.append(_left_out(has_target, label))
         sample = sample.take(np.flatnonzero(has_target))
     return replace(sample, y=_target_values(sample.y, dataset.is_classification))
+
+
+def _left_out(has_target: np.ndarray, label: str) -> str:
+    return f"{np.sum(~has_target):,} of the rows in {label} have no target and are left out."
 
 
 def _from_table(options: DataOptions) -> Dataset:

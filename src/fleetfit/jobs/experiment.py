@@ -51,8 +51,12 @@ class Experiment:
         }
 
     def split(self, seed: int, stored: str | None = None) -> tuple[Sample, Sample | None, str | None]:
-        """Training rows, test rows, and the choice of test rows as text, which `stored` repeats."""
+        """Training rows, test rows, and the choice of test rows as text, which `stored` repeats.
+
+        The data set gives up its rows, so that they are not held twice.
+        """
         sample, share = self.dataset.sample, self.protocol.test_size
+        del self.dataset.sample
         if self.dataset.test is not None or not share:
             return sample, self.dataset.test, None
         if stored is None:
@@ -61,11 +65,8 @@ class Experiment:
             chosen[train], chosen[held] = _TRAINING, _TEST
             stored = base64.b64encode(zlib.compress(chosen.tobytes())).decode()
         sides = np.frombuffer(zlib.decompress(base64.b64decode(stored)), np.uint8)
-        return (
-            sample.take(np.flatnonzero(sides == _TRAINING)),
-            sample.take(np.flatnonzero(sides == _TEST)),
-            stored,
-        )
+        training, test = (sample.take(np.flatnonzero(sides == side)) for side in (_TRAINING, _TEST))
+        return training, test, stored
 
 
 def prepare_experiment(

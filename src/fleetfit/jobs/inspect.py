@@ -1,6 +1,5 @@
 """`fleetfit inspect`: what a job would make of a file."""
 
-from dataclasses import asdict
 from typing import Any
 
 from fleetfit.jobs.dataset import DataOptions, load_dataset
@@ -16,6 +15,6 @@ def describe_data(options: DataOptions) -> dict[str, Any]:
         "target": dataset.target,
         "task": dataset.task,
         "task_reason": dataset.task_reason,
-        "columns": [asdict(use) for use in dataset.uses],
+        "columns": [vars(use) for use in dataset.uses],
         "warnings": [*dataset.notes, *leaks],
     }

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from fleetfit.data import roles
+from fleetfit.errors import listed
 from fleetfit.jobs.dataset import Dataset, Sample
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 5000
 _MOST_CELLS = 2_000_000
+_FEW_COLUMNS, _CELLS_A_BLOCK = 4, 4_000_000
 
 
 def leak_warnings(dataset: Dataset, train: Sample, test: Sample | None) -> Iterator[str]:
@@ -19,7 +21,7 @@ def leak_warnings(dataset: Dataset, train: Sample, test: Sample | None) -> Itera
     if test is None:
         return
     if dataset.is_classification and (unseen := sorted(set(pd.unique(test.y)) - set(pd.unique(train.y)))):
-        yield f"The test rows have classes that the training rows lack: {', '.join(map(str, unseen[:10]))}."
+        yield f"The test rows have classes that the training rows lack: {listed(unseen, 10)}."
     if (
         train.groups is not None
         and test.groups is not None
@@ -32,7 +34,24 @@ def leak_warnings(dataset: Dataset, train: Sample, test: Sample | None) -> Itera
 
 def seen_in_training(train: Sample, test: Sample) -> np.ndarray:
     """Which test rows equal a training row, inputs and target alike."""
-    return np.asarray(pd.Index(_row_hashes(test)).isin(_row_hashes(train)))
+    # A few columns rule out most training rows, so that only the rest are hashed whole.
+    suspects = np.flatnonzero(pd.Index(_row_hashes(_narrowed(train))).isin(_row_hashes(_narrowed(test))))
+    if not len(suspects):
+        return np.zeros(len(test), bool)
+    return np.asarray(pd.Index(_hashes_at(test, np.arange(len(test)))).isin(_hashes_at(train, suspects)))
+
+
+def _narrowed(sample: Sample) -> Sample:
+    width = sample.X.size // len(sample)
+    columns = np.unique(np.linspace(0, width - 1, _FEW_COLUMNS).astype(int))
+    X = sample.X if isinstance(sample.X, pd.DataFrame) else sample.X.reshape(len(sample), width)
+    return Sample(X.take(columns, axis=1), sample.y)
+
+
+def _hashes_at(sample: Sample, rows: np.ndarray) -> np.ndarray:
+    """In blocks, since hashing copies the rows."""
+    n_blocks = min(len(rows), 1 + len(rows) * sample.X.size // (len(sample) * _CELLS_A_BLOCK))
+    return np.concatenate([_row_hashes(sample.take(block)) for block in np.array_split(rows, n_blocks)])
 
 
 def _column_warnings(dataset: Dataset, train: Sample) -> Iterator[str]:

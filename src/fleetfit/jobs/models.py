@@ -110,7 +110,7 @@ def _preprocessing(table: Table) -> Any:
 def _estimator_class(path: str) -> Any:
     module_name, _, name = path.rpartition(".")
     if not module_name:
-        raise unknown_name("model", path, [AUTO, *_CLASSES, "an estimator's import path"])
+        raise _unknown_model(path)
     try:
         module = import_module(module_name)
     except (ImportError, TypeError) as error:
@@ -121,3 +121,14 @@ def _estimator_class(path: str) -> Any:
     if not (isinstance(cls, type) and hasattr(cls, "fit") and hasattr(cls, "get_params")):
         raise InputError(f"{path} is not a scikit-learn estimator class.")
     return cls
+
+
+def _unknown_model(name: str) -> InputError:
+    from sklearn.utils import all_estimators
+
+    for known, cls in all_estimators(["classifier", "regressor"]):
+        if known.casefold() == name.casefold():
+            package = cls.__module__.partition("._")[0]
+            return InputError(f"Name the model by its import path: {package}.{known}.")
+    example = "an estimator's import path, such as sklearn.svm.SVC"
+    return unknown_name("model", name, [AUTO, *_CLASSES, example])

@@ -1,17 +1,20 @@
 """What a user asks of `tune`, `train` and `sweep`, and the configuration file."""
 
+import math
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fleetfit.errors import InputError, unknown_name
+from fleetfit.errors import InputError, import_extra, unknown_name
+
+USUAL_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class Config:
-    """The keys of a --config file."""
+    """The keys of a --config file. Its `repr` names the usual run folder, so a new field renames those."""
 
     model: str | None = None
     sampler: str | None = None
@@ -56,6 +59,27 @@ class Protocol:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """Totals over all sittings of a run, and bounds on the automatic search's model."""
+
+    seconds: float | None = None
+    trials: int | None = None
+    trial_seconds: float | None = None
+    single: bool = False
+    max_latency: float | None = None
+
+    def __post_init__(self) -> None:
+        given = {"--time": self.seconds, "--trials": self.trials, "--trial-time": self.trial_seconds}
+        for name, value in (given | {"--max-latency": self.max_latency}).items():
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} must be a positive number, not {value:g}.")
+
+    @property
+    def timeout(self) -> float | None:
+        return USUAL_SECONDS if self.seconds is None and self.trials is None else self.seconds
+
+
+@dataclass(frozen=True)
 class Resources:
     """Where the work is done and written. None of this changes which experiment it is."""
 
@@ -65,6 +89,13 @@ class Resources:
     scheduler: str | None = None
     tensorboard: bool = False
     quiet: bool = False
+
+    def __post_init__(self) -> None:
+        """A missing extra is named now, not after the data is read or in a failed trial."""
+        if self.tensorboard:
+            import_extra("tensorboardX", "tensorboard")
+        if self.scheduler:
+            import_extra("distributed", "dask")
 
 
 def read_config(path: Path | None, settings: Sequence[str] = (), **overrides: str | None) -> Config:
@@ -82,7 +113,7 @@ def _from_file(path: Path) -> Config:
         raise InputError(f"{path.name} is not valid TOML: {error}") from None
     for key, value in keys.items():
         if key not in _KEY_TYPES:
-            raise unknown_name("configuration key", key, [each.name for each in fields(Config)])
+            raise unknown_name("configuration key", key, _KEY_TYPES)
         if not isinstance(value, _KEY_TYPES[key][0]):
             raise InputError(f"In {path.name}, {key!r} must be {_KEY_TYPES[key][1]}, not {value!r}.")
     return Config(**keys)

@@ -12,15 +12,18 @@ import pandas as pd
 import pyarrow as pa
 
 from fleetfit.data.arrays import holds_arrays, read_arrays
+from fleetfit.data.cells import Cells
 from fleetfit.data.columns import Column, parse_column
-from fleetfit.data.features import CATEGORY, DATE
+from fleetfit.data.features import CATEGORY, DATE, Features
 from fleetfit.data.gathering import texts_of
 from fleetfit.data.options import ReadOptions, find_columns
 from fleetfit.data.parsed import ParsedModel, copy_key, names_in, parse_batches
 from fleetfit.data.reading import read_cells
 from fleetfit.data.sources import open_cells
 from fleetfit.data.writing import is_delimited, write_table
-from fleetfit.errors import InputError
+from fleetfit.errors import InputError, shell_word
+from fleetfit.jobs.classifying import labels_and_probabilities
+from fleetfit.jobs.paths import check_is_one_run, check_output
 from fleetfit.loading import load
 
 _ROWS_AT_ONCE = 2**15
@@ -42,10 +45,16 @@ def predict_file(
     trusted: Sequence[str],
     say: Callable[[str], None],
 ) -> None:
+    if run_dir.is_file() and Path(source).is_dir():
+        raise InputError(
+            f"The run folder comes first: fleetfit predict {shell_word(source)} {shell_word(run_dir)}"
+        )
+    check_is_one_run(run_dir)
     check_output(output.path, run_dir, Path(source))
     model = _with_rules(load(run_dir, trusted))
     if output.probabilities and not hasattr(model.model, "predict_proba"):
-        raise InputError("This model gives no probabilities.")
+        cause = "gives none" if hasattr(model.model, "classes_") else "predicts a quantity"
+        raise InputError(f"--probabilities is for a model of classes that gives them. This one {cause}.")
     unseen: Counter[str] = Counter()
     n_rows = 0
 
@@ -55,6 +64,13 @@ def predict_file(
             n_rows += len(X)
             unseen.update(_count_unseen(X, model.columns))
             yield pd.DataFrame(copied | _predictions(model, X, output))
+        if not n_rows:
+            names = [
+                *output.copied,
+                "prediction",
+                *(_probability_names(model) if output.probabilities else ()),
+            ]
+            yield pd.DataFrame(columns=names, dtype=float)
 
     write_table(frames(), output.path, output.raw)
     for name, count in (+unseen).most_common(5):
@@ -63,32 +79,37 @@ def predict_file(
         say(f"Wrote {n_rows:,} predictions to {output.path}.")
 
 
-def check_output(path: Path | None, run_dir: Path, *sources: Path) -> None:
-    """Refuse to write over what is being read."""
-    if path is None or not path.exists():
-        return
-    if path.is_dir():
-        raise InputError(f"--out must be a file, but {path} is a folder.")
-    protected = [*sources, *run_dir.glob("run.db*"), *run_dir.glob("model/*"), run_dir / "model.json"]
-    if any(each.exists() and path.samefile(each) for each in protected):
-        raise InputError(f"--out would overwrite {path}, which is the data or part of the run.")
-
-
 def _with_rules(model: Any) -> ParsedModel:
     """A model fitted in Python has no stored rules, but its own column kinds and levels serve as well."""
     if isinstance(model, ParsedModel):
         return model
     features = getattr(model, "features_", None)
-    if features is None or features.names is None:
-        return ParsedModel(model, [], [], {})
+    columns = _columns_of(features, features.names) if features and features.names else []
+    return ParsedModel(model, columns, [], {})
+
+
+def _columns_of(features: Features, names: Sequence[str]) -> list[Column]:
     levels = iter(features.levels)
-    columns = [
+    return [
         Column(name, "category", levels=next(levels))
         if kind == CATEGORY
         else Column(name, "date" if kind == DATE else "number", ".")
-        for name, kind in zip(features.names, features.kinds, strict=True)
+        for name, kind in zip(names, features.kinds, strict=True)
     ]
-    return ParsedModel(model, columns, [], {})
+
+
+def _columns_by_position(model: ParsedModel, cells: Cells, copied: Sequence[str]) -> list[Column]:
+    """For a model of arrays. There are none for a user's own estimator, whose kinds are unknown."""
+    features = model.features or getattr(model.model, "features_", None)
+    if features is None:
+        return []
+    for names in (cells.names, [name for name in cells.names if name not in copied]):
+        if len(names) == len(features.kinds):
+            return _columns_of(features, names)
+    raise InputError(
+        f"The model was fitted on {len(features.kinds):,} unnamed columns, but {cells.label} has "
+        f"{len(cells.names):,}. Give just those, in order, and name any other with --copy."
+    )
 
 
 def _batches(
@@ -105,9 +126,10 @@ def _batches(
         return
     reading = replace(reading, missing=[*model.missing_words, *reading.missing])
     cells = open_cells(source, reading)
-    names, inputs = find_columns(copied, cells.names), [column.name for column in model.columns]
-    if model.columns:
-        for frame in chain.from_iterable(map(_slices, parse_batches(cells, model.columns, reading, names))):
+    names = find_columns(copied, cells.names)
+    if columns := model.columns or _columns_by_position(model, cells, names):
+        inputs = [column.name for column in columns]
+        for frame in chain.from_iterable(map(_slices, parse_batches(cells, columns, reading, names))):
             yield frame[inputs] if names else frame, {name: frame[copy_key(name)].array for name in names}
     else:
         for frame in _slices(read_cells(cells, reading).frame):
@@ -123,7 +145,7 @@ def _slices(rows: Any) -> Iterator[Any]:
 
 
 def _inputs_without_rules(model: ParsedModel, frame: pd.DataFrame) -> Any:
-    """For a model of arrays, the columns by position. For a user's own estimator, those that it names."""
+    """For a user's own estimator: the columns that it names, or else all by position."""
     if not hasattr(model.model, "feature_names_in_"):
         return frame.to_numpy()
     wanted = list(model.model.feature_names_in_)
@@ -151,17 +173,20 @@ def _count_unseen(X: Any, columns: Sequence[Column]) -> dict[str, int]:
 
 def _predictions(model: ParsedModel, X: Any, output: Output) -> dict[str, Any]:
     inputs = model.model_input(X)
-    values = np.asarray(model.model.predict(inputs))
+    if not output.probabilities:
+        return _prediction_columns(model, np.asarray(model.model.predict(inputs)), output.path)
+    values, probabilities = labels_and_probabilities(model.model, inputs)
+    shares = dict(zip(_probability_names(model), probabilities.T, strict=True))
+    return _prediction_columns(model, values, output.path) | shares
+
+
+def _probability_names(model: ParsedModel) -> list[str]:
+    return [f"probability_{model.spellings.get(label, label)}" for label in model.model.classes_.tolist()]
+
+
+def _prediction_columns(model: ParsedModel, values: np.ndarray, path: Path | None) -> dict[str, Any]:
     if values.ndim > 1:
         return {f"prediction_{index}": column for index, column in enumerate(values.T)}
-    is_text = output.path is None or is_delimited(output.path)
-    columns = {
-        "prediction": pd.Series(values.astype(int)).map(model.spellings).array
-        if model.spellings and is_text
-        else values
-    }
-    if output.probabilities:
-        labels = [model.spellings.get(label, label) for label in model.model.classes_.tolist()]
-        shares = model.model.predict_proba(inputs).T
-        columns |= {f"probability_{label}": share for label, share in zip(labels, shares, strict=True)}
-    return columns
+    if model.spellings and (path is None or is_delimited(path)):
+        return {"prediction": pd.Series(values.astype(int)).map(model.spellings).array}
+    return {"prediction": values}

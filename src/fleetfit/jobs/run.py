@@ -4,52 +4,45 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fleetfit.data.features import Features
 from fleetfit.data.parsed import ParsedModel
-from fleetfit.errors import InputError
+from fleetfit.errors import InputError, listed
 from fleetfit.formats.model_files import MANIFEST, save_model
 from fleetfit.jobs.assessment import Answers, Judge
-from fleetfit.jobs.dataset import DROPPED
+from fleetfit.jobs.dataset import DROPPED, Sample
 from fleetfit.jobs.experiment import Experiment
 from fleetfit.jobs.leaks import leak_warnings, seen_in_training
 from fleetfit.jobs.options import Resources
+from fleetfit.jobs.paths import MODEL_FOLDER, REPORT_FILE, check_run_folder
 from fleetfit.store.fingerprint import fingerprint
 from fleetfit.store.run import LOCK_FILE, RECORD_FILE, RunStore
-
-REPORT_FILE, MODEL_FOLDER = "report.html", "model"
 
 Say = Callable[[str], None]
 Summary = dict[str, Any]
 
 
 class Run:
-    """A job at work in its locked folder. Get one from `opened_run`."""
+    """A job at work in its locked folder. Get one from `opened_run`; its rows are there after `begin`."""
 
     def __init__(
         self, store: RunStore, experiment: Experiment, identity: Mapping[str, Any], say: Say
     ) -> None:
         assert store.folder is not None
         self.store, self.folder, self.experiment, self.say = store, store.folder, experiment, say
-        dataset, seed = experiment.dataset, experiment.protocol.seed
         # A folder with no trials holds nothing worth keeping, so a corrected command may start it afresh.
         self._earlier = store.get("job", {}) if store.has_trials() else {}
+        seed = experiment.protocol.seed
         self.seed = self._earlier.get("seed", 0) if seed is None else seed
         self._job: dict[str, Any] = self._earlier | {"identity": identity, "seed": self.seed}
-        self._check_same_experiment()
-        self.train, self.test, self._job["split"] = experiment.split(self.seed, self._earlier.get("split"))
-        targets = [part.y for part in (self.train, self.test) if part is not None]
-        self.classes = (
-            np.unique(np.concatenate([pd.unique(y) for y in targets])) if dataset.is_classification else None
-        )
-        self.judge = None if self.test is None else Judge(experiment.metric, self.test, self.classes)
-        self.warnings = [*dataset.notes, *leak_warnings(dataset, self.train, self.test)]
+        if store.has_trials() and (change := self._first_change()):
+            raise InputError(f"Cannot resume the run in {self.folder}: {change}. Use another --out folder.")
 
     def remembered(self, name: str) -> Any:
         return self._job.get(name)
@@ -60,39 +53,34 @@ class Run:
 
     def finished_summary(self, request: Mapping[str, Any]) -> Summary | None:
         """The stored result, if this very request has already run to its end here."""
-        is_same = (
-            self._job.get("finished") == repr(request) and (self.folder / MODEL_FOLDER / MANIFEST).exists()
-        )
+        is_same = self._job.get("finished") == repr(request) and self._has_model()
         if not is_same or self.store.get("stop_reason") is None:
             return None
-        self.say(f"The run in {self.folder} is already finished. Give a larger limit to extend it.")
+        advice = " Give a larger limit to extend it." if request else ""
+        self.say(f"The run in {self.folder} is already finished.{advice}")
         if not (self.folder / REPORT_FILE).exists():
             self.write_report()
         return self._job["summary"] | {"out": str(self.folder)}
 
     def begin(self) -> None:
-        """Say what was decided, and on a new run record it."""
-        dataset = self.experiment.dataset
-        n_test = 0 if self.test is None else len(self.test)
-        task = f"{dataset.task} of {dataset.target!r} ({dataset.task_reason})"
-        self.say(f"Task: {task}, scored by {self.experiment.metric.name}.")
-        self.say(f"Rows: {len(self.train):,} to learn from, {n_test:,} locked away for the test.")
-        dropped = [f"{use.name!r} ({use.why})" for use in dataset.uses if use.role == DROPPED]
-        if dropped:
-            self.say(
-                f"Dropped: {', '.join(dropped[:8])}{f' and {len(dropped) - 8} more' * (len(dropped) > 8)}."
-            )
-        for warning in self.warnings:
-            self.say(f"Note: {warning}")
+        """Split the rows, say what was decided, and on a new run record it."""
+        experiment, dataset = self.experiment, self.experiment.dataset
+        self.train, self.test, self._job["split"] = experiment.split(self.seed, self._earlier.get("split"))
+        pa.default_memory_pool().release_unused()  # It held the rows as they were read.
+        self.classes = _classes_in(self.train, self.test) if dataset.is_classification else None
+        self.judge = None if self.test is None else Judge(experiment.metric, self.test, self.classes)
+        self.warnings = [*dataset.notes, *leak_warnings(dataset, self.train, self.test)]
+        for line in self._decisions():
+            self.say(line)
         if not self._earlier:
             described = {
-                "source": self.experiment.options.source,
+                "source": experiment.options.source,
                 "target": dataset.target,
                 "task_reason": dataset.task_reason,
                 "rows": dataset.n_rows,
                 "train_rows": len(self.train),
-                "test_rows": n_test,
-                "columns": [asdict(use) for use in dataset.uses],
+                "test_rows": 0 if self.test is None else len(self.test),
+                "columns": [vars(use) for use in dataset.uses],
             }
             command = self._job["identity"]["command"]
             self.store.put(
@@ -117,7 +105,7 @@ class Run:
 
         A model whose `version` was delivered before is left as it is, and the test rows are not scored again.
         """
-        if self._job.get("delivered") == version and (self.folder / MODEL_FOLDER / MANIFEST).exists():
+        if self._job.get("delivered") == version and self._has_model():
             return self.store.get("test")
         dataset, missing_words = self.experiment.dataset, list(self.experiment.options.reading.missing)
         model = ParsedModel(estimator, dataset.feature_columns(), missing_words, dataset.spellings, features)
@@ -169,6 +157,19 @@ class Run:
 
         write_report(self.store.read(), self.folder / REPORT_FILE)
 
+    def _has_model(self) -> bool:
+        return (self.folder / MODEL_FOLDER / MANIFEST).exists()
+
+    def _decisions(self) -> Iterator[str]:
+        dataset = self.experiment.dataset
+        task = f"{dataset.task} of {dataset.target!r} ({dataset.task_reason})"
+        yield f"Task: {task}, scored by {self.experiment.metric.name}."
+        locked = "" if self.test is None else f", {len(self.test):,} locked away for the test"
+        yield f"Rows: {len(self.train):,} to learn from{locked}."
+        if dropped := [f"{use.name!r} ({use.why})" for use in dataset.uses if use.role == DROPPED]:
+            yield f"Dropped: {listed(dropped, 8)}."
+        yield from (f"Note: {warning}" for warning in self.warnings)
+
     def _warn(self, message: str) -> None:
         self.say(f"Note: {message}")
         self.warnings.append(message)
@@ -184,20 +185,28 @@ class Run:
             "duplicates": duplicates if seen.any() else None,
         }
 
-    def _check_same_experiment(self) -> None:
-        if not self.store.has_trials():
-            return
-        before, now = (
-            job.get("identity", {}) | {"--seed": job.get("seed")} for job in (self._earlier, self._job)
-        )
-        for name in now:
-            if before.get(name) != now[name]:
-                reason = f"its {name} is {before.get(name)}, not {now[name]}"
-                reason = f"it was made on other {name}" if name.endswith("data") else reason
-                reason = reason if self._earlier else "it was not started by this command"
-                raise InputError(
-                    f"Cannot resume the run in {self.folder}: {reason}. Use another --out folder."
-                )
+    def _first_change(self) -> str | None:
+        """How this command differs from the one that started the run."""
+        if not self._earlier:
+            return "it was not started by this command"
+        before = self._earlier["identity"] | {"--seed": self._earlier["seed"]}
+        now = self._job["identity"] | {"--seed": self.seed}
+        change = next((name for name in now if before.get(name) != now[name]), None)
+        if change is None:
+            return None
+        target = self.store.get("dataset")["target"]
+        if target != self.experiment.dataset.target:  # which changes the metric and the data too
+            return f"its --target is {target}, not {self.experiment.dataset.target}"
+        if change.endswith("data"):
+            return f"it was made on other {change}"
+        was, given = (f"{side.get(change)}".removesuffix(".0") for side in (before, now))
+        if now[change] is None:
+            return f"it was started with {change} {was}"
+        return f"it was started without {change}" if was == "None" else f"its {change} is {was}, not {given}"
+
+
+def _classes_in(*samples: Sample | None) -> np.ndarray:
+    return np.unique(np.concatenate([pd.unique(sample.y) for sample in samples if sample is not None]))
 
 
 def _beats_a_constant(verdict: Mapping[str, Any], sign: int) -> bool:
@@ -233,17 +242,6 @@ def _remove_unused(folder: Path) -> None:
         for name in (RECORD_FILE, LOCK_FILE):
             (folder / name).unlink()
         folder.rmdir()
-
-
-def check_run_folder(folder: Path) -> None:
-    """Other files may lie in a run folder, but none of the user's is replaced."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--out must be a folder, but {folder} is a file.")
-    for name in () if (folder / RECORD_FILE).exists() else (REPORT_FILE, MODEL_FOLDER):
-        if (folder / name).exists():
-            raise InputError(
-                f"{folder / name} is not from a run, and would be replaced. Use another --out folder."
-            )
 
 
 def _usual_folder(experiment: Experiment, settings: Any) -> Path:

@@ -7,11 +7,10 @@ from fleetfit.errors import InputError
 from fleetfit.jobs.experiment import Experiment
 from fleetfit.jobs.models import Model, named_estimator
 from fleetfit.jobs.options import Config, Resources
+from fleetfit.jobs.paths import TENSORBOARD_FOLDER
 from fleetfit.jobs.run import Run
 from fleetfit.search.evaluators import is_net
 from fleetfit.search.search_cv import SearchCV
-
-TENSORBOARD_FOLDER = "tensorboard"
 
 
 def configured_estimator(experiment: Experiment, name: str, config: Config, resources: Resources) -> Any:
@@ -24,9 +23,8 @@ def configured_estimator(experiment: Experiment, name: str, config: Config, reso
         from fleetfit.nets.settings import NetSettings
 
         estimator.set_params(device=resources.device or estimator.device)
-        if (
-            not config.space
-        ):  # With a space, settings that depend on each other can be judged only in a trial.
+        # With a space, settings that depend on each other can be judged only in a trial.
+        if not config.space:
             NetSettings.of(estimator.get_params(), experiment.dataset.is_classification, 0)
     elif resources.device not in (None, "cpu", "auto"):
         raise InputError(f"Only nets run on --device {resources.device}.")

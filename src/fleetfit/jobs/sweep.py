@@ -12,8 +12,9 @@ from fleetfit.jobs.dataset import DataOptions
 from fleetfit.jobs.experiment import prepare_experiment, rows_of
 from fleetfit.jobs.models import AUTO, NET, Model, prepare_model
 from fleetfit.jobs.options import Config, Protocol, Resources, parse_setting, tupled
+from fleetfit.jobs.paths import TENSORBOARD_FOLDER
 from fleetfit.jobs.run import Run, Say, Summary, opened_run
-from fleetfit.jobs.searching import TENSORBOARD_FOLDER, configured_estimator, run_options
+from fleetfit.jobs.searching import configured_estimator, run_options
 from fleetfit.search import sweeps
 from fleetfit.search.evaluators import compile_if_needed, is_net
 from fleetfit.search.search_cv import SearchCV

@@ -63,6 +63,7 @@ def _fit(run: Run, estimator: Any, resources: Resources) -> tuple[Any, Any, Any]
     else:
         assert run.test is not None
         sample = _joined(run.train, run.test)
+        run.train = sample.take(slice(len(run.train)))  # Frees the first copy.
         fold = Fold(*np.split(np.arange(len(sample)), [len(run.train)]))
         options = {"cv": [fold], "refit": False, "keep_fold_model": True}
     model = prepare_model(estimator, sample.X)

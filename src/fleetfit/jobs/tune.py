@@ -1,40 +1,23 @@
 """`fleetfit tune`: search within limits, then score the winner once on rows that the search never saw."""
 
-import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fleetfit.data.features import Features
 from fleetfit.data.splits import folds
 from fleetfit.errors import InputError
-from fleetfit.jobs.baseline import allowance, untuned_baseline
+from fleetfit.jobs.assessment import Judge
+from fleetfit.jobs.baseline import allowance, suits_a_net, untuned_baseline
 from fleetfit.jobs.dataset import DataOptions
 from fleetfit.jobs.experiment import prepare_experiment, rows_of
-from fleetfit.jobs.models import AUTO, BOOST, NET, USUAL_SPACES, prepare_model
-from fleetfit.jobs.options import Config, Protocol, Resources
+from fleetfit.jobs.models import AUTO, BOOST, NET, USUAL_SPACES, named_estimator, prepare_model
+from fleetfit.jobs.options import Config, Limits, Protocol, Resources
 from fleetfit.jobs.run import Run, Say, Summary, opened_run
 from fleetfit.jobs.searching import configured_estimator, search_for
-from fleetfit.search.budget import check_limits
 from fleetfit.search.evaluators import check_estimator_and_names, compile_if_needed
 from fleetfit.search.space import Space
 
-USUAL_SECONDS = 60.0
 _MOST_ROWS_FOR_FOLDS = 20_000
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Totals over all sittings of a run, and bounds on the automatic search's model."""
-
-    seconds: float | None = None
-    trials: int | None = None
-    trial_seconds: float | None = None
-    single: bool = False
-    max_latency: float | None = None
-
-    @property
-    def timeout(self) -> float | None:
-        return USUAL_SECONDS if self.seconds is None and self.trials is None else self.seconds
 
 
 class _Found(NamedTuple):
@@ -47,7 +30,6 @@ class _Found(NamedTuple):
 def tune(
     data: DataOptions, protocol: Protocol, config: Config, limits: Limits, resources: Resources, say: Say
 ) -> Summary:
-    check_limits(limits.trials, limits.timeout, limits.trial_seconds)
     is_automatic = _is_automatic(config, limits, resources)
     name = config.model or (AUTO if is_automatic else NET)
     config = replace(config, model=name, space={} if is_automatic else _space(name, config))
@@ -69,7 +51,9 @@ def _tune(
     if estimator is not None:
         run.say(f"Search: {config.model}, over {', '.join(Space(config.space).names)}.")
     compile_seconds = _compile(estimator, config)
-    spent = _fit_baseline(run, config, limits.timeout)
+    if run.judge is not None and run.remembered("baseline") is None:
+        compile_seconds += _fit_baseline(run, run.judge, config, allowance(limits.timeout))
+    spent = run.remembered("baseline_seconds") or 0.0
     remaining = replace(limits, seconds=limits.timeout and max(limits.timeout - spent, limits.timeout / 2))
     with run.searching():
         if estimator is None:
@@ -79,9 +63,8 @@ def _tune(
     n_trials, reason = len(found.search.record_.trials), run.store.get("stop_reason")
     version = [n_trials, limits.single, limits.max_latency]
     if reason == "interrupted" and version != run.remembered("delivered"):
-        version.append(
-            reason
-        )  # A hurried model is replaced when the run is finished, even with no new trial.
+        # A hurried model is replaced when the run is finished, even with no new trial.
+        version.append(reason)
     return run.finish(
         request,
         run.deliver(found.winner, found.features, version),
@@ -108,6 +91,7 @@ def _is_automatic(config: Config, limits: Limits, resources: Resources) -> bool:
 
 def _space(name: str, config: Config) -> Any:
     if not config.space and name not in USUAL_SPACES:
+        named_estimator(name, True, {})  # A misspelt name is the first thing to correct.
         raise InputError(
             f"To tune {name}, give a [space] with --config. To fit it once, use `fleetfit train`."
         )
@@ -126,15 +110,14 @@ def _compile(estimator: Any, config: Config) -> float:
     return compile_for(str(config.model))
 
 
-def _fit_baseline(run: Run, config: Config, timeout: float | None) -> float:
-    """Once in a run's life. Gives the seconds that it took, which count against the limit."""
-    if run.judge is not None and run.remembered("baseline") is None:
-        started = time.monotonic()
-        is_images = config.model == AUTO and run.train.X.ndim > 2
-        use_net = config.model == NET or is_images or run.train.y.ndim > 1  # LightGBM has one output.
-        baseline = untuned_baseline(use_net, run.train, run.judge, allowance(timeout), run.seed)
-        run.remember(baseline=baseline, baseline_seconds=time.monotonic() - started)
-    return run.remembered("baseline_seconds") or 0.0
+def _fit_baseline(run: Run, judge: Judge, config: Config, allowed: float) -> float:
+    """Once in a run's life. Gives the seconds of compiling, which do not count against the limit."""
+    is_images = config.model == AUTO and run.train.X.ndim > 2
+    use_net = config.model == NET or is_images or suits_a_net(run.train, run.classes, allowed)
+    compile_seconds = compile_if_needed(named_estimator(NET, True, {})) if use_net else 0.0
+    baseline, seconds = untuned_baseline(use_net, run.train, judge, allowed, run.seed)
+    run.remember(baseline=baseline, baseline_seconds=seconds)
+    return compile_seconds
 
 
 def _validation_folds(run: Run) -> Any:
@@ -148,7 +131,10 @@ def _validation_folds(run: Run) -> Any:
 def _search_space(run: Run, estimator: Any, config: Config, limits: Limits, resources: Resources) -> _Found:
     model = prepare_model(estimator, run.train.X)
     search = search_for(
-        *(run, model, config.space, resources),
+        run,
+        model,
+        config.space,
+        resources,
         sampler=config.sampler or "auto",
         n_trials=limits.trials,
         timeout=limits.seconds,

@@ -1,9 +1,9 @@
 """The top of a report: how good the model is, beside what, and how to use it."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleetfit.errors import shell_word
 from fleetfit.report.findings import Findings
 
 
@@ -49,7 +49,7 @@ def usage(findings: Findings, folder: Path) -> list[str]:
         return [f"estimator.set_params(**{dict(findings.best.params)!r}).fit(X, y)"]
     if (folder / "model").is_dir():
         return [
-            f"fleetfit predict {shlex.quote(str(folder))} new.csv --out predictions.csv",
+            f"fleetfit predict {shell_word(folder)} new.csv --out predictions.csv",
             f"fleetfit.load({folder.as_posix()!r}).predict(new_rows)",
         ]
     is_usable = findings.notes.get("stop_reason") and not {"command", "sweep"} & findings.notes.keys()

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from fleetfit import __version__
-from fleetfit.formats.model_files import write_atomically
+from fleetfit.data.atomic import write_atomically
 from fleetfit.records import RunRecord
 from fleetfit.report import answer, wording
 from fleetfit.report.charts.catalogue import charts_of
@@ -58,7 +58,6 @@ def _write(template: str, path: FilePath, **context: Any) -> Path:
 
     library = get_plotlyjs() if context["charts"] else ""
     page = _templates().get_template(template).render(plotly=library, version=__version__, **context)
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
     write_atomically(Path(path), page.encode(errors="replace"))
     return Path(path)
 

@@ -16,12 +16,6 @@ _LEAST_SHARE = 0.01
 MANY_TRIALS = 30
 _INACTIVE_PLACE = -0.14
 _MOST_CELLS_A_SIDE = 30
-_BEST_MARKER = {
-    "color": style.ORANGE,
-    "size": 11,
-    "symbol": "diamond",
-    "line": {"color": "white", "width": 1},
-}
 
 
 def best_so_far(findings: Findings) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +75,7 @@ def _trial_points(
     groups = [
         ("pruned", shown & ~findings.complete, {"color": style.FAINT, "size": 5, "opacity": 0.7}),
         ("complete", shown & findings.complete, {"color": style.BLUE, "size": 6, "opacity": 0.6}),
-        ("best", is_best & ~np.isnan(x), _BEST_MARKER),
+        ("best", is_best & ~np.isnan(x), style.BEST_MARKER),
     ]
     return [
         style.points(
@@ -192,13 +186,7 @@ def importance(findings: Findings) -> Chart | None:
     }
     x_axis = axis("share of the variation in rank", tickformat=".0%", range=[0, max(*shares, 0.05) * 1.15])
     y_axis = style.labelled_axis("", names, ticklabelstandoff=6)
-    return chart(
-        [bars],
-        320,
-        xaxis=x_axis,
-        yaxis=y_axis,
-        bargap=max(0.35, 1 - len(names) / 10),
-    )
+    return chart([bars], 320, xaxis=x_axis, yaxis=y_axis, bargap=max(0.35, 1 - len(names) / 10))
 
 
 def heat_map(findings: Findings) -> Chart | None:

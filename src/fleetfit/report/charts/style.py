@@ -13,15 +13,10 @@ INK, MUTED, GRID, FAINT = "#1c2430", "#5b6675", "#e8ebef", "#aeb7c2"
 BLUE, ORANGE = "#1f5fbf", "#d9650f"
 SERIES = (BLUE, ORANGE, "#12866f", "#9a4bb5", "#b8323f", "#7a6a1f", "#3d8fb0", MUTED)
 FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, sans-serif'
+BEST_MARKER = {"color": ORANGE, "size": 11, "symbol": "diamond", "line": {"color": "white", "width": 1}}
 _WORST_TO_BEST = ("#e0c987", "#a9c986", "#56b091", "#2f8fa8", "#25559b", "#1a1f5e")
-_SQUEEZED_STOPS = (
-    0,
-    0.45,
-    0.7,
-    0.86,
-    0.95,
-    1,
-)  # Most colours go to the good trials, which lie close together.
+# Most colours go to the good trials, which lie close together.
+_SQUEEZED_STOPS = (0, 0.45, 0.7, 0.86, 0.95, 1)
 
 
 def chart(traces: list[dict[str, Any]], height: int = 300, **layout: Any) -> Chart:

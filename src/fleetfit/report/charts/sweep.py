@@ -15,7 +15,7 @@ _SIDES = (
     ("val", "validation", style.BLUE, "rgba(31,95,191,0.13)"),
 )
 _MARKS = {
-    "best": {"color": style.ORANGE, "size": 11, "symbol": "diamond", "line": {"color": "white", "width": 1}},
+    "best": style.BEST_MARKER,
     "base": {"color": style.INK, "size": 16, "symbol": "circle-open"},
 }
 
