@@ -1,77 +1,22 @@
-"""The report of a large run: time to build, size, and how soon the page answers, beside Optuna's plots."""
+"""The size of a report on 10,000 trials, and how soon the page answers in a browser."""
 
-import argparse
-import math
 import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-import optuna
-from harness import interleaved_medians, median_seconds, print_table
-from samplers import NET_SPACE
+from harness import print_table
+from product_cases.commands import record_run
 
-from fleetfit.records import FoldScore, Trial
 from fleetfit.report.page import write_report
-from fleetfit.search.proposers import make_proposer
-from fleetfit.search.space import Space
-from fleetfit.store.optuna_export import to_optuna
-from fleetfit.store.run import RunStore, read_run
+from fleetfit.store.run import read_run
 
-N_FOLDS, N_EPOCHS = 5, 30
 QUIET_CHROMIUM = [
     "--disable-quic",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
 ]
-
-
-def record_run(folder, n_trials):
-    """Made-up scores and curves for real candidates."""
-    rng, space = np.random.default_rng(0), Space(NET_SPACE)
-    proposer = make_proposer("random", space, 0)
-    with RunStore(folder) as store:
-        store.put(metric={"name": "log_loss", "sign": -1}, space=space.describe(), n_folds=N_FOLDS)
-        for number in range(n_trials):
-            params = proposer.propose(number).recorded
-            loss = 0.3 + 0.02 * (math.log10(params["learning_rate"]) + 2.5) ** 2 + params["dropout"] / 10
-            curves = {name: loss + 1 / np.arange(1, N_EPOCHS + 1) for name in ("loss", "val_loss")}
-            scores = rng.normal(-loss, 0.01, N_FOLDS).tolist()
-            folds = tuple(
-                FoldScore(fold, "complete", score, curves=curves) for fold, score in enumerate(scores)
-            )
-            score = sum(scores) / N_FOLDS
-            store.add(Trial(number, params, "complete", score, score, folds, ended=number / 100))
-
-
-def optunas_page(study, path):
-    plots = optuna.visualization
-    drawn = [
-        plots.plot_optimization_history,
-        plots.plot_parallel_coordinate,
-        plots.plot_param_importances,
-        plots.plot_slice,
-    ]
-    parts = (plot(study).to_html(full_html=False, include_plotlyjs=plot is drawn[0]) for plot in drawn)
-    path.write_text("".join(parts), encoding="utf-8")
-
-
-def build_row(folder, n_trials, repeats):
-    record_run(folder, n_trials)
-    record = read_run(folder)
-    study = to_optuna(record)
-    command = [shutil.which("fleetfit", path=Path(sys.executable).parent), "report", folder]
-    jobs = {
-        "command": lambda: subprocess.run(command, check=True, capture_output=True),
-        "python": lambda: write_report(record, folder / "report.html"),
-    }
-    seconds = interleaved_medians(jobs, repeats)
-    optunas = median_seconds(lambda: optunas_page(study, folder / "optuna.html"), repeats=1)
-    return n_trials, *seconds.values(), optunas, (folder / "report.html").stat().st_size / 1e6
 
 
 def browser_rows(path):
@@ -112,15 +57,7 @@ def browser_rows(path):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
     with TemporaryDirectory() as scratch:
-        header = ["trials", "fleetfit report, s", "write_report, s", "four Optuna plots, s", "MB"]
-        print_table(header, (build_row(Path(scratch, str(n)), n, repeats) for n in (100, 10_000)))
-        if shutil.which("chromium"):
-            print()
-            print_table(
-                ["10,000 trials in Chromium", "s"], browser_rows(Path(scratch, "10000", "report.html"))
-            )
+        report = write_report(read_run(record_run(scratch, 10_000)), Path(scratch, "report.html"))
+        print(f"The page has {report.stat().st_size / 1e6:.1f} MB.\n")
+        print_table(["In Chromium", "s"], browser_rows(report))
