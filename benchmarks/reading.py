@@ -60,12 +60,21 @@ def in_new_process(job, *arguments):
         return pool.submit(job, *arguments).result()
 
 
+def told_the_types(path):
+    """pandas, told which columns are categories and which are dates, so that it ends with the same types."""
+    frame = read_table(path)
+    categories = dict.fromkeys(frame.select_dtypes("category"), "category")
+    dates = list(frame.select_dtypes("datetime"))
+    return partial(pd.read_csv, path, dtype=categories or None, parse_dates=dates or None)
+
+
 def measure(name, frame, folder, repeats):
     path = folder / "table.csv"
     frame.to_csv(path, index=False)
-    seconds = interleaved_medians({reader: partial(read, path) for reader, read in READERS.items()}, repeats)
+    jobs = {reader: partial(read, path) for reader, read in READERS.items()}
+    ours, plain, typed = interleaved_medians(jobs | {"typed": told_the_types(path)}, repeats).values()
     (peak, size), theirs = (in_new_process(peak_and_size, reader, path) for reader in READERS)
-    return name, *seconds.values(), seconds["fleetfit"] / seconds["pandas"], peak, size, peak / size, *theirs
+    return name, ours, plain, ours / plain, typed, peak, size, peak / size, *theirs
 
 
 def main():
@@ -74,10 +83,10 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
-    header = ["Table", "read_table s", "pandas s", "Time ratio", "Peak MB", "Frame MB", "Peak / frame"]
+    header = ["Table", "read_table s", "pandas s", "Time ratio", "pandas, typed s", "Peak MB", "Frame MB"]
     with tempfile.TemporaryDirectory() as folder:
         rows = (measure(*each, Path(folder), options.repeats) for each in tables(options.data, options.rows))
-        print_table([*header, "pandas' peak MB", "pandas' frame MB"], rows)
+        print_table([*header, "Peak / frame", "pandas' peak MB", "pandas' frame MB"], rows)
 
 
 if __name__ == "__main__":

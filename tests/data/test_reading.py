@@ -87,6 +87,7 @@ def test_other_formats_read_as_the_clean_csv(read, tmp_path):
     mixed = [{**records[0], "rooms": "3"}, *records[1:]]
     assert_frame_equal(read(gzip.compress(CLEAN.encode()), "table.CSV.gz"), EXPECTED)
     assert_frame_equal(read(EXPECTED.to_parquet(), "table.parquet"), EXPECTED)
+    assert_frame_equal(read(EXPECTED.assign(**{"": np.nan}).to_parquet(), "table.parquet"), EXPECTED)
     assert_frame_equal(read(json.dumps(records), "table.json"), EXPECTED)
     for each in (records, mixed):
         assert_frame_equal(read("\n".join(map(json.dumps, each)), "table.jsonl"), EXPECTED)
@@ -191,6 +192,7 @@ def test_a_damaged_or_ambiguous_file_gets_a_message_with_the_place(read, content
 def test_options_override_guesses(read):
     stray = CLEAN.replace(",2,", ",two,")
     assert "rooms" not in read(stray, drop=["Rooms"])
+    assert read(CLEAN, drop=HEADER).empty
     assert read(stray, categorical=["rooms"])["rooms"].tolist() == ["3", "1", "two", "4"]
     assert read(stray, missing=["two"])["rooms"].isna().tolist() == [False, False, True, False]
     assert read(CLEAN, missing=["-7.5"])["price"].isna().sum() == 2
@@ -224,13 +226,13 @@ def test_any_written_table_comes_back_whatever_the_block_size(tmp_path_factory, 
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator).writerows([("word", "count", "amount"), *rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "block_size", lambda width: size)
+        patch.setattr(delimited, "block_size", lambda *_: size)
         assert list(read_table(path, decimal=".").itertuples(index=False, name=None)) == rows
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(delimited, "block_size", lambda width: 1000)
+    monkeypatch.setattr(delimited, "block_size", lambda *_: 1000)
     monkeypatch.setattr(gathering, "_ROWS_ENCODED_AT_ONCE", 100)
     monkeypatch.setattr(gathering, "_SAMPLE_SIZE", 50)
     monkeypatch.setattr(reading, "_FEWEST_ROWS_FOR_THREADS", 1)
@@ -290,6 +292,17 @@ def test_a_wide_table_with_late_missing_words_and_fractions(read):
     frame = pd.DataFrame(numbers).add_prefix("x").apply(pd.to_numeric, downcast="integer")
     found = read(frame.to_csv(index=False, na_rep="NA"))
     assert_frame_equal(found, frame.astype(dict.fromkeys(frame.select_dtypes("integer"), "int64")))
+
+
+def test_a_row_of_totals_is_found_under_many_ids(read, small_blocks):
+    with pytest.raises(InputError, match=r"line 302.*totals"):
+        read(column(*(f"A{row}" for row in range(300)), "Total"))
+
+
+def test_options_name_the_columns_of_arrays_too(tmp_path):
+    np.savez(tmp_path / "data.npz", X=np.eye(3), y=[0, 1, 1])
+    frame = read_table(tmp_path / "data.npz", drop="x1", categorical="target")
+    assert frame.dtypes.astype(str).to_dict() == {"x0": "float64", "x2": "float64", "target": "category"}
 
 
 def test_ids_that_later_repeat_become_levels(read, small_blocks):

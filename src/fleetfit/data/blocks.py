@@ -12,6 +12,7 @@ from pyarrow import csv
 
 from fleetfit.data.cells import REPEATED_TEXT, Wishes, bytes_of
 
+USUAL_BLOCK_LIMIT = 2**22
 _QUOTE = ord('"')
 _MOST_LINES_IN_A_CELL = 1000
 _MANY_COLUMNS = 500
@@ -22,9 +23,9 @@ class IrregularBlockError(Exception):
     """A block has ragged rows or stray quotes, which cannot be judged block by block."""
 
 
-def block_size(width: int) -> int:
-    """Each column of each block has a fixed cost, so wide tables get larger blocks."""
-    return max(2**21, 1500 * width)
+def block_size(width: int, n_bytes: int) -> int:
+    """Enough blocks to keep threads busy. Each column of each has a fixed cost, so wide ones are larger."""
+    return max(min(n_bytes // 20, USUAL_BLOCK_LIMIT), 2**19, 1500 * width)
 
 
 def blocks_of_rows(file: IO[bytes], size: int) -> Iterator[bytearray]:
@@ -96,16 +97,21 @@ class BlockParser:
 
     def _attempts(self, block: bytearray) -> Iterator[tuple[dict[str, pa.DataType], list[str]]]:
         """Column types and missing words. Each pair is tried where the one before does not fit the block."""
-        # Floats are parsed as fast as integers, and a late fraction does not upset them.
-        numbers = pa.float64() if self._decimal else pa.int64()
-        may_lose_zeros = self._whole and _has_leading_zero(block, self._separator)
-        for whole in [numbers] * (not may_lose_zeros) + [REPEATED_TEXT] * bool(self._whole):
+        for whole in self._types_of_whole_numbers(block):
             types = self._wished | dict.fromkeys(self._whole, whole)
             if not self._expects_words:
                 yield types, [""]
                 self._expects_words = True
             yield types, _USUAL_MISSING_WORDS
         yield self._as_text, []
+
+    def _types_of_whole_numbers(self, block: bytearray) -> list[pa.DataType]:
+        """Only text keeps a leading zero. For a few columns, that is quicker than searching for one."""
+        are_few = len(self._whole) <= min(len(self._names) // 10, 20)
+        if are_few or _has_leading_zero(block, self._separator):
+            return [REPEATED_TEXT]
+        # Floats are parsed as fast as integers, and a late fraction does not upset them.
+        return [pa.float64() if self._decimal else pa.int64(), REPEATED_TEXT]
 
     def _skip_if_blank(self, row: Any) -> str:
         if row.text.replace(self._separator, "").strip():
@@ -140,8 +146,8 @@ def _quotes_enclose_cells(block: bytearray, separator: str) -> bool:
 def _has_leading_zero(block: bytearray, separator: str) -> bool:
     """Whether any value may start like 01234, which would lose its zero as a number."""
     content = np.frombuffer(block, np.uint8)
-    for start in range(0, len(block), 2**16):  # Pieces that stay in the cache.
-        piece = content[start : start + 2**16 + 2]
+    for start in range(0, len(block), 2**18):  # Pieces that stay in the cache.
+        piece = content[start : start + 2**18 + 2]
         digits = piece - ord("0")
         found = (digits[1:-1] == 0) & (digits[2:] < 10)
         found &= (piece[:-2] <= _QUOTE) | (piece[:-2] == ord(separator))

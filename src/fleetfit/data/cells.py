@@ -57,8 +57,11 @@ class Cells(ABC):
         """Some first rows, to judge the columns by."""
         head = next(filter(len, self.batches(Wishes())), None)
         if head is None:
-            raise InputError(f"{self.label} has column names but no rows.")
+            raise self.no_rows()
         return head[:1000]
+
+    def no_rows(self) -> InputError:
+        return InputError(f"{self.label} has column names but no rows.")
 
     def place(self, row: int) -> str:
         """Where a user finds the data row with this index."""

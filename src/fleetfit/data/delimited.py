@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from fleetfit.data.blocks import (
+    USUAL_BLOCK_LIMIT,
     BlockParser,
     IrregularBlockError,
     block_size,
@@ -107,9 +108,12 @@ class Delimited(Grid):
                 )
             for _ in range(line - 1):
                 stream.readline()
-            size = block_size(len(first_row))
-            apply = in_parallel if self._n_bytes > size else map
-            yield from apply(parser.parse, blocks_of_rows(stream, size))
+            size = block_size(len(first_row), self._n_bytes)
+            blocks = blocks_of_rows(stream, size)
+            if self._n_bytes <= size:
+                yield from map(parser.parse, blocks)
+            else:
+                yield from in_parallel(parser.parse, blocks, n_waiting=int(size <= USUAL_BLOCK_LIMIT))
         self.has_skipped_rows |= parser.has_skipped_rows
 
 

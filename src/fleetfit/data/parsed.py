@@ -15,6 +15,7 @@ from fleetfit.data.features import Features
 from fleetfit.data.frames import Block, frame_of
 from fleetfit.data.gathering import column_of, texts_of
 from fleetfit.data.glance import evident_decimal
+from fleetfit.data.numerals import fit_a_float
 from fleetfit.data.options import ReadOptions, match_column
 from fleetfit.data.plain import PlainRules
 from fleetfit.data.reading import naming_the_cell
@@ -26,15 +27,29 @@ def parse_batches(
     cells: Cells, columns: Sequence[Column], options: ReadOptions, copied: Sequence[str] = ()
 ) -> Iterator[pd.DataFrame]:
     """Frames of just these columns, one for each batch. `copied` ones are added unparsed, by `copy_key`."""
+    for batch, blocks in _parsed_blocks(cells, columns, options, copied):
+        frame = frame_of(blocks, [column.name for column in columns])
+        copies = {copy_key(name): _as_stored(column_of(batch, name)) for name in copied}
+        yield pd.concat([frame, pd.DataFrame(copies)], axis=1) if copies else frame
+
+
+def _parsed_blocks(
+    cells: Cells, columns: Sequence[Column], options: ReadOptions, copied: Sequence[str] = ()
+) -> Iterator[tuple[pa.Table, list[Block]]]:
     names = names_in(cells.names, [column.name for column in columns], cells.label)
     with naming_damage(cells.label):
         decimal = options.decimal or cells.decimal or evident_decimal(cells.head(), names)
         parser = _Parser(cells, list(zip(names, columns, strict=True)), replace(options, decimal=decimal))
         wishes = Wishes(parser.wishes() | dict.fromkeys(copied, pa.string()), decimal)
         for batch in filter(len, cells.batches(wishes)):
-            copies = {copy_key(name): column_of(batch, name).to_pandas() for name in copied}
-            frame = frame_of(parser.parse(batch), [column.name for column in columns])
-            yield pd.concat([frame, pd.DataFrame(copies)], axis=1) if copies else frame
+            yield batch, parser.parse(batch)
+
+
+def _as_stored(cells: pa.Array) -> pd.Series:
+    """Left to itself, pandas turns integers with gaps into floats, which long ids do not survive."""
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    has_gaps = pa.types.is_integer(cells.type) and cells.null_count
+    return cells.to_pandas(types_mapper=pd.ArrowDtype if has_gaps else None)
 
 
 def copy_key(name: str) -> str:
@@ -60,11 +75,12 @@ class _Parser:
         }
 
     def parse(self, batch: pa.Table) -> list[Block]:
-        blocks = [self._matrix(batch, kind) for kind in ("number", "date")]
+        kinds = {column.kind for column in self._columns.values()}
+        blocks = [self._matrix(batch, kind) for kind in ("number", "date") if kind in kinds]
         others = (name for name, column in self._columns.items() if column.kind not in ("number", "date"))
         blocks += [Block([name], self._from_texts(batch, name)) for name in others]
         self._rows_done += len(batch)
-        return [block for block in blocks if block.names]
+        return blocks
 
     def _matrix(self, batch: pa.Table, kind: str) -> Block:
         names = [name for name, column in self._columns.items() if column.kind == kind]
@@ -154,8 +170,30 @@ class ParsedModel:
     def parsed(self, X: Any) -> Any:
         if not self.columns:
             return X
-        frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
+        frame = X
+        if not isinstance(X, pd.DataFrame):
+            frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
         names = [column.name for column in self.columns]
         if isinstance(frame.columns, pd.RangeIndex) and frame.shape[1] == len(names):
             frame = frame.set_axis(names, axis="columns")
-        return next(parse_batches(Frame(frame, "X"), self.columns, ReadOptions(missing=self.missing_words)))
+        if not len(frame):
+            raise InputError("X is empty: it has no rows.")
+        ready = self._ready_numbers(frame)
+        blocks, done = [ready] if ready.names else [], set(ready.names)
+        if rest := [column for column in self.columns if column.name not in done]:
+            others = frame.loc[:, [name not in done for name in frame.columns.tolist()]] if done else frame
+            ((_, parsed),) = _parsed_blocks(Frame(others, "X"), rest, ReadOptions(missing=self.missing_words))
+            blocks += parsed
+        return frame_of(blocks, names)
+
+    def _ready_numbers(self, frame: pd.DataFrame) -> Block:
+        """The number columns that need no parsing. Taking them together spares a cost for each."""
+        if self.missing_words or not frame.columns.is_unique:
+            return Block([], None)
+        dtypes = enumerate(zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True))
+        positions = {
+            name: at for at, (name, dtype) in dtypes if isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+        }
+        names = [each.name for each in self.columns if each.kind == "number" and each.name in positions]
+        values = frame.iloc[:, [positions[name] for name in names]].to_numpy(float).T
+        return Block(names if fit_a_float(values).all() else [], values)

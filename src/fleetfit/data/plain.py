@@ -21,7 +21,7 @@ from fleetfit.data.numerals import fit_a_float, plain_numbers
 
 _MATRIX_TYPES = (pa.float64().id, pa.int64().id)
 _COLUMNS_AT_ONCE = 256
-_PIECE = 2**15
+_VALUES_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class PlainRules:
         """Write each column into a row of `out`. Gives the positions of the columns that are not plain."""
         are_stored = np.array([kind.id in _MATRIX_TYPES for kind in batch.schema.types], bool)
         are_stored &= not (self.are_dates or self.missing_words)
-        for run in runs(are_stored):
+        for run in _runs(are_stored):
             for start in range(run.start, run.stop, _COLUMNS_AT_ONCE):
                 part = slice(start, min(start + _COLUMNS_AT_ONCE, run.stop))
                 out[part] = values = _matrix(batch.select(range(part.start, part.stop)))
@@ -76,40 +76,38 @@ class PlainRules:
 class PlainColumns:
     """Collects columns of one kind for as long as they are plain."""
 
-    def __init__(self, names: list[str], rules: PlainRules, most_rows: int) -> None:
-        self._names, self._rules = names, rules
-        self._values = np.empty((len(names), most_rows), rules.dtype)
+    def __init__(self, names: list[str], rules: PlainRules, expected_rows: int) -> None:
+        self.names, self._rules = names, rules
+        self._values = np.empty((len(names), expected_rows), rules.dtype)
         self._count = 0
         self.failed: set[str] = set()
 
     def add(self, batch: pa.Table) -> None:
-        if len(self.failed) == len(self._names):
+        if len(self.failed) == len(self.names):
             return
         start, self._count = self._count, self._count + len(batch)
         if self._count > self._values.shape[1]:
-            earlier, self._values = (
-                self._values,
-                np.empty((len(self._names), 2 * self._count), self._rules.dtype),
-            )
+            earlier = self._values
+            self._values = np.empty((len(earlier), 2 * self._count), earlier.dtype)
             self._values[:, :start] = earlier[:, :start]
-        failed = self._rules.fill(self._values[:, start : self._count], batch.select(self._names))
-        self.failed.update(self._names[position] for position in failed)
+        failed = self._rules.fill(self._values[:, start : self._count], batch.select(self.names))
+        self.failed.update(self.names[position] for position in failed)
 
     def finish(self) -> list[Block]:
         """The columns that stayed plain. Whole, complete numbers are integers."""
         values = self._values[:, : self._count]
-        is_kept = np.array([name not in self.failed for name in self._names], bool)
+        is_kept = np.array([name not in self.failed for name in self.names], bool)
         is_whole = np.zeros(len(values), bool)
         if not self._rules.are_dates:
             for position in np.flatnonzero(is_kept & are_whole(values[:, :50])):
                 is_whole[position] = _turn_into_integers(values[position])
         return [
-            Block(self._names[run], values[run].view(np.int64) if is_whole[run.start] else values[run])
-            for run in runs(is_kept * (1 + is_whole))
+            Block(self.names[run], values[run].view(np.int64) if is_whole[run.start] else values[run])
+            for run in _runs(is_kept * (1 + is_whole))
         ]
 
 
-def runs(kinds: np.ndarray) -> list[slice]:
+def _runs(kinds: np.ndarray) -> list[slice]:
     """The stretches of equal values, except those of 0."""
     edges = np.flatnonzero(np.diff(kinds.astype(int), prepend=0, append=0)).tolist()
     return [slice(start, end) for start, end in pairwise(edges) if kinds[start]]
@@ -130,7 +128,7 @@ def are_whole(values: np.ndarray) -> Any:
 
 def _turn_into_integers(values: np.ndarray) -> bool:
     """In place, if all are whole. Pieces keep the temporaries in the cache."""
-    pieces = [values[start : start + _PIECE] for start in range(0, len(values), _PIECE)]
+    pieces = [values[start : start + _VALUES_AT_ONCE] for start in range(0, len(values), _VALUES_AT_ONCE)]
     if not all(map(are_whole, pieces)):
         return False
     for piece in pieces:

@@ -15,7 +15,7 @@ from fleetfit.data.arrays import holds_arrays, read_arrays
 from fleetfit.data.cells import REPEATED_TEXT, Cells, Wishes
 from fleetfit.data.columns import CellError, Column, Texts, as_category, infer_column, parse_column
 from fleetfit.data.frames import Block, frame_of
-from fleetfit.data.gathering import TextColumn, column_of
+from fleetfit.data.gathering import TextColumn, column_of, texts_of
 from fleetfit.data.glance import DATES, FRACTIONS, WHOLE, evident_decimal, guess_types
 from fleetfit.data.limits import check_limit, check_memory
 from fleetfit.data.options import ReadOptions, find_columns
@@ -25,7 +25,7 @@ from fleetfit.data.threads import in_parallel
 from fleetfit.errors import InputError
 
 _FEWEST_ROWS_FOR_THREADS = 50_000
-_MANY_CELLS = 1_000_000
+_MANY_CELLS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -64,32 +64,44 @@ def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
     """
     settings = ReadOptions(**options)
     if holds_arrays(path):
-        return read_arrays(path).as_frame()
+        frame = read_arrays(path).as_frame()
+        categorical = dict.fromkeys(find_columns(settings.categorical, list(frame)), "category")
+        frame = frame.astype(categorical) if categorical else frame
+        return frame.drop(columns=find_columns(settings.drop, list(frame)))
     return read_cells(open_cells(path, settings), settings).frame
 
 
 def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     dropped = set(find_columns(options.drop, cells.names))
-    categorical = set(find_columns(options.categorical, cells.names))
     names = [name for name in cells.names if name not in dropped]
     check_limit("rows", cells.estimated_rows // 2)  # Halved, since the estimate can be high.
     size = 8 * cells.estimated_rows * len(names)
     check_memory(size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
     with naming_damage(cells.label):
-        head = cells.head().select(names)
-        decimal = options.decimal or cells.decimal or evident_decimal(head, names) or cells.usual_decimal
-        options = replace(options, decimal=decimal)
-        categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
-        blocks, texts = _gather(cells, guess_types(head, categorical, options), options)
-        _release_memory(cells)
-        columns = {name: _plain_column(name, block, decimal) for block in blocks for name in block.names}
-        for column, values in _all_typed(cells, texts, categorical, options):
-            if not (column.name.startswith("Unnamed: ") and pd.isna(values).all()):
-                columns[column.name] = column
-                blocks.append(Block([column.name], values))
-    _release_memory(cells)
-    columns = {name: columns[name] for name in names if name in columns}
-    return TypedFrame(frame_of(blocks, list(columns)), columns)
+        blocks, columns = _read_columns(cells, names, options)
+    frame = frame_of(blocks, names)
+    for name in names:
+        if name.startswith("Unnamed: ") and frame[name].isna().all():
+            del frame[name]
+    return TypedFrame(frame, {name: columns[name] for name in frame.columns.tolist()})
+
+
+def _read_columns(
+    cells: Cells, names: list[str], options: ReadOptions
+) -> tuple[list[Block], dict[str, Column]]:
+    head = cells.head().select(names)
+    decimal = options.decimal or cells.decimal or evident_decimal(head, names) or cells.usual_decimal
+    options = replace(options, decimal=decimal)
+    categorical = set(find_columns(options.categorical, cells.names))
+    categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
+    blocks, texts = _gather(cells, guess_types(head, categorical, options), options)
+    if cells.estimated_rows * len(names) > _MANY_CELLS:
+        pa.default_memory_pool().release_unused()  # Arrow keeps what it freed, and NumPy cannot use that.
+    columns = {name: _rules_of_plain(name, block, decimal) for block in blocks for name in block.names}
+    for column, values in _all_typed(cells, texts, categorical, options):
+        columns[column.name] = column
+        blocks.append(Block([column.name], values))
+    return blocks, columns
 
 
 @contextmanager
@@ -108,25 +120,26 @@ def _gather(
     cells: Cells, types: dict[str, pa.DataType], options: ReadOptions
 ) -> tuple[list[Block], dict[str, TextColumn]]:
     """Columns are taken as plain for as long as they are. One that stops being so is read again, as text."""
-    numbers = [name for name, kind in types.items() if kind in (FRACTIONS, WHOLE)]
-    dates = [name for name, kind in types.items() if kind == DATES]
-    plain = [
-        PlainColumns(
-            names, PlainRules(names is dates, options.decimal, options.missing), cells.estimated_rows
-        )
-        for names in (numbers, dates)
-    ]
-    are_plain = {*numbers, *dates}
+    numbers = _plain_columns(cells, types, (FRACTIONS, WHOLE), options)
+    dates = _plain_columns(cells, types, (DATES,), options)
+    are_plain = {*numbers.names, *dates.names}
     texts = {name: TextColumn(options.missing) for name in types if name not in are_plain}
     if options.missing:  # Such a word may look like a number, so only its text can tell.
         types = types | dict.fromkeys(are_plain, pa.string())
-    _collect(cells, Wishes(types, options.decimal), plain, texts)
-    if again := {name: TextColumn(options.missing) for each in plain for name in each.failed}:
+    _collect(cells, Wishes(types, options.decimal), [numbers, dates], texts)
+    if again := {name: TextColumn(options.missing) for name in numbers.failed | dates.failed}:
         _collect(cells, Wishes(dict.fromkeys(again, REPEATED_TEXT), options.decimal), [], again)
     texts |= again
-    return [block for each in plain for block in each.finish()], {
-        name: texts[name] for name in types if name in texts
-    }
+    return numbers.finish() + dates.finish(), {name: texts[name] for name in types if name in texts}
+
+
+def _plain_columns(
+    cells: Cells, types: dict[str, pa.DataType], kinds: tuple[pa.DataType, ...], options: ReadOptions
+) -> PlainColumns:
+    names = [name for name, kind in types.items() if kind in kinds]
+    return PlainColumns(
+        names, PlainRules(DATES in kinds, options.decimal, options.missing), cells.estimated_rows
+    )
 
 
 def _collect(cells: Cells, wishes: Wishes, plain: list[PlainColumns], texts: dict[str, TextColumn]) -> None:
@@ -141,13 +154,7 @@ def _collect(cells: Cells, wishes: Wishes, plain: list[PlainColumns], texts: dic
         del batch  # Or it would be held while the next is awaited.
 
 
-def _release_memory(cells: Cells) -> None:
-    """Arrow keeps what it has freed, and NumPy cannot use that."""
-    if cells.estimated_rows * len(cells.names) > _MANY_CELLS:
-        pa.default_memory_pool().release_unused()
-
-
-def _plain_column(name: str, block: Block, decimal: str | None) -> Column:
+def _rules_of_plain(name: str, block: Block, decimal: str | None) -> Column:
     if block.values.dtype.kind == "M":
         return Column(name, "date", why="dates")
     return Column(name, "number", decimal, why="numbers")
@@ -169,15 +176,17 @@ def _typed(
 ) -> tuple[Column, Any]:
     sample = None if is_category else collected.sample_if_all_differ()
     if sample and (column := infer_column(name, sample, options.decimal, options.date_order)).kind == "text":
-        return column, pd.array(collected.as_text(), "str")
+        written = collected.as_text()
+        with naming_the_cell(cells, name, last := texts_of(written[-1:].combine_chunks()), len(written) - 1):
+            _check_last_row(cells, column, last)
+        return column, pd.array(written, "str")
     texts = collected.finish()
     if is_category:
         column = as_category(name, texts, "marked as a category")
     else:
         column = infer_column(name, texts, options.decimal, options.date_order)
     with naming_the_cell(cells, name, texts):
-        if name in (cells.names[0], cells.names[-1]):
-            _check_last_row(cells, column, texts)
+        _check_last_row(cells, column, texts)
         values = parse_column(column, texts)
     is_whole = column.kind == "number" and are_whole(values) and np.abs(values).max() < 2**53
     return column, values.astype(np.int64) if is_whole else values
@@ -185,6 +194,8 @@ def _typed(
 
 def _check_last_row(cells: Cells, column: Column, texts: Texts) -> None:
     """Catch a row of totals, and a file cut off inside its very last value."""
+    if column.name not in (cells.names[0], cells.names[-1]):
+        return
     code = int(texts.codes[-1])
     last, is_last = texts.values[code].as_py(), np.arange(len(texts.values)) == code
     is_total = column.name == cells.names[0] and re.fullmatch(r"(grand )?totals?:?|sum", last, re.IGNORECASE)

@@ -104,7 +104,7 @@ class Parquet(Cells):
     def head(self) -> pa.Table:
         """Stored numbers are left null: their type says all, and a few rows cost as much as a whole page."""
         if not self.estimated_rows:
-            return super().head()
+            raise self.no_rows()
         n_rows = min(self.estimated_rows, 1000)
         others = [name for name, field in self._fields.items() if not is_number(field.type)]
         columns = {}
@@ -186,11 +186,11 @@ class Frame(Cells):
         self.estimated_rows = len(frame)
 
     def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
-        columns = (
-            values.astype("str") if values.dtype == object else values for _, values in self._frame.items()
-        )
+        named = zip(self.names, self._frame.items(), strict=True)
+        wanted = {name: values for name, (_, values) in named if name in wishes.types or not wishes.types}
+        columns = (values.astype("str") if values.dtype == object else values for values in wanted.values())
         yield _with_used_levels(
-            pa.table([pa.array(values, from_pandas=True) for values in columns], self.names)
+            pa.table([pa.array(each, from_pandas=True) for each in columns], list(wanted))
         )
 
 

@@ -42,7 +42,8 @@ def survey_text(path: Path, encoding: str | None) -> Survey:
                 piece += file.readline(2**16)
                 piece += file.read(file.peek(1)[:1] == b"\0")  # The second byte of a UTF-16 line end.
                 encoding = _encoding_of(piece, path)
-            n_breaks += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+            line_end = ord("\n" if b"\n" in piece else "\r")
+            n_breaks += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == line_end))
             last = last[-4:] + piece[-4:]
         n_bytes = file.tell()
     ends_abruptly = not last.rstrip(b"\0").endswith((b"\n", b"\r"))

@@ -13,15 +13,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Results in order, with only a few items in memory at a time."""
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], n_waiting: int = 0
+) -> Iterator[Result]:
+    """Results in order, with one item in memory for each thread, and `n_waiting` more."""
     n_threads = min(pa.cpu_count(), _MOST_THREADS)
     with ThreadPoolExecutor(n_threads) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(pool.submit(work, item))
             del item
-            if len(running) >= n_threads:  # The caller's work on a result keeps the freed core busy.
+            if len(running) >= n_threads + n_waiting:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

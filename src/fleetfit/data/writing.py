@@ -35,7 +35,8 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path | None, raw: bool = F
         separator = "\t" if extension == ".tsv" else ","
         for index, frame in enumerate(frames):
             if extension in JSON_LINES_EXTENSIONS:
-                file.write(frame.to_json(orient="records", lines=True, double_precision=15).encode())
+                lines = frame.to_json(orient="records", lines=True, double_precision=15, date_format="iso")
+                file.write(lines.encode())
                 continue
             if not index:
                 file.write(_delimited(pd.DataFrame([frame.columns.astype(str)]), separator, raw))
@@ -66,7 +67,7 @@ def _write_parquet(frames: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     first = next(tables)
     with ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(table)
+            writer.write_table(table.cast(first.schema))
 
 
 def _delimited(frame: pd.DataFrame, separator: str, raw: bool) -> pa.Buffer:
@@ -77,7 +78,7 @@ def _delimited(frame: pd.DataFrame, separator: str, raw: bool) -> pa.Buffer:
 
 def _cells(values: pd.Series, raw: bool) -> pa.Array:
     if values.dtype.kind in "iuf":
-        return pc.cast(pa.array(values.to_numpy(), from_pandas=True), pa.string()).fill_null("")
+        return pc.cast(pa.array(values, from_pandas=True), pa.string()).fill_null("")
     codes, distinct = pd.factorize(values.astype("str"), use_na_sentinel=False)
     texts = pa.array(distinct.to_numpy(object), pa.string(), from_pandas=True).fill_null("")
     if not raw:
