@@ -40,7 +40,7 @@ def families(model):
 def test_a_classifier_tries_every_family_and_loads_as_it_was(tmp_path):
     (X, signal), (X_new, new_signal) = table(), table(seed=1)
     model = quick(AutoClassifier, out=tmp_path, cv=None).fit(X, labels(signal))
-    assert families(model) == {"boost", "net", "forest"}
+    assert families(model) == {"boost", "net", "forest", "kernel"}
     assert model.score(X_new, labels(new_signal)) > 0.87
     assert sum(member["weight"] for member in model.best_params_["blend"]) == pytest.approx(1)
     probabilities = model.predict_proba(X_new)

@@ -72,6 +72,17 @@ def test_nets_go_first_on_a_wide_table():
     assert [proposer.propose(number).family for number in range(2)] == ["net", "boost"]
 
 
+def test_a_long_table_gets_one_fold_one_encoding_and_no_smaller_subsets():
+    kinds = [kind for each in KINDS if (kind := each(replace(SHAPE, rows=10**7, is_large=True))).starts()]
+    assert plan_folds(kinds, Rows.of(10**7), 10**5)["used"] == 1
+    proposer = AutoProposer(kinds[1:], EmptyPool(), Schedule(60, lambda: 60, 1, 1), 10**7, 0, None)
+    nets = [proposer.propose(number) for number in range(12)]
+    assert (
+        len({(net.params["scaling"], net.params["clip"], net.params["embedding_bins"]) for net in nets}) == 1
+    )
+    assert [net.share for net in nets] == sorted(net.share for net in nets)
+
+
 @pytest.mark.parametrize("better", ["boost", "net"])
 def test_time_goes_to_the_family_that_does_better(better):
     proposer = proposer_for(5000, 60, lambda trial: 0.2 if trial.family == better else 0.6)

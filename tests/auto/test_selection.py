@@ -48,7 +48,7 @@ def test_greedy_weights_come_near_the_exact_optimum(seed, n_models):
 def test_a_blend_stays_within_its_cost(seed):
     random = np.random.default_rng(seed)
     errors, costs = random.normal(size=(8, 50)), random.uniform(0.2, 1, 8)
-    weights = greedy_weights(errors, np.ones(50), np.square, costs, most_cost=1.2)
+    weights = greedy_weights(errors, np.ones(50), np.square, costs=costs, most_cost=1.2)
     assert 0 < costs[weights > 0].sum() <= 1.2
 
 
@@ -107,3 +107,17 @@ def test_other_metrics_get_no_threshold(metric):
     random = np.random.default_rng(0)
     objective = objective_for(random.integers(2, size=60), metric)
     assert choose_class_factors(objective, two_columns(random.random(60))) is None
+
+
+def test_a_handicap_tips_the_choice_between_equal_models():
+    errors, ones = np.tile(np.random.default_rng(0).normal(size=50), (2, 1)), np.ones(50)
+    assert greedy_weights(errors, ones, np.square, np.array([1.0, 0.0])).tolist() == [0, 1]
+    assert greedy_weights(errors * [[1], [2]], ones, np.square, np.array([1.0, 0.0])).tolist() == [1, 0]
+
+
+def test_few_rows_without_an_error_do_not_make_a_blend_certain():
+    y = np.arange(100) % 2
+    probabilities = two_columns(np.where(y, 0.999, 0.001))
+    corrected = calibrate(objective_for(y), probabilities).apply(probabilities)
+    assert 0.003 < corrected.min() < 0.01
+    np.testing.assert_allclose(corrected.sum(axis=1), 1)

@@ -8,8 +8,9 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from fleetfit.data.limits import count_workers
 from fleetfit.data.table import Table
+from fleetfit.nets.cores import prediction_threads
+from fleetfit.workers.threads import thread_pools
 
 _BLOCK_ROWS = 3968
 
@@ -43,13 +44,14 @@ class Calibration:
 
     of_probabilities: bool
     slope: float
-    offset: float = 0.0
+    offset: float = 0.0  # added to a quantity, or to each sharpened probability
 
     def apply(self, predictions: np.ndarray) -> np.ndarray:
         if not self.of_probabilities:
             return self.slope * predictions + self.offset
         sharpened = predictions**self.slope
-        return sharpened / sharpened.sum(axis=1, keepdims=True)
+        sharpened /= sharpened.sum(axis=1, keepdims=True)
+        return (sharpened + self.offset) / (1 + self.offset * predictions.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ class Blend:
             return self._predict_block(table)
         size = math.ceil(len(table) / math.ceil(len(table) / _BLOCK_ROWS))
         blocks = [slice(first, first + size) for first in range(0, len(table), size)]
-        with ThreadPoolExecutor(count_workers(n_jobs)) as pool:
+        with ThreadPoolExecutor(prediction_threads(n_jobs)) as pool, thread_pools().limit(limits=1):
             return np.concatenate(list(pool.map(lambda rows: self._predict_block(table.take(rows)), blocks)))
 
     def _predict_block(self, table: Table) -> np.ndarray:

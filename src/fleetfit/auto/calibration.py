@@ -32,7 +32,9 @@ def _sharpening(objective: Objective, probabilities: np.ndarray) -> Calibration:
         return float(importance @ (np.log(np.exp(power * logs).sum(axis=1)) - power * of_truth))
 
     best = minimize_scalar(total_loss, bounds=_POWERS, method="bounded", options={"xatol": 0.01})
-    return Calibration(True, 1 + _trust(total_loss(1.0) - best.fun) * (float(best.x) - 1))
+    power = 1 + _trust(total_loss(1.0) - best.fun) * (float(best.x) - 1)
+    # As in Laplace's rule, n held rows cannot show that an error is much rarer than one in n.
+    return Calibration(True, power, offset=1 / probabilities.size)
 
 
 def _stretch(objective: Objective, values: np.ndarray) -> Calibration | None:

@@ -11,6 +11,7 @@ from fleetfit.auto.blend import Predictor
 from fleetfit.data.features import Features
 from fleetfit.errors import InputError
 from fleetfit.evaluate.problem import count_rows, take_rows
+from fleetfit.workers.threads import thread_pools
 
 _ROWS = 1000
 _SAFETY_FACTOR = 1.5  # models are timed alone, with warm caches
@@ -45,4 +46,5 @@ class Latency:
 
 
 def _seconds(job: Callable[[], object]) -> float:
-    return _SAFETY_FACTOR * min(timeit.repeat(job, number=1, repeat=2))
+    with thread_pools().limit(limits=1):
+        return _SAFETY_FACTOR * min(timeit.repeat(job, number=1, repeat=2))

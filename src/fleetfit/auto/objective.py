@@ -17,6 +17,8 @@ from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, call_scorer
 
 _LEAST_PROBABILITY = 1e-7
+# The log-likelihood that a fit gains on a fold's held rows, by luck, from stopping where they look best.
+LUCK_OF_STOPPING = 1.5
 
 
 def scoring_for(scoring: Any, classes: np.ndarray | None) -> Scoring:
@@ -84,6 +86,7 @@ class Objective:
         self._loss: Any = list(problem.scoring.scorers.values())[-1]
         weights = np.ones(len(held)) if self.weights is None else self.weights
         self.importance = np.repeat(weights / weights.mean(), self.truth[0].size).astype(np.float32)
+        self._n_folds = len(problem.folds)
         self._unit = float(self.truth.std()) or 1.0
 
     @property
@@ -107,3 +110,11 @@ class Objective:
         if self.classes is not None:
             return -np.log(evidence)
         return np.abs(evidence) if self.loss_name == "mae" else np.square(evidence)
+
+    def luck_of_stopping(self, evidence: np.ndarray) -> float:
+        """How far early stopping has lowered the sum of a model's penalties. It matters on few rows."""
+        luck = LUCK_OF_STOPPING * self._n_folds
+        if self.classes is not None:
+            return luck
+        usual_penalty = float(self.penalties(evidence) @ self.importance) / len(evidence)
+        return luck * usual_penalty * (1 if self.loss_name == "mae" else 2)

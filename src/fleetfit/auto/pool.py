@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fleetfit.auto.blend import Predictor
-from fleetfit.auto.families import stored_classes
+from fleetfit.auto.families import Kind, stored_classes
 from fleetfit.auto.latency import Latency
 from fleetfit.auto.objective import Objective
-from fleetfit.auto.selection import bagged_weights, greedy_weights
+from fleetfit.auto.selection import Penalties, bagged_weights, greedy_weights
 from fleetfit.formats.model_files import MANIFEST, read_model, save_model
 from fleetfit.formats.plain import build_object, flatten, restore
 from fleetfit.records import Result, Trial
@@ -42,6 +42,7 @@ class Entry:
     predictions: np.ndarray
     evidence: np.ndarray
     loss: float
+    handicap: float  # for having stopped early on the rows that judge it
     latency: float
     nbytes: int
     weight: float = 0.0
@@ -50,7 +51,10 @@ class Entry:
 class Pool:
     """Keeps the most useful trials, in `folder` too if there is one, with rough weights for a blend."""
 
-    def __init__(self, objective: Objective, latency: Latency, folder: Path | None) -> None:
+    def __init__(
+        self, kinds: Sequence[Kind], objective: Objective, latency: Latency, folder: Path | None
+    ) -> None:
+        self._stopping_early = {kind.label for kind in kinds if kind.stops_early}
         self._objective, self._latency = objective, latency
         self._folder = None if folder is None else folder / MEMBERS_FOLDER
         self.entries: list[Entry] = []
@@ -82,8 +86,7 @@ class Pool:
         entries = self.entries
         if self._latency.is_bounded:  # any blend of these is fast enough
             entries = [entry for entry in entries if entry.weight]
-        objective = self._objective
-        weights = bagged_weights(_evidence(entries), objective.importance, objective.penalties)
+        weights = bagged_weights(*self._contest(entries))
         for entry, weight in zip(entries, weights, strict=True):
             entry.weight = float(weight)
         return entries
@@ -99,23 +102,40 @@ class Pool:
     def _admit(self, trial: Trial, member: Member) -> None:
         seconds = member.seconds or self._latency.measure(member.models[0])
         models = member.models[: self._latency.count_allowed(seconds, len(member.models))]
-        if models:
-            plain, predictions = flatten(models), member.predictions
-            nbytes = sum(each.nbytes for each in plain.arrays.values()) + sum(map(len, plain.blobs))
-            measures = self._objective.evidence(predictions), self._objective.loss(predictions)
-            entry = Entry(trial, models, predictions, *measures, seconds * len(models), nbytes)
-            self.entries = sorted([*self.entries, entry], key=lambda each: each.trial.number)
+        if not models:
+            return
+        objective, predictions = self._objective, member.predictions
+        evidence = objective.evidence(predictions)
+        entry = Entry(
+            trial,
+            models,
+            predictions,
+            evidence,
+            loss=objective.loss(predictions),
+            handicap=objective.luck_of_stopping(evidence) if trial.family in self._stopping_early else 0.0,
+            latency=seconds * len(models),
+            nbytes=sum(each.nbytes for each in flatten(models).arrays.values()),
+        )
+        self.entries = sorted([*self.entries, entry], key=lambda each: each.trial.number)
 
     def _reweigh(self) -> None:
         if self.entries:
             weights = greedy_weights(
-                *(_evidence(self.entries), self._objective.importance, self._objective.penalties),
+                *self._contest(self.entries),
                 costs=np.array([entry.latency for entry in self.entries]),
                 most_cost=self._latency.seconds_for_models,
                 picks=_PICKS_WHILE_SEARCHING,
             )
             for entry, weight in zip(self.entries, weights, strict=True):
                 entry.weight = float(weight)
+
+    def _contest(self, entries: Sequence[Entry]) -> tuple[np.ndarray, np.ndarray, Penalties, np.ndarray]:
+        """What a choice of weights goes by."""
+        evidence, handicaps = (
+            np.array([each.evidence for each in entries]),
+            [each.handicap for each in entries],
+        )
+        return evidence, self._objective.importance, self._objective.penalties, np.array(handicaps)
 
     def _make_room(self) -> list[Entry]:
         """Drop those outside the blend that lag furthest behind their own family's best."""
@@ -133,10 +153,6 @@ class Pool:
 
     def _folder_of(self, trial: Trial) -> Path | None:
         return None if self._folder is None else self._folder / str(trial.number)
-
-
-def _evidence(entries: Sequence[Entry]) -> np.ndarray:
-    return np.array([entry.evidence for entry in entries])
 
 
 def _build(kind: str, state: dict[str, Any]) -> Any:

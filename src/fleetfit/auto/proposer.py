@@ -33,6 +33,7 @@ class _Account:
     seconds: float = 0.0
     slowness: float = 1.0
     best_loss: float = math.inf
+    prepared_share: float = 0.0  # of a large table's rows. A smaller one would only push it out of memory
 
     @property
     def is_done(self) -> bool:
@@ -56,6 +57,10 @@ class _Account:
         worst_allowed = self.best_loss * (1 + _TRAIT_LAG)
         return all(self.losses.get(trait, 0.0) <= worst_allowed for trait in self.kind.traits(params))
 
+    def note_share(self, share: float) -> None:
+        if self.kind.shape.is_large:
+            self.prepared_share = max(self.prepared_share, share)
+
     def foreseen(self, params: Params, rows: int) -> float:
         return self.slowness * self.kind.steps(params, rows) * self.kind.step_seconds(params, rows)
 
@@ -76,7 +81,7 @@ class AutoProposer:
         seed: int,
         loss_of: Callable[[Trial], float],
     ) -> None:
-        self._accounts = {kind.name: _Account(kind, kind.starts()) for kind in kinds}
+        self._accounts = {kind.label: _Account(kind, kind.starts()) for kind in kinds}
         self._pool, self._schedule, self._rows, self._seed = pool, schedule, train_rows, seed
         self._loss_of = loss_of
         self._running: dict[int, float] = {}  # the seconds foreseen, by trial
@@ -97,6 +102,7 @@ class AutoProposer:
         if trial.state == "failed":
             account.seconds += max(account.seconds, 0.1)
             return
+        account.note_share(trial.share)
         account.learn(params, self._loss_of(trial))
         account.kind.observe(trial, rows)
         foreseen = sum(fold.step for fold in trial.folds) * account.kind.step_seconds(params, rows)
@@ -110,7 +116,7 @@ class AutoProposer:
 
     def _rank(self, account: _Account) -> float:
         """The lowest goes next."""
-        name = account.kind.name
+        name = account.kind.label
         if not account.proposed:
             # A family that is slow to set up, as boosting is on a wide table, lets the others go first.
             rows = min(self._rows, _FEWEST_ROWS_IN_A_SUBSET)
@@ -127,15 +133,18 @@ class AutoProposer:
         wanted = self._configuration(account, np.random.default_rng([self._seed, number]))
         params, share, setup = self._fitted(account, wanted, aim)
         seconds = setup + account.foreseen(params, round(self._rows * share))
-        is_worthwhile = seconds <= limit and limit >= self._schedule.least_fold_seconds
+        # A family with no ranges only adds variety to the blend, so it may not overstay.
+        most = limit if account.kind.ranges() else min(limit, self._schedule.full_fold_seconds)
+        is_worthwhile = seconds <= most and limit >= self._schedule.least_fold_seconds
         if not is_worthwhile and (self._pool.entries or self._running):
             return None
         cap = max(min(2 * aim + setup, limit) - 1.5 * setup, 0.25 * aim)
         self._running[number] = self._schedule.begin(number, seconds, cap + setup)
         account.proposed += 1
+        account.note_share(share)
         account.seconds += self._running[number]
         return Candidate(
-            params, params, account.kind.name, "", share, cap if self._schedule.is_timed else None
+            params, params, account.kind.label, "", share, cap if self._schedule.is_timed else None
         )
 
     def _fitted(self, account: _Account, wanted: Params, seconds: float) -> tuple[Params, float, float]:
@@ -143,10 +152,11 @@ class AutoProposer:
         kind, share = account.kind, 1.0
         while True:
             rows = round(self._rows * share)
-            setup = account.slowness * kind.setup_seconds(wanted, rows)
+            is_prepared = share <= account.prepared_share
+            setup = 0.0 if is_prepared else account.slowness * kind.setup_seconds(wanted, rows)
             params = kind.sized(wanted, rows, max(seconds - setup, seconds / 2) / account.slowness)
             is_in_time = setup + account.foreseen(params, rows) <= 1.5 * seconds
-            if is_in_time or rows < 2 * _FEWEST_ROWS_IN_A_SUBSET:
+            if is_in_time or is_prepared or rows < 2 * _FEWEST_ROWS_IN_A_SUBSET:
                 return params, share, setup
             share /= 2
 
@@ -162,7 +172,7 @@ class AutoProposer:
 
     def _varied(self, account: _Account, random: np.random.Generator) -> Params:
         """A few changes to one of the family's best."""
-        entries = [entry for entry in self._pool.entries if entry.trial.family == account.kind.name]
+        entries = [entry for entry in self._pool.entries if entry.trial.family == account.kind.label]
         entries.sort(key=lambda entry: entry.loss)
         parents = [account.kind.follow_up(entry.trial) for entry in entries] or account.starts
         params = dict(parents[min(random.geometric(_CHANCE_OF_BEST_PARENT), len(parents)) - 1])

@@ -28,13 +28,14 @@ class Schedule:
         self.slice_seconds = core_seconds(timeout, n_workers) / _SLICES
         if timeout is not None:
             self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
-        self.least_fold_seconds = self.slice_seconds / n_folds / 20  # less could add nothing to the blend
+        self.full_fold_seconds = self.slice_seconds / n_folds
+        self.least_fold_seconds = self.full_fold_seconds / 20  # less could add nothing to the blend
         self._fold_limits: dict[int, float] = {}
 
     def fold_seconds(self, effort: Effort) -> tuple[float, float]:
         """What one fold of the next trial should take, and the most that lets the trial end in time."""
         limit = self._limit() if self.is_timed else math.inf
-        aim = self.slice_seconds / self._n_folds
+        aim = self.full_fold_seconds
         if effort != "full":
             aim /= 2
         if effort == "quick":

@@ -1,17 +1,21 @@
 """The few facts about the data from which costs are foreseen and configurations chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from fleetfit.auto.screening import most_kept
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.scaling import SharedScale
 from fleetfit.data.table import Table
+from fleetfit.evaluate.cache import is_large
 
 _SAMPLED_ROWS = 500
 _LEAST_SKEW = 0.75
+_FEW_ROWS = 50_000
+_FEWEST_COLUMNS_SCREENED, _USUALLY_KEPT = 256, 32
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Shape:
     is_pixels: bool
     is_sparse: bool
     is_skewed: bool  # a quantity that is never negative and has a long right tail
+    is_large: bool = False  # so that memory allows only one prepared copy for each family
+    is_screened: bool = False  # see `screening`
 
     @classmethod
     def of(cls, table: Table, truth: np.ndarray, classes: np.ndarray | None) -> Self:
@@ -46,8 +52,24 @@ class Shape:
             is_classification=classes is not None,
             is_pixels=is_pixels,
             is_sparse=is_sparse,
-            is_skewed=classes is None and _is_skewed(truth),
+            is_skewed=classes is None and not is_large(table.nbytes) and _is_skewed(truth),
+            is_large=is_large(table.nbytes),
         )
+
+    @property
+    def is_wide(self) -> bool:
+        return self.numbers >= _FEWEST_COLUMNS_SCREENED
+
+    @property
+    def is_long(self) -> bool:
+        """Large through its many rows."""
+        return self.is_large and self.rows > _FEW_ROWS
+
+    def screened(self) -> Self:
+        """What screening is expected to leave of a wide table."""
+        dropped = self.numbers - min(most_kept(self.numbers), _USUALLY_KEPT)
+        counts = {name: getattr(self, name) - dropped for name in ("numbers", "columns", "filled", "inputs")}
+        return replace(self, **counts, is_screened=True, is_large=self.is_long)
 
 
 def _is_skewed(values: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fleetfit.auto.assembly import Assembled, assemble
 from fleetfit.auto.evaluation import make_evaluator
-from fleetfit.auto.families import KINDS, Kind
+from fleetfit.auto.families import kinds_for
 from fleetfit.auto.latency import Latency
 from fleetfit.auto.objective import Objective
 from fleetfit.auto.pool import MEMBERS_FOLDER, Entry, Pool
@@ -40,13 +40,14 @@ class Sitting:
         self.features, table = Features.learn(problem.X)
         # These are meant for export, so nothing is wrapped around their models.
         self._is_plain = options.model == "net" or options.single
-        shape = Shape.of(table, problem.truth, problem.classes)
-        self._kinds = _kinds(options.model, replace(shape, is_skewed=shape.is_skewed and not self._is_plain))
+        self._kinds = kinds_for(
+            options.model, Shape.of(table, problem.truth, problem.classes), self._is_plain
+        )
         self._n_workers = count_workers(options.n_jobs)
         self._problem = problem = self._claim(problem)
         self._objective = Objective(problem)
         self._latency = Latency(options.max_latency, self.features, problem.X)
-        self._pool = Pool(self._objective, self._latency, store.folder)
+        self._pool = Pool(self._kinds, self._objective, self._latency, store.folder)
         self._evaluator = make_evaluator(self._kinds, problem, self.features, table)
         self._refit = Refit(problem, budget, self._evaluator, has_processes=False)
 
@@ -121,13 +122,6 @@ class Sitting:
             f"The run in {self._store.folder} has lost its folder {MEMBERS_FOLDER}, which holds the trials' "
             "models. Give it a larger limit, or use another folder."
         )
-
-
-def _kinds(model: str, shape: Shape) -> list[Kind]:
-    kinds = [kind(shape) for kind in KINDS if model in ("auto", kind.name)]
-    if suited := [kind for kind in kinds if kind.starts()]:
-        return suited
-    raise InputError(f'The model {model!r} cannot predict a target of several columns. Use "auto" or "net".')
 
 
 def _best_of(entries: Sequence[Entry]) -> Entry:

@@ -23,8 +23,8 @@ def choose_tether(
 
     No trees, if the blend is best left free.
     """
-    boosted = [entry for entry in candidates if entry.trial.family == "boost"]
-    has_nets = any(entry.weight and entry.trial.family == "net" for entry in candidates)
+    boosted = [entry for entry in candidates if entry.trial.family.startswith("boost")]
+    has_nets = any(entry.weight and entry.trial.family.startswith("net") for entry in candidates)
     if objective.classes is not None or not boosted or not has_nets:
         return {}, 0.0
     total = sum(entry.weight for entry in boosted)

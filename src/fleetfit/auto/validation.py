@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from fleetfit.auto.families.kind import Kind
+from fleetfit.auto.objective import LUCK_OF_STOPPING
 from fleetfit.auto.pool import Pool
 from fleetfit.data.splits import Fold, Rows, folds, holdout
 from fleetfit.records import Candidate, FoldScore, Pace, Trial
@@ -30,6 +31,8 @@ def plan_folds(kinds: Sequence[Kind], rows: Rows, core_seconds: float) -> dict[s
     # Few rows need several folds before any comparison means much, even at the price of fewer trials.
     needed = min(5 * _HELD_ROWS_WANTED / n_rows, 5, fits / _FEWEST_TRIALS)
     used = min(round(max(fits / _TRIALS_WANTED, needed, 1)), _MOST_FOLDS)
+    if any(kind.shape.is_long for kind in kinds):
+        used = 1  # folds that cannot be in memory together would leave cores idle
     parts = min(max(used * n_rows // _HELD_ROWS_WANTED, used, 5), 10)
     if used == _MOST_FOLDS:
         parts = used
@@ -74,7 +77,8 @@ class BlendRace(Race):
         noise = 1.5 / math.sqrt(self._held_rows * len(outcomes) * telling + 1e-9)
         entries = self._pool.entries
         family = [entry for entry in entries if entry.trial.family == candidate.family]
-        for rivals, lag in ((entries, _LAG_BEHIND_ALL), (family, _LAG_BEHIND_FAMILY)):
+        luck = LUCK_OF_STOPPING / (self._held_rows * telling + 1e-9)  # which the leader may have had
+        for rivals, lag in ((entries, _LAG_BEHIND_ALL + luck), (family, _LAG_BEHIND_FAMILY)):
             if rivals:
                 leader = min(rivals, key=lambda entry: entry.loss).trial
                 beside = [leader.folds[outcome.fold] for outcome in outcomes]

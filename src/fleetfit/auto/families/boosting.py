@@ -24,7 +24,9 @@ from fleetfit.search.ranges import Choice, Float, Int, Scalar
 _HIGHEST_RATE = 0.25
 _FEWEST_LEAVES = 16  # that a large tree is cut down to
 _FEWEST_ROUNDS, _MOST_ROUNDS = 150, 10_000
-_ROWS_TO_BIN_BY = 50_000
+_ROWS_TO_BIN_BY, _CELLS_TO_BIN_BY = 50_000, 2_500_000
+_MOST_COLUMNS_FINELY_BINNED = 500
+_HISTOGRAM_MEGABYTES = 64
 
 _USUAL: Params = {
     "learning_rate": 0.04,
@@ -99,11 +101,14 @@ class BoostKind(Kind):
     name = "boost"
     parts = (BoostedTrees, Trees, Boosted)
     least_share = 0.2
+    cache_share = 0.4
+    stops_early = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self._trees_a_round = shape.outputs if shape.outputs > 2 else 1
         self._path_factor = 1.0
+        self._rows_to_bin_by = int(np.clip(_CELLS_TO_BIN_BY / max(shape.filled, 1), 500, _ROWS_TO_BIN_BY))
 
     def starts(self) -> list[Params]:
         has_several_targets = not self.shape.is_classification and self.shape.outputs > 1
@@ -134,6 +139,10 @@ class BoostKind(Kind):
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = dict(params)
+        if self.shape.columns > _MOST_COLUMNS_FINELY_BINNED and not self.shape.is_sparse:
+            params["max_bin"] = 63
+        elif self.shape.is_large:  # there is room for one binning
+            params["max_bin"] = _USUAL["max_bin"]
         while self.steps(params, rows) * self.step_seconds(params, rows) > seconds:
             if params["learning_rate"] < _HIGHEST_RATE:
                 params["learning_rate"] = min(round(params["learning_rate"] * 1.15, 4), _HIGHEST_RATE)
@@ -159,7 +168,7 @@ class BoostKind(Kind):
 
     def setup_seconds(self, params: Params, rows: int) -> float:
         cells = self.shape.filled if self.shape.is_sparse else (self.shape.filled + self.shape.columns) / 2
-        return cells * (rows * 3e-8 + min(rows, _ROWS_TO_BIN_BY) * 8e-8)
+        return cells * (3e-5 + rows * 4e-8 + min(rows, self._rows_to_bin_by) * 1e-7)
 
     def observe(self, trial: Trial, rows: int) -> None:
         """Learn how long boosting goes on here. A fit that ran out of time gives only a lower bound."""
@@ -170,15 +179,16 @@ class BoostKind(Kind):
         if has_converged or factor > self._path_factor:
             self._path_factor = factor**0.75 * self._path_factor**0.25
 
-    def open(self, problem: Problem, features: Features, table: Table) -> BoostingFamily:
-        return BoostingFamily(problem, table.matrix(), table.category_positions)
+    def open(self, problem: Problem, features: Features, table: Table, cache_bytes: int) -> BoostingFamily:
+        return BoostingFamily(problem, table, table.category_positions, cache_bytes)
 
     def fit_params(self, params: Params) -> Params:
         return params | {
             "early_stopping_round": _patience(params),
             "bagging_freq": int(params["bagging_fraction"] < 0.95),
             "min_data_per_group": 20,
-            "bin_construct_sample_cnt": _ROWS_TO_BIN_BY,
+            "bin_construct_sample_cnt": self._rows_to_bin_by,
+            "histogram_pool_size": _HISTOGRAM_MEGABYTES,
             # Bounds a leaf's step, which for a rare class would otherwise be huge.
             "max_delta_step": 4.0 if self.shape.is_classification else 0.0,
         }

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
-from fleetfit.auto.families.kind import Kind, Params
+from fleetfit.auto.families.kind import Kind, Params, Unprepared
 from fleetfit.auto.trees.arrays import Trees
 from fleetfit.auto.trees.sources import Tree, joined
 from fleetfit.data.encoding import Encoder, EncodingOptions
@@ -134,16 +134,6 @@ class ForestFit(Fit):
         return ExtraTrees(self._encoder, trees, self._base, self._classes is not None)
 
 
-@dataclass(frozen=True)
-class ForestFamily:
-    problem: Problem
-    table: Table
-    interruptible = True
-
-    def start(self, task: Task) -> ForestFit:
-        return ForestFit(self.problem, self.table, task)
-
-
 class ForestKind(Kind):
     name = "forest"
     parts = (ExtraTrees, Trees, Forest, *PARTS)
@@ -169,8 +159,5 @@ class ForestKind(Kind):
         depth = math.log2(1 + rows / params["min_samples_leaf"])
         return float(4e-4 + rows * depth * (2 + params["max_features"] * self.shape.inputs) * 8e-9)
 
-    def setup_seconds(self, params: Params, rows: int) -> float:
-        return rows * self.shape.inputs * 3e-8
-
-    def open(self, problem: Problem, features: Features, table: Table) -> ForestFamily:
-        return ForestFamily(problem, table)
+    def open(self, problem: Problem, features: Features, table: Table, cache_bytes: int) -> Unprepared:
+        return Unprepared(ForestFit, problem, table)

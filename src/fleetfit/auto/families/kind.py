@@ -1,19 +1,33 @@
 """What the automatic search needs to know of a model family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fleetfit.auto.blend import Predictor
 from fleetfit.auto.shape import Shape
 from fleetfit.data.features import Features
 from fleetfit.data.table import Table
-from fleetfit.evaluate.fits import Family
+from fleetfit.evaluate.fits import Family, Fit
 from fleetfit.evaluate.problem import Problem
-from fleetfit.records import Trial
+from fleetfit.records import Task, Trial
 from fleetfit.search.ranges import Scalar
 
 Params = dict[str, Any]  # JSON values, as recorded
+
+
+@dataclass(frozen=True)
+class Unprepared:
+    """A family whose fits share nothing but the table."""
+
+    fit: Callable[[Problem, Table, Task], Fit]
+    problem: Problem
+    table: Table
+    interruptible = True
+
+    def start(self, task: Task) -> Fit:
+        return self.fit(self.problem, self.table, task)
 
 
 class Kind(ABC):
@@ -25,9 +39,12 @@ class Kind(ABC):
     name: ClassVar[str]
     parts: ClassVar[tuple[type, ...]]  # the classes in its stored models
     least_share: ClassVar[float]  # of the time, while its models are as good as any
+    cache_share: ClassVar[float] = 1.0  # of the usual memory for prepared folds
+    stops_early: ClassVar[bool] = False  # on the held rows, which flatters its loss there
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
+        self.label = self.name + "_screened" * shape.is_screened  # a trial's `family`
 
     @abstractmethod
     def starts(self) -> list[Params]:
@@ -45,9 +62,9 @@ class Kind(ABC):
         """A good trial's configuration, as it would be if time were no object."""
         return dict(trial.params)
 
-    @abstractmethod
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         """The configuration, cut down until it trains on that many rows in time, or can be cut no more."""
+        return params
 
     @abstractmethod
     def steps(self, params: Params, rows: int) -> float:
@@ -56,15 +73,15 @@ class Kind(ABC):
     @abstractmethod
     def step_seconds(self, params: Params, rows: int) -> float: ...
 
-    @abstractmethod
     def setup_seconds(self, params: Params, rows: int) -> float:
         """To encode or bin a fold."""
+        return rows * self.shape.inputs * 3e-8
 
     def observe(self, trial: Trial, rows: int) -> None:  # noqa: B027
         """Learn from a trial of this family."""
 
     @abstractmethod
-    def open(self, problem: Problem, features: Features, table: Table) -> Family: ...
+    def open(self, problem: Problem, features: Features, table: Table, cache_bytes: int) -> Family: ...
 
     def fit_params(self, params: Params) -> Params:
         """As the opened family takes them."""

@@ -47,6 +47,11 @@ _STARTS: tuple[Params, ...] = (
     {"depth": 3, "width": 128, "learning_rate": 0.005, "epochs": 128, "target": "sqrt"},
     {"width": 256, "dropout": 0.05, "embedding_bins": 16, "learning_rate": 0.004, "weight_decay": 0.3},
 )
+_ONE_ENCODING: Params = {
+    "scaling": "robust",
+    "clip": 6.0,
+    "embedding_bins": 0,
+}  # a large table has room for one
 _PIXEL_USUAL: Params = _USUAL | {"learning_rate": 0.002, "input_dropout": 0.2, "dropout": 0.1, "epochs": 128}
 _PIXEL_STARTS: tuple[Params, ...] = ({"epochs": 32, "width": 128}, {"width": 1024})
 
@@ -55,6 +60,7 @@ class NetKind(Kind):
     name = "net"
     parts = PARTS
     least_share = 0.2
+    stops_early = True
 
     def starts(self) -> list[Params]:
         usual, starts = (_PIXEL_USUAL, _PIXEL_STARTS) if self.shape.is_pixels else (_USUAL, _STARTS)
@@ -65,7 +71,7 @@ class NetKind(Kind):
 
     def ranges(self) -> Mapping[str, Scalar]:
         ranges: dict[str, Scalar] = {
-            "depth": Int(1, 4),
+            "depth": Int(0, 4),
             "width": Choice(64, 96, 128, 192, 256, 384, 512, 768, 1024),
             "activation": Choice("relu", "silu"),
             "learning_rate": Float(0.001, 0.03, log=True),
@@ -86,6 +92,8 @@ class NetKind(Kind):
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = params | {"embedding_bins": self._affordable_bins(params["embedding_bins"], rows)}
+        if self.shape.is_large:
+            params |= _ONE_ENCODING
         fewest_epochs = min(params["epochs"], _enough_epochs(rows))
         widest = min(max(5 * math.sqrt(rows), 256), _MOST_WEIGHTS / self._inputs(params))
         while params["width"] > _NARROWEST and (
@@ -114,14 +122,15 @@ class NetKind(Kind):
         return float(rows * (products + elementwise + update / _batch_size(rows)))
 
     def setup_seconds(self, params: Params, rows: int) -> float:
-        ramps = self._inputs(params) - self.shape.inputs
+        bins = 0 if self.shape.is_large else self._affordable_bins(params.get("embedding_bins", 0), rows)
+        ramps = self.shape.numbers * bins
         return rows * (self.shape.filled * 2e-8 + ramps * 3e-9)
 
-    def open(self, problem: Problem, features: Features, table: Table) -> NetFamily:
+    def open(self, problem: Problem, features: Features, table: Table, cache_bytes: int) -> NetFamily:
         net = (NetClassifier if self.shape.is_classification else NetRegressor)(
             optimizer="adamw", schedule="warmup_cosine", batch_size=_batch_size(len(table)), device="cpu"
         )
-        return NetFamily(net, problem, (features, table))
+        return NetFamily(net, problem, (features, table), cache_bytes)
 
     def fit_params(self, params: Params) -> Params:
         hidden = _hidden(params)

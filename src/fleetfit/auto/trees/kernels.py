@@ -77,7 +77,7 @@ def _walk(inputs: Any, splits: Any, first: Any, at: Any, walking: Any) -> None:
             at[row] = child = children[split, np.uint8(not goes_left)]
             walking[kept] = row
             kept += np.uint64(child >= 0)
-        count = np.int64(kept)
+        count = int(kept)
 
 
 def _add_leaves(inputs: Any, starts: Any, splits: Any, values: Any, totals: Any) -> None:

@@ -1,0 +1,184 @@
+"""Kernel ridge regression that learns how much each input matters, for small tables.
+
+It is the recursive feature machine of Radhakrishnan, Beaglehole, Pandit and Belkin (2024), with a diagonal
+metric and a Matérn kernel. Its errors are unlike those of nets and trees, and it needs no early stopping.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, lapack
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from fleetfit.auto.families.kind import Kind, Params, Unprepared
+from fleetfit.data.encoding import Encoder, EncodingOptions
+from fleetfit.data.features import Features
+from fleetfit.data.table import Table, row_blocks
+from fleetfit.evaluate.fits import Fit
+from fleetfit.evaluate.problem import Problem
+from fleetfit.evaluate.protocol import Stop
+from fleetfit.nets.model import PARTS
+from fleetfit.records import Task
+
+_ENCODING = EncodingOptions(clip=3.0)
+_STARTS: tuple[Params, ...] = (
+    {"bandwidth": 0.5, "ridge": 0.1, "solves": 3, "target": "sqrt"},
+    {"bandwidth": 1.0, "ridge": 0.3, "solves": 3, "target": "sqrt"},
+    {"bandwidth": 0.5, "ridge": 0.03, "solves": 4, "target": "sqrt"},
+    {"bandwidth": 1.0, "ridge": 0.02, "solves": 3},
+)
+_MOST_ROWS, _MOST_INPUTS, _MOST_OUTPUTS = 2500, 500, 12
+_RELEVANCE_POWER = 0.35
+_PLAIN_LINK = np.array([0.0, 1.0, 0.0])  # the fitted shares, as they are
+_LINK_PENALTY = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class KernelRidge:
+    plain_kind: ClassVar[str] = "kernel_ridge"
+
+    encoder: Encoder
+    centre: np.ndarray
+    scales: np.ndarray
+    points: np.ndarray  # the training rows, centred and scaled
+    coefficients: np.ndarray  # a row for each
+    base: np.ndarray  # the target's mean, or the classes' shares
+    link: np.ndarray | None  # for classes: the weights of `_link_terms`
+
+    def predict(self, table: Table) -> np.ndarray:
+        # Coefficients of both signs cancel, so in float32 a row's result would vary with its neighbours.
+        inputs = (self.encoder.to_dense(table).astype(np.float64) - self.centre) * self.scales
+        points, coefficients = self.points.astype(np.float64), self.coefficients.astype(np.float64)
+        blocks = (inputs[rows] for rows in row_blocks(len(inputs), 2 * len(points)))
+        sums = np.concatenate([_matern(block, points)[0] @ coefficients for block in blocks])
+        fitted = sums.reshape(len(table), *self.base.shape) + self.base
+        return fitted if self.link is None else softmax(_link_terms(fitted, self.base) @ self.link, axis=1)
+
+
+def _matern(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel (1 + d) exp(-d) of each pair's distance, and exp(-d), which gives its gradient."""
+    distances = (-2 * rows) @ points.T
+    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
+    distances += np.einsum("ij,ij->i", points, points)
+    np.sqrt(np.abs(distances, out=distances), out=distances)
+    decays = np.negative(distances)
+    np.exp(decays, out=decays)
+    distances += 1
+    return np.multiply(distances, decays, out=distances), decays
+
+
+def _link_terms(fitted: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A class's logit is a weighted sum of these. A ridge fit of its indicator may lie outside 0 to 1."""
+    shares = np.broadcast_to(shares + 1e-4, fitted.shape)
+    return np.stack([fitted, np.log(fitted.clip(0, 1) + 0.1 * shares), np.log(shares)], axis=-1)
+
+
+def _fit_link(terms: np.ndarray, indicators: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def loss_and_slope(link: np.ndarray) -> tuple[float, np.ndarray]:
+        logs, departure = log_softmax(terms @ link, axis=1), link - _PLAIN_LINK
+        loss = -weights @ (logs * indicators).sum(axis=1) + _LINK_PENALTY / 2 * departure @ departure
+        slope = np.einsum("i,ij,ijk->k", weights, np.exp(logs) - indicators, terms)
+        return loss, slope + _LINK_PENALTY * departure
+
+    return minimize(loss_and_slope, _PLAIN_LINK, jac=True, method="L-BFGS-B").x
+
+
+class KernelFit(Fit):
+    """A step solves the ridge regression, with each input scaled by the slopes of the step before."""
+
+    _model: KernelRidge
+
+    def __init__(self, problem: Problem, table: Table, task: Task) -> None:
+        assert problem.truth is not None
+        train, held = problem.split(task)
+        if problem.weights is not None:
+            train = train[problem.weights[train] > 0]
+        weights = np.ones(len(train)) if problem.weights is None else problem.weights[train]
+        self._weights, self._held, self._params = (
+            weights / weights.mean(),
+            table.take(held),
+            task.candidate.params,
+        )
+        self._has_classes, targets = problem.classes is not None, problem.truth[train]
+        if problem.classes is not None:
+            targets = np.eye(len(problem.classes))[targets]
+        self._base = np.asarray(np.average(targets, axis=0, weights=weights))
+        self._targets = (targets - self._base).reshape(len(train), -1)
+        self._encoder = Encoder.learn(table, train, _ENCODING)
+        inputs = self._encoder.to_dense(table.take(train))
+        self._centre = inputs.mean(axis=0)
+        self._inputs = inputs - self._centre
+        self.total_steps = self._params["solves"]
+
+    def advance(self, until: int | None, stop: Stop) -> None:
+        relevance = np.ones(len(self._centre))
+        while True:
+            factor, decays = self._solve(relevance)
+            self.step += 1
+            if self.step == self.total_steps or stop.is_set():
+                break
+            relevance = self._squared_slopes(decays) ** _RELEVANCE_POWER
+        if self._has_classes:
+            self._model = replace(self._model, link=self._link(factor))
+        self.finished = self.step == self.total_steps
+
+    def pauses(self) -> list[int]:
+        return []
+
+    def predictions(self) -> np.ndarray:
+        return self._model.predict(self._held)
+
+    def model(self) -> KernelRidge:
+        return self._model
+
+    def _solve(self, relevance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Makes the model. Gives the kernel matrix's Cholesky factor, and its decays."""
+        usual_distance = np.sqrt(2 * self._inputs.var(axis=0) @ relevance**2) or 1.0
+        scales = (relevance / (usual_distance * self._params["bandwidth"])).astype(np.float32)
+        points = self._inputs * scales
+        kernel, decays = _matern(points, points)
+        kernel[np.diag_indices(len(points))] += self._params["ridge"] / np.maximum(self._weights, 1e-9)
+        factor = cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+        coefficients = cho_solve((factor, True), self._targets.astype(np.float32), check_finite=False)
+        self._model = KernelRidge(self._encoder, self._centre, scales, points, coefficients, self._base, None)
+        return factor, decays
+
+    def _squared_slopes(self, decays: np.ndarray) -> np.ndarray:
+        """Of the fitted function along each input, summed over the training rows and the outputs."""
+        model, total = self._model, np.zeros(len(self._centre))
+        for each in model.coefficients.T[: 1 if self._has_classes and len(self._base) == 2 else None]:
+            slopes = decays @ (each[:, None] * model.points) - (decays @ each)[:, None] * model.points
+            total += np.square(slopes, dtype=np.float64).sum(axis=0)
+        return total * np.square(model.scales, dtype=np.float64)
+
+    def _link(self, factor: np.ndarray) -> np.ndarray:
+        """Fitted to what each training row would get if it were left out, which has a closed form."""
+        inverse, _ = lapack.strtri(factor, lower=True, overwrite_c=True)
+        indicators = self._targets + self._base
+        left_out = indicators - self._model.coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
+        return _fit_link(_link_terms(left_out, self._base), indicators, self._weights)
+
+
+class KernelKind(Kind):
+    name = "kernel"
+    parts = (KernelRidge, *PARTS)
+    least_share = 0.1
+
+    def starts(self) -> list[Params]:
+        shape = self.shape
+        is_small = (
+            shape.rows <= _MOST_ROWS and shape.inputs <= _MOST_INPUTS and shape.outputs <= _MOST_OUTPUTS
+        )
+        return list(_STARTS) if is_small else []
+
+    def steps(self, params: Params, rows: int) -> float:
+        return float(params["solves"])
+
+    def step_seconds(self, params: Params, rows: int) -> float:
+        products = self.shape.inputs * (1 + (self.shape.outputs if self.shape.outputs > 2 else 1))
+        return 5e-4 + rows**2 * (3e-9 + products * 1.2e-11 + rows * 3e-12)
+
+    def open(self, problem: Problem, features: Features, table: Table, cache_bytes: int) -> Unprepared:
+        return Unprepared(KernelFit, problem, table)

@@ -1,0 +1,64 @@
+"""A model family is a `Kind` and its entry in `KINDS`, and nothing else."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from sklearn.linear_model import Ridge
+
+from fleetfit import AutoRegressor, load
+from fleetfit.auto import families
+from fleetfit.auto.families.kind import Kind, Unprepared
+from fleetfit.evaluate.fits import Fit
+
+
+@dataclass(frozen=True)
+class Line:
+    plain_kind: ClassVar[str] = "line"
+
+    slopes: np.ndarray
+    intercept: float
+
+    def predict(self, table):
+        return table.numbers @ self.slopes + self.intercept
+
+
+class LineFit(Fit):
+    def __init__(self, problem, table, task):
+        self.problem, self.table, self.task = problem, table, task
+
+    def advance(self, until, stop):
+        rows = self.problem.split(self.task).train
+        ridge = Ridge(**self.task.candidate.params).fit(self.table.numbers[rows], self.problem.truth[rows])
+        self.line, self.finished = Line(ridge.coef_, ridge.intercept_), True
+
+    def predictions(self):
+        return self.line.predict(self.table.take(self.problem.split(self.task).held))
+
+    def model(self):
+        return self.line
+
+
+class LineKind(Kind):
+    name, parts, least_share = "line", (Line,), 0.1
+
+    def starts(self):
+        return [{"alpha": 1e-6}]
+
+    def steps(self, params, rows):
+        return 1
+
+    def step_seconds(self, params, rows):
+        return rows * 1e-7
+
+    def open(self, problem, features, table, cache_bytes):
+        return Unprepared(LineFit, problem, table)
+
+
+def test_a_new_family_is_searched_blended_resumed_and_loaded(monkeypatch, tmp_path):
+    monkeypatch.setattr(families, "KINDS", (*families.KINDS, LineKind))
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    for n_trials in (5, 6):
+        model = AutoRegressor(None, n_trials=n_trials, cv=2, n_jobs=1, random_state=0, out=tmp_path)
+        assert model.fit(X, X.sum(axis=1)).best_params_["blend"][0]["family"] == "line"
+    np.testing.assert_allclose(load(tmp_path).predict(X), X.sum(axis=1), atol=1e-4)
