@@ -1,8 +1,10 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, StratifiedKFold, TimeSeriesSplit
 
 from fleetfit.data.splits import Rows, folds, holdout
 from fleetfit.errors import InputError
@@ -70,3 +72,15 @@ def test_held_rows_are_later_even_with_ties_and_in_nested_splits(grouped):
 def test_impossible_splits_name_the_cause(split, message):
     with pytest.raises(InputError, match=message):
         split()
+
+
+@pytest.mark.parametrize("cv", [KFold(3, shuffle=True, random_state=0), ShuffleSplit(2, random_state=0)])
+def test_long_folds_come_back_as_they_were_given(cv):
+    rows = Rows.of(320_001)
+    found = pickle.loads(pickle.dumps(folds(rows, cv)))
+    for ours, theirs in zip(found[:], cv.split(rows.numbers), strict=True):
+        assert all(map(np.array_equal, ours, theirs))
+
+
+def test_long_folds_take_little_memory():
+    assert len(pickle.dumps(folds(Rows.of(300_000), 3, seed=0))) < 300_000

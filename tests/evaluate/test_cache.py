@@ -1,10 +1,14 @@
 import pickle
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
+import pytest
 
-from fleetfit.evaluate.cache import FoldCache, count_bytes
+from fleetfit.evaluate.cache import FoldCache, count_bytes, pinning
+from fleetfit.evaluate.mapped import FileCache, joined_search, write_mapped
 
 
 def test_threads_that_ask_together_get_one_value():
@@ -27,3 +31,52 @@ def test_a_pickled_cache_is_empty():
     cache = FoldCache(1000, count_bytes)
     cache.get(0, lambda: np.zeros(1))
     assert pickle.loads(pickle.dumps(cache)).get(0, lambda: np.ones(1))[0] == 1
+
+
+def test_on_large_data_a_new_entry_waits_for_one_in_use():
+    cache, events = FoldCache(100, count_bytes, data_bytes=10**9), []
+    with ThreadPoolExecutor(1) as pool:
+        with pinning():
+            cache.get(0, lambda: np.zeros(10))
+            second = pool.submit(cache.get, 1, lambda: events.append("built") or np.zeros(10))
+            time.sleep(0.05)
+            events.append("released")
+        second.result()
+    assert (events, cache.capacity()) == (["released", "built"], 1)
+
+
+def test_on_small_data_an_entry_in_use_is_kept_and_nobody_waits():
+    cache = FoldCache(100, count_bytes)
+    with pinning():
+        first, _ = (cache.get(fold, lambda: np.zeros(10)) for fold in (0, 1))
+        assert cache.get(0, list) is first
+
+
+def test_a_failed_build_can_be_tried_again():
+    cache = FoldCache(100, count_bytes)
+    with pytest.raises(ZeroDivisionError):
+        cache.get(0, lambda: 1 / 0)
+    assert cache.get(0, lambda: 5) == 5
+
+
+def test_a_frames_size_is_what_pandas_counts():
+    frame = pd.DataFrame({"a": [1.0, 2], "b": ["x", "yy"], "c": pd.Categorical([1, 1]), "d": True})
+    assert count_bytes(frame) == frame.memory_usage(index=False).sum()
+
+
+def test_workers_share_files_which_none_can_spoil_and_which_keep_to_the_limit(tmp_path):
+    write_mapped(FileCache(20_000), tmp_path / "search")
+    built = []
+    for fold in [0, 1, 2, 0, 2, 1]:
+        with joined_search(tmp_path / "search") as cache:  # as another worker would
+            rows = cache.get(fold, lambda fold=fold: built.append(fold) or np.full(1000, fold, float))
+            assert (rows == fold).all()
+            rows += 1
+            del rows
+        assert sum(file.stat().st_size for file in tmp_path.glob("*.fold")) <= 20_000
+    assert built == [0, 1, 2, 1]
+
+
+def test_what_cannot_be_written_to_a_file_is_still_given():
+    lock = threading.Lock()
+    assert FileCache(1000).get(0, lambda: lock) is lock

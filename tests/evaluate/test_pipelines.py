@@ -124,6 +124,13 @@ def test_scorers_with_weights_equal_scikit_learns(scoring):
     assert_as_scikit_learn(LogisticRegression(), {"C": [0.01, 1]}, X, y + 1, weighted, scoring=scoring)
 
 
+@pytest.mark.parametrize("fit_params", [{"categorical_feature": [0]}, {"sample_weight": WEIGHTS}])
+def test_lightgbms_usual_fit_parameters(fit_params):
+    coded = np.c_[np.digitize(X[:, 0], [-1, 0, 1]) * 3 % 4, X[:, 1:]]
+    model = LGBMClassifier(**BOOSTING, min_data_per_group=5, cat_smooth=1)
+    assert_as_scikit_learn(model, {"num_leaves": [2, 8]}, coded, y, fit_params, scoring="neg_log_loss")
+
+
 def test_a_scorer_gets_a_kernel_matrix_cut_to_the_training_rows():
     assert_as_scikit_learn(*CASES["kernel matrix"], scoring=get_scorer("roc_auc"))
 

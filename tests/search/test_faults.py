@@ -1,6 +1,7 @@
 """Trials that misbehave, time limits and Ctrl-C. A hang lasts 600 s: returning at all is the test."""
 
 import math
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -14,6 +15,9 @@ import pytest
 from loky.backend import get_context
 from search_helpers import Probe, X, y
 from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info
 
 from fleetfit import Float, SearchCV
@@ -123,7 +127,7 @@ def test_if_no_candidate_finishes_the_error_says_how_long_one_needs(tmp_path, ti
         probing({}, Probe(seconds=0.2, log=log), timeout=0.5, cv=30).fit(X, y)
 
 
-@pytest.mark.parametrize("trial_timeout", [None, 1000], ids=["calling thread", "process"])
+@pytest.mark.parametrize("trial_timeout", [None, 1000], ids=["thread", "process"])
 def test_ctrl_c_returns_the_best_so_far(tmp_path, trial_timeout):
     log = tmp_path / "fits"
 
@@ -139,6 +143,24 @@ def test_ctrl_c_returns_the_best_so_far(tmp_path, trial_timeout):
     assert (search.stop_reason_, search.predict(X)[0]) == ("interrupted", 0.5)
 
 
+def test_ctrl_c_waits_for_no_long_call_and_ends_the_fit_when_that_returns():
+    gate, fits, went_on = threading.Lock(), [], []
+
+    class Blocking(Probe):
+        def fit(self, X, y):
+            if self.x == 0.3:
+                fits.append(threading.current_thread())
+                signal.raise_signal(signal.SIGINT)
+                with gate:
+                    went_on.append(sum(step for step in range(1000)))
+            return super().fit(X, y)
+
+    with gate, pytest.warns(UserWarning, match="interrupted"):
+        search = probing({"x": [0.9, 0.3]}, Blocking(), prune=False).fit(X, y)
+    fits[0].join()
+    assert (search.best_params_, went_on) == ({"x": 0.9}, [])
+
+
 def test_a_fit_that_swallows_ctrl_c_still_ends_the_search_and_is_not_recorded():
     class Swallowing(Probe):  # as scikit-learn's MLPs do
         def fit(self, X, y):
@@ -147,12 +169,9 @@ def test_a_fit_that_swallows_ctrl_c_still_ends_the_search_and_is_not_recorded():
                     signal.raise_signal(signal.SIGINT)
             return super().fit(X, y)
 
-    handler, threads = signal.getsignal(signal.SIGINT), set(threading.enumerate())
     with pytest.warns(UserWarning, match="interrupted"):
         search = probing({"x": [0.9, 0.3, 0.5]}, Swallowing(), prune=False, refit=False).fit(X, y)
     assert list(search.trials_["param_x"]) == [0.9]
-    assert signal.getsignal(signal.SIGINT) is handler
-    assert set(threading.enumerate()) <= threads
 
 
 SCRIPT_WITH_ITS_OWN_PARTS = """
@@ -196,9 +215,19 @@ def test_what_cannot_reach_a_worker_process_is_named():
         probing({}, scoring=lambda model, X, y: lock.locked(), n_jobs=2).fit(X, y)
 
 
-def test_a_process_can_exit_though_its_search_left_an_idle_worker():
-    context = get_context("loky")  # as under cross_val_score(n_jobs=2)
+@pytest.mark.parametrize("context", [get_context("loky"), multiprocessing.get_context("spawn")])
+def test_a_process_can_search_and_then_exit_though_it_left_an_idle_worker(context):
     process = context.Process(target=probing({}, timeout=1000).fit, args=(X, y))
     process.start()
     process.join(120)
     assert process.exitcode == 0
+
+
+def test_a_short_search_of_stock_estimators_starts_no_process(monkeypatch):
+    monkeypatch.setattr("fleetfit.search.sitting.SECONDS_TO_START", math.inf)
+    monkeypatch.setattr("fleetfit.workers.processes._idle", [])
+    monkeypatch.delattr("fleetfit.workers.processes._Worker")
+    model, space = make_pipeline(StandardScaler(), Ridge()), {"ridge__alpha": [1, 2]}
+    assert probing(space, model, n_jobs=2).fit(X, y).best_params_ == {"ridge__alpha": 1}
+    with pytest.raises(NameError, match="_Worker"):  # A user's own class may crash, so it gets a process.
+        probing([space, {"ridge": [Probe()]}], model, n_jobs=2).fit(X, y)

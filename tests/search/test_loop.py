@@ -18,6 +18,7 @@ class Shuffling:
     """Finishes some of its tasks at a time, in random order, and now and then loses one."""
 
     def __init__(self, capacity, seed):
+        self.most_folds, self.cancelled = 0, set()
         self.capacity, self.random, self.tasks = capacity, np.random.default_rng(seed), []
 
     def free(self):
@@ -26,6 +27,9 @@ class Shuffling:
     def submit(self, tasks):
         assert len(tasks) <= self.free()
         self.tasks += tasks
+        self.most_folds = max(
+            self.most_folds, len({task.fold for task in self.tasks if task.trial not in self.cancelled})
+        )
 
     def collect(self, timeout):
         if not self.tasks:
@@ -36,7 +40,7 @@ class Shuffling:
         return list(map(self.evaluate, done))
 
     def cancel(self, trial):
-        pass
+        self.cancelled.add(trial)
 
     def evaluate(self, task):
         x = task.candidate.params["x"]
@@ -56,20 +60,21 @@ class Shuffling:
     seed=st.integers(0, 99),
     prune=st.booleans(),
     heat=st.sampled_from([0, 10, 40]),
+    room=st.integers(1, 4),
 )
-def test_every_trial_ends_once_and_the_best_one_has_its_model(capacity, n_folds, seed, prune, heat):
+def test_every_trial_ends_once_and_the_best_one_has_its_model(capacity, n_folds, seed, prune, heat, room):
     with RunStore() as store:
         proposer = make_proposer("random", Space({"x": Float(0, 1)}), seed)
         options = {"n_folds": n_folds, "seed": seed, "race": Race() if prune else None, "keep": "best"}
-        loop = Loop(
-            proposer, Shuffling(capacity, seed), store, Budget(store, n_trials=30), heat=heat, **options
-        )
+        workers, budget = Shuffling(capacity, seed), Budget(store, n_trials=30)
+        loop = Loop(proposer, workers, store, budget, heat=heat, folds_at_once=lambda: room, **options)
         loop.run()
         record = store.read()
     assert [trial.number for trial in record.trials] == list(range(30))
     for trial in record.trials:
         assert trial.state != "complete" or [fold.fold for fold in trial.folds] == list(range(n_folds))
         assert trial.state != "complete" or trial.params["x"] <= 0.9
+    assert workers.most_folds <= room
     assert loop.best == record.best
     assert loop.model_of(loop.best) == loop.best.params["x"]
     assert (loop.reason, record.notes["stop_reason"]) == ("n_trials", "n_trials")

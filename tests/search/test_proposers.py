@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from search_helpers import Probe, X, y
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from fleetfit import DESampler, Float, Int, Layers
+from fleetfit import DESampler, Float, Int, Layers, SearchCV
 from fleetfit.errors import InputError
 from fleetfit.records import Trial
-from fleetfit.search.proposers import SAMPLERS, automatic, make_proposer
+from fleetfit.search.proposers import SAMPLERS, Proposer, automatic, make_proposer
 from fleetfit.search.space import Space
 
 NAMED = ["grid", "random", "sobol", "tpe", "de"]
@@ -251,3 +252,13 @@ def test_auto_uses_tpe_as_far_as_a_tenth_of_the_time_allows(monkeypatch, trial_s
 def test_a_sampler_that_cannot_be_used_says_why(sampler, cause):
     with pytest.raises(InputError, match=cause):
         proposer_for(sampler, {"x": Float(0, 1)})
+
+
+def test_a_new_sampler_is_one_class_and_one_entry(monkeypatch):
+    class Diagonal(Proposer):
+        def _ideas(self, number):
+            yield self.space.at([number / 4] * len(self.space.axes))
+
+    monkeypatch.setitem(SAMPLERS, "diagonal", Diagonal)
+    search = SearchCV(Probe(), {"x": Float(0, 1)}, sampler="diagonal", n_trials=3, n_jobs=1).fit(X, y)
+    assert list(search.trials_["param_x"]) == [0, 0.25, 0.5]

@@ -90,6 +90,14 @@ def test_a_value_that_one_family_relies_on_cannot_change(tmp_path):
         probing(tmp_path, families, Probe(x=0.3)).fit(X, y)
 
 
+def test_a_run_whose_trials_all_failed_takes_a_corrected_setting(tmp_path):
+    with pytest.raises(FleetfitError, match="All 10 trials failed"):
+        probing(tmp_path, estimator=Probe(act="raise")).fit(X, y)
+    assert len(read_run(tmp_path).trials) == 10
+    corrected, fresh = (probing(out, refit=False).fit(X, y) for out in (tmp_path, tmp_path / "fresh"))
+    assert essentials(corrected.record_.trials) == essentials(fresh.record_.trials)
+
+
 def test_two_searches_cannot_share_a_folder(tmp_path):
     with RunStore(tmp_path), pytest.raises(InputError, match="Another search is running"):
         probing(tmp_path).fit(X, y)

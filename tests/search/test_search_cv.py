@@ -1,4 +1,5 @@
 import pickle
+from datetime import timedelta, timezone
 
 import numpy as np
 import optuna
@@ -8,6 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import cross_val_predict, cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -43,6 +45,16 @@ def test_it_is_its_best_model():
     assert not hasattr(search, "transform")
     with pytest.raises(NotFittedError):
         clone(search).predict(IRIS[0])
+
+
+def test_its_scorers_are_scikit_learns():
+    single, several = (
+        logistic(scoring=each).fit(*IRIS) for each in ("neg_log_loss", ["f1_macro", "accuracy"])
+    )
+    assert (single.multimetric_, several.multimetric_) == (False, True)
+    for name, scorer in {"neg_log_loss": single.scorer_, **several.scorer_}.items():
+        assert scorer(single, *IRIS) == pytest.approx(get_scorer(name)(single, *IRIS))
+    assert not hasattr(logistic(), "scorer_")
 
 
 def test_nested_cross_validation():
@@ -162,11 +174,20 @@ def test_mismatched_lengths_are_named():
 
 
 @pytest.mark.filterwarnings("ignore:.*trials failed")
-def test_the_optuna_study_is_the_same_in_memory_and_in_a_file(tmp_path):
+@pytest.mark.parametrize("tables", ["as known", "of another version", "with another meaning"])
+def test_the_optuna_study_is_the_same_in_memory_and_in_a_file(tmp_path, monkeypatch, tables):
+    if tables == "of another version":
+        monkeypatch.setattr("fleetfit.store.optuna_tables._KNOWN_SCHEMA", "v0")
+        monkeypatch.delattr("fleetfit.store.optuna_export.insert_in_bulk")
+    if tables == "with another meaning":
+        monkeypatch.setattr("fleetfit.store.optuna_tables.UTC", timezone(timedelta(hours=5)))
     space = {"x": Float(1e-3, 1, log=True), "act": ["well", "raise"], "seconds": [0], "log": [None]}
     search = probing(space, n_trials=20).fit(X, y)
     url = f"sqlite:///{tmp_path / 'study.db'}"
-    search.to_optuna(url)
+    with monkeypatch.context() as patch:
+        if tables == "as known":
+            patch.delattr("optuna.Study.add_trials")
+        search.to_optuna(url)
     stored, in_memory = optuna.load_study(study_name=None, storage=url), search.to_optuna()
     assert stored.trials_dataframe().equals(in_memory.trials_dataframe())
     assert (stored.best_value, stored.best_params) == (search.best_score_, search.best_params_)

@@ -2,6 +2,7 @@ import threading
 from contextlib import closing
 
 from fleetfit.records import Candidate, FoldScore, Result, Task
+from fleetfit.workers.head_start import HeadStart
 from fleetfit.workers.threads import ThreadWorkers
 
 
@@ -41,3 +42,19 @@ def test_a_cancelled_task_frees_its_place_at_once_and_only_once():
         gate.set()
         assert [result.outcome.state for result in workers.collect(600)] == ["stopped"]
         assert workers.free() == 1
+
+
+def test_a_head_start_hands_over_and_loses_no_task():
+    gate, is_long = threading.Event(), []
+    first, later = ThreadWorkers(Gated(gate)), ThreadWorkers(Gated(gate), 2)
+    with closing(HeadStart(first, lambda: later, lambda: bool(is_long))) as workers:
+        assert workers.free() == 1
+        workers.submit(tasks(3)[:1])
+        is_long.append(True)
+        assert workers.free() == 2
+        workers.submit(tasks(3)[1:])
+        gate.set()
+        results = []
+        while len(results) < 3:
+            results += workers.collect(0.01)
+    assert sorted(result.trial for result in results) == [0, 1, 2]

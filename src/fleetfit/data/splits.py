@@ -14,6 +14,7 @@ import pandas as pd
 from fleetfit.errors import InputError
 
 _FEWEST_ROWS_PACKED = 100_000
+_BYTES_UNPACKED_AT_ONCE = 8192
 
 
 class Fold(NamedTuple):
@@ -29,7 +30,7 @@ class _PackedRows:
     def __init__(self, rows: np.ndarray) -> None:
         is_member = np.zeros(rows[-1] + 1, bool)
         is_member[rows] = True
-        self._bits = np.packbits(is_member)
+        self._bits, self._count = np.packbits(is_member), len(rows)
         self._in_use: ref[np.ndarray] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -38,7 +39,13 @@ class _PackedRows:
     def unpacked(self) -> np.ndarray:
         rows = self._in_use() if self._in_use else None
         if rows is None:
-            rows = np.flatnonzero(np.unpackbits(self._bits).view(bool)).astype(np.int32)
+            rows, end = np.empty(self._count, np.int32), 0
+            for first in range(0, len(self._bits), _BYTES_UNPACKED_AT_ONCE):
+                some = np.flatnonzero(
+                    np.unpackbits(self._bits[first : first + _BYTES_UNPACKED_AT_ONCE]).view(bool)
+                )
+                rows[end : end + len(some)] = some + 8 * first
+                end += len(some)
             self._in_use = ref(rows)
         return rows
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import lightgbm as lgb
 import numpy as np
+import pandas as pd
 
 from fleetfit.data.table import Table
 from fleetfit.evaluate.cache import cache_for, count_bytes, is_large
@@ -51,7 +52,7 @@ class Binned(NamedTuple):
 
     def count_bytes(self) -> int:
         """About a byte a cell, and a few words a row."""
-        return sum(part.num_data() * (part.num_feature() + 12) for part in self if part is not None)
+        return sum(part.num_data() * (part.num_feature() + 16) for part in self if part is not None)
 
 
 class BoostingFit(Fit):
@@ -133,6 +134,9 @@ class BinnedFolds:
 
     def __init__(self, problem: Problem, data: Any, limit: int | None) -> None:
         self._problem = problem
+        n_bytes = count_bytes(data)
+        if limit is None and is_large(n_bytes):
+            limit = n_bytes * 3 // 4  # less than usual, since each booster takes several words a row
         self._cache = cache_for(data, Binned.count_bytes, limit)
 
     def folds_at_once(self) -> int:
@@ -150,13 +154,11 @@ class BinnedFolds:
         source_key: Any = (),
         categorical: Any = "auto",
         weigh: Callable[[np.ndarray], np.ndarray | None] | None = None,
-        in_blocks: bool = False,
     ) -> tuple[dict[str, Any], Binned]:
         """The complete parameters and the binned rows.
 
         `source` gives the features of some rows, and `weigh` their training weights. `source_key` stands for
-        both in the cache; with None nothing is cached. `in_blocks` spares a copy of the rows, if they are
-        arrays, but learns the bins from another sample than LightGBM would draw.
+        both in the cache; with None nothing is cached.
         """
         problem = self._problem
         params = {
@@ -166,6 +168,8 @@ class BinnedFolds:
             **params,
             "feature_pre_filter": False,
         }
+        if self._cache.is_strict() and not params.get("force_row_wise"):
+            params["force_col_wise"] = True  # or each booster may copy the bins
         stops_early = patience_in(params) is not None and not (task.fold == FINAL and task.steps)
         binning = lgb.Dataset(None, params=params).get_params()
 
@@ -173,6 +177,7 @@ class BinnedFolds:
             rows = problem.stopping_split(task) if stops_early else problem.split(task)
             shared = {name: params[name] for name in ("verbosity", "num_threads") if name in params}
             options = {"params": binning | shared, "categorical_feature": categorical}
+            in_blocks = self._cache.is_strict() and _is_plain(source(rows.train[:1]))
             binned = partial(_binned_in_blocks if in_blocks else _binned, problem, source, options)
             train = binned(rows.train, (weigh or problem.weights_of)(rows.train), None)
             stopping = binned(rows.held, problem.weights_of(rows.held), train) if stops_early else None
@@ -195,16 +200,12 @@ class BoostingFamily:
     ) -> None:
         self._problem, self._data, self._categorical = problem, data, [int(each) for each in categorical]
         self._folds = BinnedFolds(problem, data, cache_bytes)
-        is_dense = isinstance(data.numbers if isinstance(data, Table) else data, np.ndarray)
-        self._in_blocks = is_dense and is_large(count_bytes(data))
 
     def start(self, task: Task) -> BoostingFit:
         given = {"seed": task.seed, "num_threads": 1, "force_col_wise": True, **task.candidate.params}
         if given.get("force_row_wise"):
             del given["force_col_wise"]
-        params, binned = self._folds.prepare(
-            task, given, self._rows, categorical=self._categorical, in_blocks=self._in_blocks
-        )
+        params, binned = self._folds.prepare(task, given, self._rows, categorical=self._categorical)
         return BoostingFit(self._problem, task, params, binned, self._rows)
 
     def _rows(self, rows: np.ndarray) -> Any:
@@ -237,6 +238,7 @@ def _binned_in_blocks(
     weights: np.ndarray | None,
     reference: lgb.Dataset | None,
 ) -> lgb.Dataset:
+    """With no copy of the rows. The bins are learned from a sample as large as LightGBM's own."""
     size = options["params"].get("bin_construct_sample_cnt", _USUAL_SAMPLE)
     if reference is None:
         if len(rows) <= size:
@@ -244,6 +246,13 @@ def _binned_in_blocks(
         sample = np.sort(np.random.default_rng(problem.seed).choice(rows, size, replace=False))
         reference = _binned(problem, source, options, sample, None, None)
     return _binned(problem, partial(_Blocks, source), options, rows, weights, reference)
+
+
+def _is_plain(rows: Any) -> bool:
+    """Whether they make a dense array of numbers, with no categories that LightGBM would have to code."""
+    if isinstance(rows, pd.DataFrame):
+        return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in rows.dtypes)
+    return isinstance(rows, np.ndarray)
 
 
 class _Blocks(lgb.Sequence):
@@ -255,7 +264,7 @@ class _Blocks(lgb.Sequence):
         return len(self._rows)
 
     def __getitem__(self, positions: Any) -> np.ndarray:
-        return self._source(self._rows[positions])
+        return np.asarray(self._source(self._rows[positions]))
 
 
 def _objective(problem: Problem) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from scipy import sparse
 
 from fleetfit.data.table import matrix_bytes
@@ -48,14 +49,14 @@ class FoldCache(Generic[Value]):
     used. So the oldest entries stay and the newest make room. One entry is kept whatever its size.
 
     An entry in use (see `pinning`) is not evicted, as that would free nothing. If the data or the entries
-    are large, a new entry waits until there is room for it.
+    are large, entries are built one at a time, and each waits until there is room for it.
     """
 
     def __init__(self, limit: int, size_of: Callable[[Value], int], data_bytes: int = 0) -> None:
         self._limit, self._size_of, self._data_bytes = limit, size_of, data_bytes
         self._entries: dict[Hashable, _Entry[Value]] = {}
         self._largest: int | None = None
-        self._building = threading.RLock()  # one build at a time also bounds the peak of memory
+        self._building: set[Hashable] = set()
         self._changed = threading.Condition()
         self._is_draining = False
 
@@ -68,34 +69,43 @@ class FoldCache(Generic[Value]):
         return max(self._limit // max(size, 1), 1) if self.is_strict() else sys.maxsize
 
     def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
-        entry = self._find(key)
-        if entry is None:
-            with self._building:
-                entry = self._find(key) or self._add(key, build)
-        return entry.value
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_turn_of(key))
+            if key in self._entries:
+                return self._pinned(self._entries[key])
+            self._building.add(key)
+        try:
+            return self._add(key, build)
+        finally:
+            with self._changed:
+                self._building.remove(key)
+                self._changed.notify_all()
 
     def clear(self) -> None:
         """Drop every entry, once none is in use."""
-        with self._building, self._changed:
-            self._changed.wait_for(lambda: not any(entry.users for entry in self._entries.values()))
+        with self._changed:
+            entries = self._entries.values()
+            self._changed.wait_for(lambda: not self._building and not any(each.users for each in entries))
             self._entries.clear()
 
     def is_strict(self) -> bool:
         """Whether the data or an entry is large."""
         return is_large(max(self._data_bytes, self._largest or 0))
 
-    def _find(self, key: Hashable) -> _Entry[Value] | None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._is_draining)  # or a waiting build might never get room
-            entry = self._entries.get(key)
-            return entry and self._pinned(entry)
+    def _is_turn_of(self, key: Hashable) -> bool:
+        if self._is_draining or key in self._building:  # New users would keep a waiting build from its room.
+            return False
+        is_known_to_be_small = self._largest is not None and not self.is_strict()
+        return key in self._entries or is_known_to_be_small or not self._building
 
-    def _add(self, key: Hashable, build: Callable[[], Value]) -> _Entry[Value]:
+    def _add(self, key: Hashable, build: Callable[[], Value]) -> Value:
         with self._changed:
             self._is_draining = True
             self._changed.wait_for(lambda: self._make_room(self._largest or 0) or not self.is_strict())
             self._is_draining = False
             self._changed.notify_all()
+        if self.is_strict():
+            release_free_memory()
         value = build()
         entry = _Entry(value, self._size_of(value))
         with self._changed:
@@ -112,16 +122,21 @@ class FoldCache(Generic[Value]):
                 excess -= self._entries.pop(key).size
         return excess <= 0 or not self._entries
 
-    def _pinned(self, entry: _Entry[Value]) -> _Entry[Value]:
+    def _pinned(self, entry: _Entry[Value]) -> Value:
         if (pins := _pins.get()) is not None:
             entry.users += 1
             pins.callback(self._unpin, entry)
-        return entry
+        return entry.value
 
     def _unpin(self, entry: _Entry[Value]) -> None:
         with self._changed:
             entry.users -= 1
             self._changed.notify_all()
+
+
+def release_free_memory() -> None:
+    """The C allocator keeps tens of megabytes of freed arrays for each thread, unless it is asked not to."""
+    pyarrow.system_memory_pool().release_unused()
 
 
 def is_large(n_bytes: int) -> bool:
@@ -143,8 +158,10 @@ def count_bytes(data: Any) -> int:
     """The memory held by an array, a frame, a sparse matrix, a table, or a tuple of them."""
     if isinstance(data, tuple):
         return sum(map(count_bytes, data))
-    if isinstance(data, pd.DataFrame | pd.Series):
-        return int(np.sum(data.memory_usage(index=False)))
+    if isinstance(data, pd.DataFrame):  # `memory_usage` takes 20 microseconds a column
+        plain = [isinstance(dtype, np.dtype) for dtype in data.dtypes]
+        others = (data.iloc[:, position].nbytes for position, is_plain in enumerate(plain) if not is_plain)
+        return len(data) * sum(dtype.itemsize for dtype in data.dtypes[plain]) + sum(others)
     if sparse.issparse(data):
         return matrix_bytes(data if data.format in ("csr", "csc") else data.tocsr())
     return getattr(data, "nbytes", 0)

@@ -18,6 +18,7 @@ from fleetfit.evaluate.boosting import (
     RowSource,
     patience_in,
 )
+from fleetfit.evaluate.cache import release_free_memory
 from fleetfit.evaluate.estimators import Inputs, PlainFit, configured, seeded
 from fleetfit.evaluate.fits import Fit
 from fleetfit.evaluate.metadata import WEIGHTS, is_routing
@@ -155,6 +156,7 @@ class LightGBMStarter:
     def start_final(self, task: Task, estimator: Any, inputs: Inputs) -> Fit:
         # LightGBM has one number of threads for the whole process, which must not change under a running fit.
         self.folds.clear()
+        release_free_memory()
         if patience_in(self._booster_params(estimator)):
             switched_off = {name: None for name in PATIENCE_NAMES if name in estimator.get_params()}
             estimator.set_params(n_estimators=task.steps, **switched_off)

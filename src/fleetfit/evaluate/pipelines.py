@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from fleetfit.evaluate.cache import cache_for, cache_limit, count_bytes
+from fleetfit.evaluate.cache import cache_for, cache_limit, count_bytes, release_free_memory
 from fleetfit.evaluate.estimators import Inputs, configured, plain_or_staged_fit, seeded
 from fleetfit.evaluate.fits import Fit
 from fleetfit.evaluate.mapped import FileCache, is_among_workers, release_search_pages
@@ -105,6 +105,7 @@ class EstimatorFamily:
         key, is_large = (task.fold, task.candidate.share, len(steps)), self._in_memory.is_strict()
         if is_large:
             self._in_memory.clear()
+            release_free_memory()
         if task.fold == FINAL or not (steps or (is_large and is_among_workers())):
             return build()
         if is_large:

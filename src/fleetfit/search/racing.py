@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-import numpy as np
 from scipy.special import stdtrit
 
 from fleetfit.evaluate.pacing import score_at
@@ -53,12 +52,12 @@ class _Standings:
         """
         if self.leader is None:
             return 0.0
-        own = np.var([fold.score for fold in self.leader.folds], ddof=1)
+        own = _variance([fold.score for fold in self.leader.folds])
         others = [rival.folds for rival in self.rivals if rival is not self.leader]
-        variances = [own, *(min(np.var(self.gaps(folds), ddof=1), 2 * own) for folds in others)]
+        variances = [own, *(min(_variance(self.gaps(folds)), 2 * own) for folds in others)]
         freedoms = [1, *(len(folds) - 1 for folds in others)]
         quantile = stdtrit(sum(freedoms) + len(self.leader.folds) - 2, _CONFIDENCE)
-        return float(quantile) * math.sqrt(np.average(variances, weights=freedoms))
+        return float(quantile) * math.sqrt(fmean(variances, freedoms))
 
 
 class Race:
@@ -102,6 +101,12 @@ class Race:
             return fmean(outcome.score for outcome in outcomes)
         gaps = [outcome.score - _score_beside(outcome, leader.folds[outcome.fold]) for outcome in outcomes]
         return leader.score - abs(fmean(gaps))
+
+
+def _variance(values: Sequence[float]) -> float:
+    """On a handful of values, NumPy's and the standard library's take ten times as long."""
+    mean = fmean(values)
+    return sum((value - mean) * (value - mean) for value in values) / (len(values) - 1)
 
 
 def _margin(standings: _Standings, n_seen: int) -> float:

@@ -149,9 +149,9 @@ class Sitting:
         return seconds > _SECONDS_TO_JUDGE_THE_PACE and left > 2 * SECONDS_TO_START
 
     def _heat(self) -> int:
-        """A stored run cannot look ahead: wherever it stops, resuming must give what going on would have."""
-        is_blind = self._options.sampler in ("grid", "random", "sobol")
-        if not is_blind or self._store.folder or self._budget.is_timed:
+        """A stored run with one worker cannot look ahead: resuming must give what going on would have."""
+        must_resume_exactly = self._store.folder and self._n_workers == 1 and self._options.client is None
+        if not self._proposer.is_blind or must_resume_exactly or self._budget.is_timed:
             return 0
         return min(OPENING_TRIALS, self._budget.expected_trials or OPENING_TRIALS)
 

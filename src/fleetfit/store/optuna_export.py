@@ -6,13 +6,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import optuna
-import sqlalchemy
 from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState
 
 from fleetfit.errors import InputError
 from fleetfit.records import RunRecord, Trial
+from fleetfit.store.optuna_tables import insert_in_bulk, knows_schema
 
+_FEWEST_IN_BULK = 10
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -22,17 +23,24 @@ def to_optuna(record: RunRecord, storage: Any = None, study_name: str | None = N
     Layer lists become a depth and a width for each layer. A pruned trial's value is where it was heading.
     """
     storage = optuna.storages.RDBStorage(storage) if isinstance(storage, str) else storage
-    study_name = study_name or "fleetfit"
+    study_name, trials = study_name or "fleetfit", _frozen_trials(record)
+    study = _new_study(record, storage, study_name)
+    if len(trials) >= _FEWEST_IN_BULK and knows_schema(storage):
+        if insert_in_bulk(storage, study_name, trials):
+            return study
+        optuna.delete_study(study_name=study_name, storage=storage)
+        study = _new_study(record, storage, study_name)
+    study.add_trials(trials)
+    return study
+
+
+def _new_study(record: RunRecord, storage: Any, study_name: str) -> optuna.Study:
     try:
         study = optuna.create_study(storage=storage, study_name=study_name, direction="maximize")
     except optuna.exceptions.DuplicatedStudyError:
         raise InputError(f"That storage already has a study named {study_name!r}.") from None
     for name in ("metric", "estimator", "sampler", "seed"):
         study.set_user_attr(name, record.notes.get(name))
-    if isinstance(storage, optuna.storages.RDBStorage):
-        _insert_in_bulk(storage, study_name, _frozen_trials(record))
-    else:
-        study.add_trials(_frozen_trials(record))
     return study
 
 
@@ -85,53 +93,3 @@ def _distribution(values: Sequence[Any], described: Mapping[str, Any]) -> distri
     if kinds == {int}:
         return distributions.IntDistribution(int(low), int(high), log=is_log)
     return distributions.FloatDistribution(low, high, log=is_log)
-
-
-def _insert_in_bulk(
-    storage: optuna.storages.RDBStorage, study_name: str, trials: Sequence[FrozenTrial]
-) -> None:
-    """In one transaction. Optuna's own `add_trials` commits each trial, at tens of milliseconds apiece."""
-    study_id = storage.get_study_id_from_name(study_name)
-    tables = sqlalchemy.MetaData()
-    tables.reflect(storage.engine)
-    trials_table = tables.tables["trials"]
-    with storage.engine.begin() as connection:
-
-        def insert(table: str, rows: list[dict[str, Any]]) -> None:
-            if rows:
-                connection.execute(tables.tables[table].insert(), rows)
-
-        insert("trials", [_trial_row(study_id, number, trial) for number, trial in enumerate(trials)])
-        ids = sqlalchemy.select(trials_table.c.trial_id).where(trials_table.c.study_id == study_id)
-        by_id = dict(zip(connection.scalars(ids.order_by(trials_table.c.number)), trials, strict=True))
-        for table, rows_of in _ROWS.items():
-            insert(
-                table, [{"trial_id": each} | row for each, trial in by_id.items() for row in rows_of(trial)]
-            )
-
-
-def _trial_row(study_id: int, number: int, trial: FrozenTrial) -> dict[str, Any]:
-    moments = {"datetime_start": trial.datetime_start, "datetime_complete": trial.datetime_complete}
-    in_utc = {name: each.astimezone(UTC).replace(tzinfo=None) for name, each in moments.items() if each}
-    return {"study_id": study_id, "number": number, "state": trial.state.name, **in_utc}
-
-
-def _param_rows(trial: FrozenTrial) -> Iterator[dict[str, Any]]:
-    for name, spread in trial.distributions.items():
-        value = spread.to_internal_repr(trial.params[name])
-        yield {
-            "param_name": name,
-            "param_value": value,
-            "distribution_json": distributions.distribution_to_json(spread),
-        }
-
-
-def _value_rows(trial: FrozenTrial) -> Iterator[dict[str, Any]]:
-    return ({"objective": 0, "value": value, "value_type": "FINITE"} for value in trial.values or ())
-
-
-def _attribute_rows(trial: FrozenTrial) -> Iterator[dict[str, Any]]:
-    return ({"key": key, "value_json": json.dumps(value)} for key, value in trial.user_attrs.items())
-
-
-_ROWS = {"trial_params": _param_rows, "trial_values": _value_rows, "trial_user_attributes": _attribute_rows}

@@ -53,6 +53,7 @@ class ThreadWorkers:
     def __init__(self, evaluator: Evaluator, count: int = 1, inner_threads: int | None = None) -> None:
         self._evaluator, self._count = evaluator, count
         self._running: set[_Job] = set()
+        self._abandoned: set[_Job] = set()
         self._answers: SimpleQueue[tuple[threading.Thread, Result | BaseException]] = SimpleQueue()
         self._restore = ExitStack()
         pools = thread_pools()
@@ -79,6 +80,7 @@ class ThreadWorkers:
             while True:
                 (job, answer), timeout = self._answers.get(timeout=timeout), 0
                 self._running.discard(job)
+                self._abandoned.discard(job)
                 if isinstance(answer, BaseException):
                     raise answer
                 results.append(answer)
@@ -88,8 +90,8 @@ class ThreadWorkers:
         self._abandon([job for job in self._running if job.trial == trial])
 
     def close(self) -> None:
-        jobs = list(self._running)
-        self._abandon(jobs)
+        self._abandon(list(self._running))
+        jobs, self._abandoned = self._abandoned, set()
         for job in () if self._evaluator.interruptible else jobs:
             job.interrupt()
         _join(jobs, _SECONDS_TO_STOP)
@@ -99,6 +101,7 @@ class ThreadWorkers:
         for job in jobs:
             job.stop.set()
             self._running.remove(job)
+            self._abandoned.add(job)
 
     def _work(self, task: Task, stop: Stop) -> None:
         answer: Result | BaseException

@@ -23,6 +23,8 @@ class Proposer:
     random from the rest of the space. Randomness comes from the seed and the trial's number alone.
     """
 
+    is_blind = False  # whether its candidates are the same whatever the scores
+
     def __init__(self, space: Space, seed: int) -> None:
         self.space = space
         self.seed = seed

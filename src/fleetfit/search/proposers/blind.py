@@ -20,6 +20,8 @@ _BLOCK = 256  # Points drawn at a time. Sobol's balance needs a power of two.
 class GridProposer(Proposer):
     """Every combination, in `GridSearchCV`'s order. A distribution that cannot be listed is drawn anew."""
 
+    is_blind = True
+
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         for parameter in (each for family in space.families for each in family):
@@ -50,6 +52,8 @@ def _is_drawn_on_a_grid(parameter: Parameter) -> bool:
 
 class RandomProposer(Proposer):
     """Independent uniform points of the unit cube."""
+
+    is_blind = True
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
