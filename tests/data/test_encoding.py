@@ -112,6 +112,11 @@ def test_sparse_matrices_stay_sparse():
     assert_allclose(inputs.toarray(), X.toarray() / np.where(peaks > 0, peaks, 1), rtol=1e-6)
 
 
+def test_a_missing_value_in_a_sparse_matrix_becomes_zero():
+    inputs, _ = encode(sparse.csr_array([[np.nan, 0], [-4, 1], [2, 0]]))
+    assert_array_equal(inputs.toarray(), [[0, 0], [-1, 1], [0.5, 0]])
+
+
 def test_among_many_levels_rare_and_unknown_ones_share_an_input():
     words = [f"w{number}" for number in range(5000)]
     frame = pd.DataFrame({"word": [*words, *words, "once", "only", "later"]})

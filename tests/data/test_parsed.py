@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -64,6 +66,12 @@ def test_copied_ids_keep_every_digit_when_a_later_batch_has_gaps(tmp_path, name)
         frames.append(frame.set_axis(["size", "id"], axis="columns"))
     write_table(frames, tmp_path / name)
     assert read_table(tmp_path / name)["id"].dropna().tolist() == ["1", "2", str(2**60 + 1)]
+
+
+def test_a_method_exists_only_if_the_model_has_it():
+    model = ParsedModel(SimpleNamespace(predict_proba=lambda X: X["price"][0]), COLUMNS, [], {})
+    assert model.predict_proba(RAW) == 1200
+    assert not hasattr(model, "to_onnx")
 
 
 def test_a_missing_word_applies_to_stored_numbers():

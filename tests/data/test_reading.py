@@ -305,6 +305,25 @@ def test_options_name_the_columns_of_arrays_too(tmp_path):
     assert frame.dtypes.astype(str).to_dict() == {"x0": "float64", "x2": "float64", "target": "category"}
 
 
+def test_a_sheet_with_cells_of_mixed_types(tmp_path):
+    cells = {
+        "gaps": [0, None, " ", 2.5],
+        "typed as text": [1, "2", " ", "n/a"],
+        "codes": ["007", 12, " ", 12],
+        "flag": [True, False, " ", None],
+        "day": [date(2024, 2, 29), None, " ", "2024-03-01"],
+    }
+    pd.DataFrame(cells).to_excel(tmp_path / "book.xlsx", index=False)
+    expected = {
+        "gaps": [0, np.nan, 2.5],
+        "typed as text": [1, 2, np.nan],
+        "codes": pd.Categorical(["007", "12", "12"]),
+        "flag": pd.array([True, False, None]),
+        "day": pd.to_datetime(["2024-02-29", None, "2024-03-01"]),
+    }
+    assert_frame_equal(read_table(tmp_path / "book.xlsx"), pd.DataFrame(expected))
+
+
 def test_ids_that_later_repeat_become_levels(read, small_blocks):
     ids = [f"A{row}" for row in range(200)] + ["same"] * 2000
     assert read(column(*ids))["x"].cat.categories.size == 201

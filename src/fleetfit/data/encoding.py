@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fleetfit.data.scaling import ColumnScale, SharedScale, learn_scale
-from fleetfit.data.table import Matrix, Table, pays_to_compress, row_blocks, without_missing
+from fleetfit.data.table import Matrix, Table, dense, pays_to_compress, row_blocks, without_missing
 from fleetfit.errors import InputError, unknown_name
 
 SCALINGS = ("standard", "robust")
@@ -132,9 +132,8 @@ class Encoder:
         inputs = (np.zeros if self.categories.width else np.empty)((len(table), self.width), np.float32)
         first_slot = self.numbers.width
         for block in row_blocks(len(table), first_slot + table.codes.shape[1]):
-            numbers, out = table.numbers[block], inputs[block]
-            numbers = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
-            self.numbers.apply(numbers, table.has_missing, out[:, :first_slot])
+            out = inputs[block]
+            self.numbers.apply(dense(table.numbers[block]), table.has_missing, out[:, :first_slot])
             if self.categories.width:
                 slots = self.categories.apply(table.codes[block])
                 row_starts = np.arange(first_slot, out.size, self.width)

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 from scipy import sparse
-from sklearn.utils import check_array
 
 from fleetfit.data.table import Matrix, Table
 from fleetfit.errors import InputError
@@ -212,6 +211,8 @@ def _frame_or_matrix(X: Any) -> Any:
         return X
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
+    from sklearn.utils import check_array  # Slow to import, and the command line does without it.
+
     try:
         checked = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, allow_nd=True)
     except ValueError as error:

@@ -40,7 +40,7 @@ def _free_bytes() -> int:
 
 def count_workers(n_jobs: int | None) -> int:
     """None and -1 mean every core that this process may use, -2 all but one, and so on."""
-    from loky import cpu_count
+    from joblib import cpu_count
 
     if n_jobs is None:
         return cpu_count()

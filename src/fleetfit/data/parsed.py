@@ -1,13 +1,13 @@
 """Read new rows by the rules that were found in training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import MethodType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from sklearn.utils.metaestimators import available_if
 
 from fleetfit.data.cells import REPEATED_TEXT, Cells, Wishes
 from fleetfit.data.columns import Column, parse_column, settle
@@ -113,8 +113,14 @@ def names_in(present: Sequence[str], wanted: Sequence[str], label: str) -> list[
     return [name for name in names.values() if name is not None]
 
 
-def _model_has(method: str) -> Any:
-    return available_if(lambda parsed: hasattr(parsed.model, method))
+def _if_model_has(method: Callable[..., Any]) -> Any:
+    """As scikit-learn's `available_if`, whose import would take half the time of a small prediction."""
+
+    def bound(parsed: "ParsedModel") -> Any:
+        getattr(parsed.model, method.__name__)
+        return MethodType(method, parsed)
+
+    return property(bound, doc=method.__doc__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,18 +141,18 @@ class ParsedModel:
     def predict(self, X: Any) -> Any:
         return self.model.predict(self.model_input(self.parsed(X)))
 
-    @_model_has("predict_proba")
+    @_if_model_has
     def predict_proba(self, X: Any) -> Any:
         return self.model.predict_proba(self.model_input(self.parsed(X)))
 
     def score(self, X: Any, y: Any, **weighting: Any) -> float:
         return self.model.score(self.model_input(self.parsed(X)), y, **weighting)
 
-    @_model_has("to_numbers")
+    @_if_model_has
     def to_numbers(self, X: Any) -> Any:
         return self.model.to_numbers(self.parsed(X))
 
-    @_model_has("to_onnx")
+    @_if_model_has
     def to_onnx(self, path: Any) -> None:
         """The exported model also knows each level with spaces around it, or in another case."""
         self.model.to_onnx(path, lenient=True)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fleetfit.data.embedding import Ramps
-from fleetfit.data.table import Matrix, Table, row_blocks, take_rows, tiles, without_missing
+from fleetfit.data.table import Matrix, Table, dense, row_blocks, take_rows, tiles, without_missing
 
 _FEWEST_PIXELS = 64
 _MOST_SAMPLED_ROWS = 50_000
@@ -99,7 +99,7 @@ def learn_scale(
     if (peak := _pixel_peak(table, rows)) is not None:
         return SharedScale(table.numbers.shape[1], 1 / peak)
     if sparse.issparse(table.numbers):
-        return _learn_sparse_scale(table.numbers, rows)
+        return _learn_sparse_scale(table, rows)
     return _learn_column_scale(table, rows, scaling, clip, bins)
 
 
@@ -118,31 +118,37 @@ def _pixel_peak(table: Table, rows: np.ndarray) -> float | None:
     return 255.0 if 127 < peak <= 255 else peak or 1.0
 
 
-def _look_like_pixels(sample: np.ndarray) -> bool:
+def _look_like_pixels(sample: Matrix) -> bool:
     """Many columns on one scale from zero up, which hold either bytes, or shades and many zeros."""
     if not sample.min() >= 0:
         return False
-    peaks = sample.max(axis=0)
+    peaks = dense(sample.max(axis=0)).ravel()
     is_bright = peaks > peaks.max() / 2
     enough = max(int(np.count_nonzero(peaks)), _FEWEST_PIXELS) / 2
+    if is_bright.sum() < enough:
+        return False
+    sample = dense(sample)
     if 224 < peaks.max() <= 255 and (sample == sample.round()).all():
-        return bool(is_bright.sum() >= enough)
+        return True
     is_shaded = ((sample > 0) & (sample < peaks)).any(axis=0)
     return bool((is_bright & is_shaded).sum() >= enough and np.mean(sample == 0) >= 0.25)
 
 
-def _sample(numbers: Matrix, rows: np.ndarray, most_rows: int = _MOST_SAMPLED_ROWS) -> np.ndarray:
+def _sample(numbers: Matrix, rows: np.ndarray, most_rows: int = _MOST_SAMPLED_ROWS) -> Matrix:
     count = min(most_rows, max(16, _MOST_SAMPLED_VALUES // max(numbers.shape[1], 1)))
     if len(rows) > count:
         rows = rows[np.sort(np.random.default_rng(0).integers(len(rows), size=count))]
-    return numbers[rows].toarray() if sparse.issparse(numbers) else take_rows(numbers, rows)
+    return take_rows(numbers, rows)
 
 
-def _learn_sparse_scale(numbers: Matrix, rows: np.ndarray) -> ColumnScale:
-    peaks = np.zeros(numbers.shape[1], numbers.dtype)
+def _learn_sparse_scale(table: Table, rows: np.ndarray) -> ColumnScale:
+    numbers = table.numbers
+    peaks = np.zeros(numbers.shape[1], numbers.dtype.type)
     for block in row_blocks(len(rows), numbers.nnz // numbers.shape[0]):
         part = numbers[rows[block]]
-        np.fmax.at(peaks, part.indices, np.abs(part.data))
+        sizes = np.abs(np.nan_to_num(part.data) if table.has_missing else part.data)
+        # Unless both share one dtype object, as unpickled arrays do not, `at` is many times slower.
+        np.maximum.at(peaks, part.indices, sizes.view(peaks.dtype))
     zeros, none = np.zeros(len(peaks)), np.empty(0, np.int64)
     return ColumnScale(zeros, zeros, _reciprocals(peaks), None, none, Ramps.learn({}, 0))
 

@@ -3,8 +3,8 @@
 import gzip
 import json
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from fleetfit.data.cells import REPEATED_TEXT, Cells, Grid, Wishes, is_blank, text_batches
+from fleetfit.data.cells import REPEATED_TEXT, Cells, Grid, Wishes, text_batches
 from fleetfit.data.delimited import Delimited
 from fleetfit.data.gathering import as_strings, column_of
 from fleetfit.data.options import ReadOptions
@@ -81,12 +81,33 @@ class Sheet(Grid):
         super().__init__(f"{path.name}, sheet {name!r}")
         if len(names) > 1 and options.sheet is None:
             self.notes.append(f"Of {len(names)} sheets, {name!r} is read; --sheet picks another.")
-        self._rows = [list(map(_as_text, row)) for row in rows]
+        self._rows = rows
         self._read_header(options.header)
         self.estimated_rows = len(rows) - self._first_data_row[0] + 1
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
-        return ((number, row) for number, row in enumerate(self._rows, 1) if not is_blank(row))
+        rows = enumerate(self._rows, 1)
+        return ((number, list(map(_as_text, row))) for number, row in rows if _has_values(row))
+
+    def batches(self, wishes: Wishes) -> Iterator[pa.Table]:
+        if rows := list(filter(_has_values, self._rows))[self._rows_before_data :]:
+            columns = zip(self.names, zip(*rows, strict=True), strict=True)
+            yield pa.table({name: _sheet_column(cells, wishes.types.get(name)) for name, cells in columns})
+
+
+def _has_values(row: Sequence[object]) -> bool:
+    return any(not isinstance(cell, str) or cell.strip() for cell in row)
+
+
+def _sheet_column(cells: Sequence[object], wish: pa.DataType | None) -> pa.Array:
+    """Numbers are spared the way through text, where a column holds nothing else."""
+    types = set(map(type, cells))
+    if types == {str}:
+        return pa.array(cells, pa.string())
+    if wish is not None and is_number(wish) and types <= {float, str}:
+        with suppress(pa.ArrowException):
+            return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
+    return pa.array(map(_as_text, cells), pa.string())
 
 
 class Parquet(Cells):

@@ -71,7 +71,7 @@ class Table:
 
     def joined(self) -> np.ndarray:
         """Numbers, then codes as they are, in one dense float array."""
-        numbers = self.numbers.toarray() if sparse.issparse(self.numbers) else self.numbers
+        numbers = dense(self.numbers)
         return np.hstack([numbers, self.codes], dtype=np.result_type(numbers.dtype, np.float32))
 
     def matrix(self) -> Matrix:
@@ -85,6 +85,10 @@ class Table:
             codes = self.codes[block]
             matrix[block, width:] = np.where((codes >= 0) & (codes < self.level_counts), codes, np.nan)
         return matrix
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:

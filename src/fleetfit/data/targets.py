@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.exceptions import DataConversionWarning
 
 from fleetfit.errors import InputError
 
@@ -75,6 +74,8 @@ def label_vector(y: Any) -> np.ndarray:
     """One label a row. A one-hot `y` gives the column's name in a frame, and its position otherwise."""
     labels = _complete(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
+        from sklearn.exceptions import DataConversionWarning
+
         message = "A column-vector y was passed when a 1d array was expected."
         warnings.warn(message, DataConversionWarning, stacklevel=2)
         labels = labels[:, 0]
