@@ -35,8 +35,8 @@ n_estimators = {ROUNDS}
 learning_rate = {{{{ low = 0.01, high = 0.5, log = true }}}}
 num_leaves = {{{{ low = 4, high = 63 }}}}
 """
-# What `fleetfit tune` does, less its baseline, intervals and report: lock away test rows, search up to a total
-# of trials in a stored study, then refit, score and save the winner.
+# What `fleetfit tune` does, less its baseline, intervals and report: lock away test rows, search up to a
+# total of trials in a stored study, then refit, score and save the winner.
 OPTUNA_SCRIPT = f"""
 import sys
 import lightgbm as lgb, optuna, pandas as pd
@@ -74,7 +74,7 @@ def effort(data):
 
 
 def searches(data, ours, our_space, theirs, their_space):
-    """The same candidates on the same folds. scikit-learn's worker processes are warm after the first round."""
+    """The same candidates on the same folds. Worker processes are warm after the first round."""
     n_trials, cv = effort(data)
     shared = {"cv": cv, "scoring": "neg_log_loss", "random_state": 0}
 
@@ -183,7 +183,7 @@ def resume_tuning(data):
 
 @case("resume", "Python", ["usual", "tenfold"])
 def resume_a_long_record(data):
-    """Ten more trials of TPE, after a trial for every 40 rows of the input. A small model keeps them cheap."""
+    """Ten more trials of TPE, after a trial for every 40 rows of the input. The model is a cheap one."""
     n_before, X, y = len(data.y) // 40, data.X.iloc[:200, 4:15].to_numpy(), data.y[:200]
     optuna.logging.set_verbosity(optuna.logging.WARNING)
 

@@ -131,6 +131,28 @@ def test_lightgbms_usual_fit_parameters(fit_params):
     assert_as_scikit_learn(model, {"num_leaves": [2, 8]}, coded, y, fit_params, scoring="neg_log_loss")
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {},
+        {"boosting_type": "dart"},
+        {"boosting_type": "rf", "subsample": 0.6, "subsample_freq": 1},
+        {"objective": "poisson"},
+        {"reg_sqrt": True},
+        {"zero_as_missing": True},
+    ],
+)
+def test_lightgbms_binned_held_rows_score_as_the_raw_ones(kind):
+    frame = (
+        pd.DataFrame(X_values.round(1))
+        .add_prefix("x")
+        .assign(level=pd.Categorical(np.arange(150) ** 2 // 900))
+    )
+    frame.iloc[3:40:4, 0] = np.nan  # in the first fold's held rows alone
+    model = LGBMRegressor(**BOOSTING, **kind, min_data_per_group=3, random_state=0)
+    assert_as_scikit_learn(model, {"num_leaves": [2, 8]}, frame, np.abs(values) + 5 * np.arange(150))
+
+
 def test_a_scorer_gets_a_kernel_matrix_cut_to_the_training_rows():
     assert_as_scikit_learn(*CASES["kernel matrix"], scoring=get_scorer("roc_auc"))
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import joblib
 import pytest
-from loky.backend import get_context
+from joblib.externals.loky.backend import get_context
 from search_helpers import Probe, X, y
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
@@ -224,7 +224,7 @@ def test_a_process_can_search_and_then_exit_though_it_left_an_idle_worker(contex
 
 
 def test_a_short_search_of_stock_estimators_starts_no_process(monkeypatch):
-    monkeypatch.setattr("fleetfit.search.sitting.SECONDS_TO_START", math.inf)
+    monkeypatch.setattr("fleetfit.workers.head_start.SECONDS_TO_START", math.inf)
     monkeypatch.setattr("fleetfit.workers.processes._idle", [])
     monkeypatch.delattr("fleetfit.workers.processes._Worker")
     model, space = make_pipeline(StandardScaler(), Ridge()), {"ridge__alpha": [1, 2]}

@@ -21,7 +21,7 @@ PIPELINE = make_pipeline(StandardScaler(), SGDClassifier(max_iter=1, tol=None, r
 def all_data_is_large(monkeypatch):
     monkeypatch.setattr("fleetfit.evaluate.cache.LARGE_BYTES", 1000)
     monkeypatch.setattr("fleetfit.data.splits._FEWEST_ROWS_PACKED", 100)
-    monkeypatch.setattr("fleetfit.evaluate.boosting._CELLS_A_BLOCK", 100_000)
+    monkeypatch.setattr("fleetfit.evaluate.binning._CELLS_A_BLOCK", 100_000)
 
 
 def table(rows):

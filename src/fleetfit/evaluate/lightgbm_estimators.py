@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils.class_weight import compute_sample_weight
 
-from fleetfit.evaluate.boosting import (
-    PATIENCE_NAMES,
-    BinnedFolds,
-    BoosterModel,
-    BoostingFit,
-    RowSource,
-    patience_in,
-)
+from fleetfit.evaluate.binning import PATIENCE_NAMES, BinnedFolds, RowSource, patience_in
+from fleetfit.evaluate.boosting import BoosterModel, BoostingFit
 from fleetfit.evaluate.cache import release_free_memory
 from fleetfit.evaluate.estimators import Inputs, PlainFit, configured, seeded
 from fleetfit.evaluate.fits import Fit
@@ -131,21 +126,24 @@ class LightGBMStarter:
             order = np.argsort(fold.train)
             return take_rows(inputs.train, order[np.searchsorted(fold.train, rows, sorter=order)])
 
-        return self.start_on(source, source_key, task, estimator, inputs)
+        return self.start_on(source, source_key, task, estimator.get_params(), inputs)
 
-    def start_on(self, source: RowSource, source_key: Any, task: Task, estimator: Any, inputs: Inputs) -> Fit:
-        """On the rows that `source` gives, which are asked for only if the fold has to be binned."""
+    def start_on(
+        self, source: RowSource, source_key: Any, task: Task, settings: Mapping[str, Any], inputs: Inputs
+    ) -> Fit:
+        """With an estimator's parameters. `source` is asked for rows only if the fold has to be binned."""
+        class_weight = settings["class_weight"]
 
         def weigh(rows: np.ndarray) -> np.ndarray | None:
             weights = self._problem.weights_of(rows)
-            if estimator.class_weight is None:
+            if class_weight is None:
                 return weights
-            by_class = compute_sample_weight(estimator.class_weight, take_rows(self._problem.y, rows))
+            by_class = compute_sample_weight(class_weight, take_rows(self._problem.y, rows))
             return by_class if weights is None else by_class * weights
 
         params, binned = self.folds.prepare(
-            *(task, self._booster_params(estimator), source),
-            source_key=None if source_key is None else (source_key, repr(estimator.class_weight)),
+            *(task, self._booster_params(settings), source),
+            source_key=None if source_key is None else (source_key, repr(class_weight)),
             categorical=inputs.fit_params.get("categorical_feature", "auto"),
             weigh=weigh,
         )
@@ -157,20 +155,22 @@ class LightGBMStarter:
         # LightGBM has one number of threads for the whole process, which must not change under a running fit.
         self.folds.clear()
         release_free_memory()
-        if patience_in(self._booster_params(estimator)):
+        if patience_in(self._booster_params(estimator.get_params())):
             switched_off = {name: None for name in PATIENCE_NAMES if name in estimator.get_params()}
             estimator.set_params(n_estimators=task.steps, **switched_off)
         return _FinalFit(self._problem, task, estimator, inputs)
 
-    def _booster_params(self, estimator: Any) -> dict[str, Any]:
-        params = {name: value for name, value in estimator.get_params().items() if value is not None}
+    def _booster_params(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        params = {name: value for name, value in settings.items() if value is not None}
         for name in ("class_weight", "importance_type"):
             params.pop(name, None)
         threads = max((params.pop(name, 0) for name in _NAMES_OF_THREADS), default=0)
         params["num_threads"] = threads if threads > 0 else self._threads
         if not isinstance(params.get("random_state", 0), int | np.integer):
-            params["random_state"] = int(np.random.default_rng(params["random_state"]).integers(2**31))
-        is_long = estimator.n_estimators > _ROUNDS_ALWAYS_MADE and estimator.boosting_type != "dart"
+            params["random_state"] = int(
+                np.random.default_rng(deepcopy(params["random_state"])).integers(2**31)
+            )
+        is_long = settings["n_estimators"] > _ROUNDS_ALWAYS_MADE and settings["boosting_type"] != "dart"
         if self._stop_unasked and is_long and params.keys().isdisjoint(PATIENCE_NAMES):
             params["early_stopping_round"] = _USUAL_PATIENCE
         return params
@@ -185,6 +185,7 @@ class LightGBMFamily:
         self, estimator: Any, problem: Problem, cache_bytes: int | None, stop_unasked: bool, threads: int
     ) -> None:
         self._estimator, self._problem = clone(estimator), problem
+        self._settings = self._estimator.get_params()
         self._starter = LightGBMStarter(problem, cache_bytes, stop_unasked, threads)
 
     @staticmethod
@@ -202,11 +203,16 @@ class LightGBMFamily:
         return self._starter.folds.folds_at_once()
 
     def start(self, task: Task) -> Fit:
-        problem, model = self._problem, seeded(configured(self._estimator, task), task.seed)
+        problem = self._problem
         all_rows = Inputs(problem.X, None, problem.y, _fit_params(problem))
         if task.fold == FINAL:
-            return self._starter.start_final(task, model, all_rows)
-        return self._starter.start_on(partial(take_rows, problem.X), (), task, model, all_rows)
+            return self._starter.start_final(
+                task, seeded(configured(self._estimator, task), task.seed), all_rows
+            )
+        settings = self._settings | dict(task.candidate.params)  # A clone would take as long as a small fit.
+        if settings["random_state"] is None:
+            settings["random_state"] = task.seed
+        return self._starter.start_on(partial(take_rows, problem.X), (), task, settings, all_rows)
 
 
 def _fit_params(problem: Problem) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Any scikit-learn estimator as a model family. Leading steps that a candidate leaves alone are shared."""
 
 from collections.abc import Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,20 +54,36 @@ class EstimatorFamily:
         return self._in_memory.capacity()
 
     def start(self, task: Task) -> Fit:
-        model = configured(self._estimator, task)
+        model, n_shared = self._configured(task)
         fold = self._problem.split(task)
         y = self._target(task, fold.train)
         fit_params = self._fit_params(model, fold.train)
         if not _can_take_apart(model, fit_params):
             raw = self._shared(task, [], y, fit_params)
-            return self._fit(task, seeded(model, task.seed), Inputs(raw.train, raw.held, y, fit_params), ())
+            return self._fit(
+                task,
+                seeded(clone(model) if n_shared else model, task.seed),
+                Inputs(raw.train, raw.held, y, fit_params),
+                (),
+            )
         *transformers, (name, final) = model.steps
-        n_shared = _count_untouched(model.steps, task.candidate.params)
         shared = self._shared(task, transformers[:n_shared], y, fit_params)
         own = _transform(_seeded_steps(transformers[n_shared:], task.seed), shared, y, fit_params)
         inputs = Inputs(own.train, own.held, y, _params_of(name, fit_params), own.steps, name)
         source_key = n_shared if n_shared == len(transformers) else None
         return self._fit(task, seeded(final, task.seed), inputs, source_key)
+
+    def _configured(self, task: Task) -> tuple[Any, int]:
+        """The candidate's model, and how many leading steps it shares. Those are not yet cloned."""
+        estimator = self._estimator
+        n_shared = (
+            _count_untouched(estimator.steps, task.candidate.params) if type(estimator) is Pipeline else 0
+        )
+        if not n_shared:
+            return configured(estimator, task), 0
+        model = copy(estimator)
+        model.steps = [*estimator.steps[:n_shared], *configured(estimator[n_shared:], task).steps]
+        return model, n_shared
 
     def _fit(self, task: Task, model: Any, inputs: Inputs, source_key: Any) -> Fit:
         if type(model).__module__.startswith("lightgbm."):
@@ -96,7 +112,7 @@ class EstimatorFamily:
         def build() -> _Shared:
             rows = self._problem.split(task)
             return _transform(
-                _seeded_steps(steps, self._problem.seed % 2**31),
+                _seeded_steps(clone(steps, safe=False), self._problem.seed % 2**31),
                 _Shared([], *(self._features(task, each) for each in rows)),
                 y,
                 fit_params,

@@ -30,11 +30,9 @@ from fleetfit.search.space import Space
 from fleetfit.search.winner import Refit
 from fleetfit.store.run import RunStore
 from fleetfit.workers.choice import cores_each, needs_processes, open_workers
-from fleetfit.workers.processes import SECONDS_TO_START
 
 _USUAL_TRIALS = 50
 _LARGEST_USUAL_GRID = 1000
-_SECONDS_TO_JUDGE_THE_PACE = 0.3
 _SECONDS_TO_TABULATE_A_TRIAL = 5e-5
 
 
@@ -57,7 +55,6 @@ class Sitting:
         is_net = evaluators.is_net(options.estimator)
         self._refit = Refit(problem, self._budget, self._evaluator, has_processes, is_net)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
-        self._started = time.monotonic()
         self._loop: Loop
 
     def run(self) -> dict[str, Any]:
@@ -111,9 +108,9 @@ class Sitting:
     def _search(self) -> None:
         options, problem, budget = self._options, self._problem, self._budget
         needs_model = options.refit or options.keep_fold_model
-        may_queue, is_long = budget.trial_timeout is None, self._is_long if self._may_start_here() else None
+        may_queue, safe_tasks = budget.trial_timeout is None, self._tasks_left() if self._is_safe() else None
         workers = open_workers(
-            self._evaluator, self._n_workers, options.client, budget.is_timed, may_queue, is_long
+            self._evaluator, self._n_workers, options.client, budget.is_timed, may_queue, safe_tasks
         )
         with closing(workers):
             self._loop = Loop(
@@ -133,7 +130,7 @@ class Sitting:
             )
             self._loop.run()
 
-    def _may_start_here(self) -> bool:
+    def _is_safe(self) -> bool:
         """Whether fits can do without a process of their own: none has to be ended, and none should crash."""
         options = self._options
         parameters = [each for family in self._space.families for each in family]
@@ -142,11 +139,11 @@ class Sitting:
         is_stock = evaluators.is_stock([options.estimator, options.scoring, ranges])
         return is_small and is_stock and not self._budget.is_timed
 
-    def _is_long(self) -> bool:
-        """Whether the work that is left, at the pace so far, would repay the start of processes."""
-        seconds, expected = time.monotonic() - self._started, self._budget.expected_trials or math.inf
-        left = seconds * (expected - self._loop.counts.total()) / (self._store.trials_added + 1)
-        return seconds > _SECONDS_TO_JUDGE_THE_PACE and left > 2 * SECONDS_TO_START
+    def _tasks_left(self) -> float:
+        """Roughly: a race ends most trials well before their last fold."""
+        n_folds = len(self._problem.folds)
+        trials = (self._budget.expected_trials or math.inf) - self._store.count_trials()
+        return trials * ((1 + n_folds) / 2 if self._options.prune else n_folds)
 
     def _heat(self) -> int:
         """A stored run with one worker cannot look ahead: resuming must give what going on would have."""

@@ -85,9 +85,12 @@ class RunStore:
         with _explained(self.folder, "read"):
             return schema.select_notes(self._database)
 
-    def has_trials(self) -> bool:
+    def count_trials(self) -> int:
         with _explained(self.folder, "read"):
-            return self._database.execute("SELECT 1 FROM trials LIMIT 1").fetchone() is not None
+            return self._database.execute("SELECT count(*) FROM trials").fetchone()[0]
+
+    def has_trials(self) -> bool:
+        return self.count_trials() > 0
 
     def last_moment(self) -> float:
         """When the last recorded trial ended, on the run's clock."""

@@ -1,11 +1,8 @@
 """Which workers a search gets."""
 
-from collections.abc import Callable
 from functools import partial
 from multiprocessing import current_process
 from typing import Any
-
-from loky import cpu_count
 
 from fleetfit.data.limits import count_workers
 from fleetfit.evaluate.protocol import Evaluator
@@ -21,12 +18,12 @@ def open_workers(
     client: Any = None,
     is_timed: bool = False,
     may_queue: bool = True,
-    is_long: Callable[[], bool] | None = None,
+    safe_tasks: float | None = None,
 ) -> Workers:
     """A cluster if there is a client, else processes or threads.
 
-    Without `may_queue`, a cluster takes no task before it can start it. With `is_long`, fits are safe in
-    this process, and no other starts until it says that the search will last.
+    Without `may_queue`, a cluster takes no task before it can start it. `safe_tasks` is about how many tasks
+    will come, if they can be trusted not to crash or hang: then processes start only if they will pay.
     """
     if client is not None:
         from fleetfit.workers.dask import DaskWorkers
@@ -37,15 +34,15 @@ def open_workers(
         return ThreadWorkers(evaluator, count, 1) if evaluator.interruptible else ThreadWorkers(evaluator)
     inner_threads = cores_each(count)
     open_processes = partial(ProcessWorkers, evaluator, count, inner_threads)
-    if is_long is None or count_idle_workers() >= count:
+    if safe_tasks is None or count_idle_workers() >= count:
         return open_processes()
-    return HeadStart(ThreadWorkers(evaluator, 1, inner_threads), open_processes, is_long)
+    return HeadStart(ThreadWorkers(evaluator, 1, inner_threads), open_processes, safe_tasks)
 
 
 def cores_each(count: int) -> int:
     """The threads that each of so many workers may use, within any limit that the caller has set."""
     callers_limits = (pool.num_threads for pool in thread_pools().lib_controllers)
-    return min([max(cpu_count() // count, 1), *callers_limits])
+    return min([max(count_workers(None) // count, 1), *callers_limits])
 
 
 def needs_processes(evaluator: Evaluator, count: int, is_timed: bool) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 import psutil
 import sklearn
-from loky.backend import get_context
+from joblib.externals.loky.backend import get_context
 
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.evaluate.fits import failure
@@ -29,7 +29,10 @@ SECONDS_TO_START = 1.5  # about what a new process needs to import scikit-learn
 
 
 class _Worker:
-    """A process started afresh by loky, which neither forks nor imports the caller's script."""
+    """A process started afresh by loky, which neither forks nor imports the caller's script.
+
+    It is joblib's copy of loky: importing another would take over joblib's processes, which then leak files.
+    """
 
     def __init__(self) -> None:
         context = get_context("loky")
