@@ -11,16 +11,19 @@ from fleetfit.formats.foreign import Foreign
 from fleetfit.formats.model_files import MANIFEST, damaged, read_model
 from fleetfit.formats.plain import build_object, restore
 
-# The class of each kind of stored object, imported on use. A model file can make these, those that the
-# automatic search's families name, and nothing else.
+# The class of each kind of stored object, imported on use. A model file can make these and the `parts` of the
+# automatic search's families, and nothing else. A part that is listed here too loads without those imports.
 _CLASSES = {
     "auto_classifier": "auto.estimators.AutoClassifier",
     "auto_regressor": "auto.estimators.AutoRegressor",
     "blend": "auto.blend.Blend",
+    "boosted_trees": "auto.trees.models.BoostedTrees",
     "calibration": "auto.blend.Calibration",
     "column_scale": "data.scaling.ColumnScale",
     "encoder": "data.encoding.Encoder",
+    "extra_trees": "auto.trees.models.ExtraTrees",
     "features": "data.features.Features",
+    "kernel_ridge": "auto.kernel_model.KernelRidge",
     "labels": "data.targets.Labels",
     "net": "nets.model.NetModel",
     "net_classifier": "nets.estimators.NetClassifier",
@@ -28,9 +31,13 @@ _CLASSES = {
     "one_hot": "data.encoding.OneHot",
     "parsed": "data.parsed.ParsedModel",
     "ramps": "data.embedding.Ramps",
+    "screened": "auto.screening.Screened",
     "shared_scale": "data.scaling.SharedScale",
+    "squared": "auto.blend.Squared",
     "target_scale": "data.targets.TargetScale",
+    "trees": "auto.trees.arrays.Trees",
 }
+_ESTIMATORS = ("auto_classifier", "auto_regressor", "net_classifier", "net_regressor")
 
 
 def load(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> Any:
@@ -49,11 +56,22 @@ def load(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> Any:
     estimator
         It predicts exactly as the fitted model did.
     """
-    folder = _model_folder(Path(run_dir))
+    return _load(_model_folder(Path(run_dir)), trusted, is_bare=False)
 
+
+def load_bare(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> Any:
+    """As `load`, but fleetfit's own models only predict and export to ONNX. A command starts sooner so."""
+    return _load(_model_folder(Path(run_dir)), trusted, is_bare=True)
+
+
+def _load(folder: Path, trusted: Iterable[str], is_bare: bool) -> Any:
     def build(kind: str, state: dict[str, Any]) -> Any:
         if kind == Foreign.plain_kind:
             return Foreign(**state).load({*trusted, *_own_names()})
+        if is_bare and kind in _ESTIMATORS:
+            from fleetfit.auto.bare import bare_model
+
+            return bare_model(state)
         if (cls := _class_of(kind)) is None:
             raise InputError(f"The model in {folder} holds a {kind!r}, which needs a newer fleetfit.")
         return build_object(cls, state)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fleetfit.auto.blend import Blend
-from fleetfit.auto.families.boosting import Boosted, BoostedTrees
+from fleetfit.auto.families.boosting import Boosted
+from fleetfit.auto.trees.models import BoostedTrees
 from fleetfit.auto.trees.sources import from_lightgbm
 from fleetfit.data.table import Table
 from fleetfit.errors import InputError

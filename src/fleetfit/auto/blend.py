@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fleetfit.data.table import Table
 from fleetfit.nets.cores import prediction_threads
-from fleetfit.workers.threads import thread_pools
 
 _BLOCK_ROWS = 3968
 
@@ -70,7 +70,7 @@ class Blend:
             return self._predict_block(table)
         size = math.ceil(len(table) / math.ceil(len(table) / _BLOCK_ROWS))
         blocks = [slice(first, first + size) for first in range(0, len(table), size)]
-        with ThreadPoolExecutor(prediction_threads(n_jobs)) as pool, thread_pools().limit(limits=1):
+        with ThreadPoolExecutor(prediction_threads(n_jobs)) as pool, threadpool_limits(1, user_api="blas"):
             return np.concatenate(list(pool.map(lambda rows: self._predict_block(table.take(rows)), blocks)))
 
     def _predict_block(self, table: Table) -> np.ndarray:

@@ -5,7 +5,6 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from numbers import Real
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +13,11 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from fleetfit.auto.bare import BareClassifier, BareModel
 from fleetfit.auto.blend import Blend
 from fleetfit.auto.objective import scoring_for
 from fleetfit.auto.sitting import Sitting
 from fleetfit.auto.trees.kernels import add_leaves
-from fleetfit.data.atomic import write_atomically
 from fleetfit.data.features import Features
 from fleetfit.data.targets import Labels, label_vector, quantity_array
 from fleetfit.errors import InputError, unknown_name
@@ -26,7 +25,6 @@ from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.formats.model_files import MANIFEST, save_model
 from fleetfit.nets.cpu.compilation import ensure_compiled
-from fleetfit.nets.model import NetModel
 from fleetfit.search.budget import Budget, check_limits
 from fleetfit.search.delegation import RecordViews, SharesClient
 from fleetfit.search.runs import run_seed
@@ -38,16 +36,11 @@ _STORED_PARAMS = ("timeout", "model", "n_trials", "single", "max_latency")
 _UNTIL_PLANNED = [([0], [0])]  # stands for the folds, which are planned once the table is known
 
 
-def _has_only_nets(auto: "BaseAuto") -> bool:
-    blend = auto.blend_
-    return blend.calibration is None and all(isinstance(model, NetModel) for model in blend.models)
-
-
 def _is_one_net(auto: "BaseAuto") -> bool:
-    return _has_only_nets(auto) and len(auto.blend_.models) == 1
+    return auto._has_only_nets() and len(auto.blend_.models) == 1
 
 
-class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
+class BaseAuto(BareModel, RecordViews, SharesClient, BaseEstimator, ABC):
     """Tunes nets and trees within a time limit, and blends the best. It takes raw data frames.
 
     Parameters
@@ -170,15 +163,6 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
         scoring = Scoring.of(self.scoring or ("accuracy" if is_classifier else "r2"))
         return score_model(self, X, label_vector(y) if is_classifier else y, sample_weight, scoring)
 
-    @available_if(_has_only_nets)
-    def to_onnx(self, path: str | os.PathLike[str], lenient: bool = False) -> None:
-        """Write a blend of nets as one ONNX model, as `NetClassifier.to_onnx` writes one net."""
-        from fleetfit.formats.onnx_export import onnx_bytes
-
-        nets: list[Any] = list(zip(self.blend_.weights, self.blend_.models, strict=True))
-        classes = getattr(self, "classes_", None)
-        write_atomically(Path(path), onnx_bytes(self.features_, nets, classes, lenient, self.class_factors_))
-
     @available_if(_is_one_net)
     def to_torch(self) -> Any:
         """A single net as a `torch.nn.Sequential`, as `NetClassifier.to_torch` gives it."""
@@ -259,24 +243,13 @@ class BaseAuto(RecordViews, SharesClient, BaseEstimator, ABC):
 
     def _predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "blend_")
-        return self.blend_.predict(self.features_.transform(X), self.n_jobs)
+        return super()._predict(X)
 
 
-class AutoClassifier(ClassifierMixin, BaseAuto):
+class AutoClassifier(ClassifierMixin, BareClassifier, BaseAuto):
     __doc__ = BaseAuto.__doc__
     plain_kind: ClassVar[str] = "auto_classifier"
     score = BaseAuto.score
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class; for a metric such as F1, the class by the threshold that was chosen."""
-        probabilities = self._predict(X)
-        if self.class_factors_ is not None:
-            probabilities *= self.class_factors_
-        return self.classes_[probabilities.argmax(axis=1)]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Probabilities of shape (rows, classes), in the order of `classes_`. No threshold changes them."""
-        return self._predict(X)
 
     def _target(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         labels = label_vector(y)
@@ -287,10 +260,6 @@ class AutoRegressor(RegressorMixin, BaseAuto):
     __doc__ = BaseAuto.__doc__
     plain_kind: ClassVar[str] = "auto_regressor"
     score = BaseAuto.score
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Predictions in the target's units, with a column for each if it had several."""
-        return self._predict(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fleetfit.auto.blend import Predictor
 from fleetfit.data.features import Features
 from fleetfit.errors import InputError
 from fleetfit.evaluate.problem import count_rows, take_rows
-from fleetfit.workers.threads import thread_pools
 
 _ROWS = 1000
 _SAFETY_FACTOR = 1.5  # models are timed alone, with warm caches
@@ -46,5 +46,5 @@ class Latency:
 
 
 def _seconds(job: Callable[[], object]) -> float:
-    with thread_pools().limit(limits=1):
+    with threadpool_limits(1, user_api="blas"):
         return _SAFETY_FACTOR * min(timeit.repeat(job, number=1, repeat=2))

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from fleetfit.auto.families.kind import Kind, Params
 from fleetfit.auto.shape import Shape
 from fleetfit.auto.trees.arrays import Trees
-from fleetfit.auto.trees.sources import from_lightgbm
+from fleetfit.auto.trees.models import BoostedTrees
 from fleetfit.data.features import Features
 from fleetfit.data.table import Table
 from fleetfit.evaluate.boosting import BoostingFamily
@@ -49,35 +48,6 @@ _STARTS: tuple[Params, ...] = (
     {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 3, "target": "sqrt"},
     {"num_leaves": 56, "min_data_in_leaf": 3, "path_smooth": 10.0, "max_bin": 1023},
 )
-
-
-@dataclass(frozen=True, eq=False)
-class BoostedTrees:
-    plain_kind: ClassVar[str] = "boosted_trees"
-
-    trees: Trees
-    n_classes: int  # 0 for a quantity
-
-    @classmethod
-    def of(cls, booster: Any) -> Self:
-        return cls(from_lightgbm(booster.text), 0 if booster.classes_ is None else len(booster.classes_))
-
-    def predict(self, table: Table) -> np.ndarray:
-        n_outputs = self.n_classes if self.n_classes > 2 else 1
-        sums = self.trees.sums(len(table), n_outputs, lambda rows: self._inputs(table, rows))
-        if self.n_classes > 2:
-            return softmax(sums, axis=1)
-        return np.hstack([1 - (second := expit(sums)), second]) if self.n_classes else sums[:, 0]
-
-    def _inputs(self, table: Table, rows: slice) -> np.ndarray:
-        """LightGBM saw the numbers, then the codes. No split's set holds a missing or unknown level."""
-        used, n_numbers = self.trees.used, table.numbers.shape[1]
-        cut = used.searchsorted(n_numbers)
-        numbers = table.numbers[rows][:, used[:cut]]
-        inputs = np.empty((numbers.shape[0], len(used)), order="F")
-        inputs[:, :cut] = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
-        inputs[:, cut:] = table.codes[rows, used[cut:] - n_numbers]
-        return inputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
-from scipy import sparse
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
 from fleetfit.auto.families.kind import Kind, Params, Unprepared
 from fleetfit.auto.trees.arrays import Trees
+from fleetfit.auto.trees.models import ExtraTrees, dense_inputs
 from fleetfit.auto.trees.sources import Tree, joined
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.features import Features
@@ -28,24 +28,6 @@ _STARTS = ((32, 1, 0.6), (64, 1, 0.8), (48, 3, 0.6), (96, 1, 0.4))  # trees, row
 _FEWEST_TREES = 16
 _MOST_INPUTS = 64
 _MOST_LEAF_VALUES = 60_000  # in one tree; beyond it, forests are slow and their files large
-
-
-@dataclass(frozen=True, eq=False)
-class ExtraTrees:
-    """A prediction is `base` plus the values of the leaves reached."""
-
-    plain_kind: ClassVar[str] = "extra_trees"
-
-    encoder: Encoder
-    trees: Trees
-    base: np.ndarray  # of shape () for a target of one dimension
-    is_classifier: bool
-
-    def predict(self, table: Table) -> np.ndarray:
-        inputs = _inputs(self.encoder, table)
-        sums = self.trees.sums(len(table), self.base.size, lambda rows: inputs[rows, self.trees.used])
-        totals = sums.reshape(len(table), *self.base.shape) + self.base
-        return totals / totals.sum(axis=1, keepdims=True) if self.is_classifier else totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,18 +59,13 @@ class Forest:
         return Tree.of_nodes(columns, self.thresholds[nodes], left, right, self.values[jumps[columns < 0]])
 
 
-def _inputs(encoder: Encoder, table: Table) -> np.ndarray:
-    inputs = encoder.transform(table)
-    return np.asarray(inputs.toarray() if sparse.issparse(inputs) else inputs, np.float32)
-
-
 class ForestFit(Fit):
     def __init__(self, problem: Problem, table: Table, task: Task) -> None:
         assert problem.truth is not None
         train, self._held = problem.split(task)
         self._table, self._classes, self._weights = table, problem.classes, problem.weights_of(train)
         self._encoder = Encoder.learn(table, train, _ENCODING)
-        self._inputs = np.asfortranarray(_inputs(self._encoder, table.take(train)))
+        self._inputs = np.asfortranarray(dense_inputs(self._encoder, table.take(train)))
         truth = problem.truth[train]
         if self._classes is None:
             # Leaves hold departures from the mean, which float32 keeps well whatever the target's offset.

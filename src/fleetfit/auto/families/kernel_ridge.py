@@ -4,18 +4,18 @@ It is the recursive feature machine of Radhakrishnan, Beaglehole, Pandit and Bel
 metric and a Matérn kernel. Its errors are unlike those of nets and trees, and it needs no early stopping.
 """
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
 from fleetfit.auto.families.kind import Kind, Params, Unprepared
+from fleetfit.auto.kernel_model import KernelRidge, link_terms, matern
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.features import Features
-from fleetfit.data.table import Table, row_blocks
+from fleetfit.data.table import Table
 from fleetfit.evaluate.fits import Fit
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
@@ -33,46 +33,6 @@ _MOST_ROWS, _MOST_INPUTS, _MOST_OUTPUTS = 2500, 500, 12
 _RELEVANCE_POWER = 0.35
 _PLAIN_LINK = np.array([0.0, 1.0, 0.0])  # the fitted shares, as they are
 _LINK_PENALTY = 0.3
-
-
-@dataclass(frozen=True, eq=False)
-class KernelRidge:
-    plain_kind: ClassVar[str] = "kernel_ridge"
-
-    encoder: Encoder
-    centre: np.ndarray
-    scales: np.ndarray
-    points: np.ndarray  # the training rows, centred and scaled
-    coefficients: np.ndarray  # a row for each
-    base: np.ndarray  # the target's mean, or the classes' shares
-    link: np.ndarray | None  # for classes: the weights of `_link_terms`
-
-    def predict(self, table: Table) -> np.ndarray:
-        # Coefficients of both signs cancel, so in float32 a row's result would vary with its neighbours.
-        inputs = (self.encoder.to_dense(table).astype(np.float64) - self.centre) * self.scales
-        points, coefficients = self.points.astype(np.float64), self.coefficients.astype(np.float64)
-        blocks = (inputs[rows] for rows in row_blocks(len(inputs), 2 * len(points)))
-        sums = np.concatenate([_matern(block, points)[0] @ coefficients for block in blocks])
-        fitted = sums.reshape(len(table), *self.base.shape) + self.base
-        return fitted if self.link is None else softmax(_link_terms(fitted, self.base) @ self.link, axis=1)
-
-
-def _matern(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel (1 + d) exp(-d) of each pair's distance, and exp(-d), which gives its gradient."""
-    distances = (-2 * rows) @ points.T
-    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
-    distances += np.einsum("ij,ij->i", points, points)
-    np.sqrt(np.abs(distances, out=distances), out=distances)
-    decays = np.negative(distances)
-    np.exp(decays, out=decays)
-    distances += 1
-    return np.multiply(distances, decays, out=distances), decays
-
-
-def _link_terms(fitted: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """A class's logit is a weighted sum of these. A ridge fit of its indicator may lie outside 0 to 1."""
-    shares = np.broadcast_to(shares + 1e-4, fitted.shape)
-    return np.stack([fitted, np.log(fitted.clip(0, 1) + 0.1 * shares), np.log(shares)], axis=-1)
 
 
 def _fit_link(terms: np.ndarray, indicators: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -138,7 +98,7 @@ class KernelFit(Fit):
         usual_distance = np.sqrt(2 * self._inputs.var(axis=0) @ relevance**2) or 1.0
         scales = (relevance / (usual_distance * self._params["bandwidth"])).astype(np.float32)
         points = self._inputs * scales
-        kernel, decays = _matern(points, points)
+        kernel, decays = matern(points, points)
         kernel[np.diag_indices(len(points))] += self._params["ridge"] / np.maximum(self._weights, 1e-9)
         factor = cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
         coefficients = cho_solve((factor, True), self._targets.astype(np.float32), check_finite=False)
@@ -158,7 +118,7 @@ class KernelFit(Fit):
         inverse, _ = lapack.strtri(factor, lower=True, overwrite_c=True)
         indicators = self._targets + self._base
         left_out = indicators - self._model.coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
-        return _fit_link(_link_terms(left_out, self._base), indicators, self._weights)
+        return _fit_link(link_terms(left_out, self._base), indicators, self._weights)
 
 
 class KernelKind(Kind):

@@ -9,7 +9,8 @@ import numpy as np
 from fleetfit.auto.trees.kernels import BY_LEVEL, add_leaves
 from fleetfit.errors import InputError
 
-_BLOCK_ROWS = 992  # with a power of two, all columns would compete for the same lines of the cache
+# With a power of two, all columns would compete for the same lines of the cache.
+_BLOCK_ROWS, _WIDE_BLOCK_ROWS = 992, 480
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +39,9 @@ class Trees:
     def sums(self, n_rows: int, n_outputs: int, inputs_of: Callable[[slice], np.ndarray]) -> np.ndarray:
         """Of shape (rows, outputs). `inputs_of` gives the `used` columns of some rows."""
         splits = self.columns, self.thresholds, self.rules, self.children, self.set_starts, self.words
-        sums = np.empty((n_rows, n_outputs))
-        for first in range(0, n_rows, _BLOCK_ROWS):
-            block = slice(first, first + _BLOCK_ROWS)
+        sums, size = np.empty((n_rows, n_outputs)), _BLOCK_ROWS if len(self.used) < 256 else _WIDE_BLOCK_ROWS
+        for first in range(0, n_rows, size):
+            block = slice(first, first + size)
             inputs = np.ascontiguousarray(inputs_of(block).T, np.float64)
             if len(inputs) != len(self.used):
                 raise InputError("The trees are damaged: they read columns that the data lacks.")
