@@ -1,5 +1,7 @@
-"""The README's code runs, and the manual's links lead somewhere."""
+"""The README's code runs, the manual names every public name and option, and its links lead somewhere."""
 
+import ast
+import inspect
 import re
 import shlex
 import subprocess
@@ -7,7 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 from sklearn.datasets import load_wine
+
+import fleetfit
+from fleetfit.cli.app import app
+from fleetfit.data.options import ReadOptions
 
 ROOT = Path(__file__).resolve().parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -50,3 +57,61 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def reference_section(name):
+    sections = (ROOT / "docs" / "python.md").read_text(encoding="utf-8").split("\n## ")[1:]
+    (section,) = (each for each in sections if name in each.partition("\n")[0].split(", "))
+    return section
+
+
+def words(text):
+    return set(re.findall(r"\w+", text))
+
+
+def parameters(function):
+    return set(inspect.signature(function).parameters)
+
+
+@pytest.mark.parametrize("name", sorted(set(fleetfit.__all__) - {"FleetfitError"}))
+def test_the_reference_has_exactly_the_parameters_of_each_public_name(name):
+    called = name.replace("Regressor", "Classifier")
+    listed = re.search(rf"^{called}\((.*?)\)", reference_section(name), re.DOTALL | re.MULTILINE)[1]
+    assert words(re.sub("#.*", "", listed)) == parameters(getattr(fleetfit, name))
+
+
+@pytest.mark.parametrize("name", ["AutoClassifier", "NetClassifier", "SearchCV"])
+def test_the_reference_has_each_method_with_its_parameters(name):
+    cls, internal = getattr(fleetfit, name), {"adopt", "to_plain", "from_plain"}
+    own = (vars(base) for base in cls.__mro__ if base.__module__.startswith("fleetfit"))
+    public = {each for names in own for each in names if not each.startswith(("_", "set_"))} - internal
+    listed = dict(re.findall(r"`(\w+)\((.*?)\)`", reference_section(name)))
+    assert set(listed) <= public
+    for method in filter(lambda each: callable(getattr(cls, each)), public):
+        _, *expected = inspect.signature(getattr(cls, method)).parameters
+        assert words(listed[method]) == set(expected), method
+
+
+def test_the_reference_has_the_reading_options_and_the_errors():
+    assert parameters(ReadOptions) <= words(reference_section("read_table"))
+    errors = [
+        each for each in fleetfit.FleetfitError.__subclasses__() if each.__module__ == "fleetfit.errors"
+    ]
+    assert {each.__name__ for each in errors} <= words(reference_section("FleetfitError"))
+
+
+def test_editors_see_every_public_name():
+    module = ast.parse(Path(fleetfit.__file__).read_text(encoding="utf-8"))
+    assert {node.asname for node in ast.walk(module) if isinstance(node, ast.alias)} == {
+        *fleetfit.__all__,
+        None,
+    }
+
+
+def test_the_manual_has_every_option_of_every_command():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    commands = typer.main.get_command(app).commands.values()
+    options = {
+        each.opts[0] for command in commands for each in command.params if each.opts[0].startswith("--")
+    }
+    assert options <= set(re.findall(r"--[\w-]+", manual))
