@@ -175,3 +175,9 @@ def test_a_console_that_is_not_utf_8(shops, tmp_path):
     shops.rename(columns={"town": "город"}).to_csv(tmp_path / "shops.csv", index=False)
     command = [sys.executable, "-m", "fleetfit", "inspect", tmp_path / "shops.csv"]
     assert b"\\u0433" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+
+
+def test_predict_starts_without_scikit_learn(trained):
+    command = [sys.executable, "-X", "importtime", "-m", "fleetfit", "predict", "run", "shops.csv", "--proba"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert len(done.stdout.splitlines()) == 301 and "pandas" in done.stderr and "sklearn" not in done.stderr

@@ -2,9 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from fleetfit.data.atomic import write_atomically
 from fleetfit.errors import InputError, import_extra, unknown_name
@@ -26,7 +24,7 @@ def export_run(run_dir: Path, form: str, path: Path | None, raw: bool) -> Path:
     if form == "csv":
         _write_trials(run_dir, path, raw)
     elif form == "onnx":
-        _net_method(run_dir, "to_onnx", "is not made of nets alone", "--model net")(path)
+        _write_onnx(run_dir, path)
     else:
         write_atomically(path, _torch_bytes(run_dir) if form == "torch" else _optuna_bytes(run_dir))
     return path
@@ -39,21 +37,22 @@ def _write_trials(run_dir: Path, path: Path, raw: bool) -> None:
     write_table([trials_frame(read_run(run_dir))], path, raw)
 
 
-def _net_method(run_dir: Path, name: str, problem: str, options: str) -> Callable[..., Any]:
-    from fleetfit.loading import load
+def _write_onnx(run_dir: Path, path: Path) -> None:
+    from fleetfit.loading import load_bare
 
-    model = load(run_dir)
-    if not hasattr(model, name):
-        raise InputError(f"The model in {run_dir} {problem}. Tune with {options} to get one that is.")
-    return getattr(model, name)
+    model = load_bare(run_dir)
+    if not hasattr(model, "to_onnx"):
+        raise InputError(f"The model in {run_dir} is not made of nets alone. Tune with --model net for that.")
+    model.to_onnx(path)
 
 
 def _torch_bytes(run_dir: Path) -> bytes:
-    to_torch, content = (
-        _net_method(run_dir, "to_torch", "is not a single net", "--model net --single"),
-        io.BytesIO(),
-    )
-    import_extra("torch", "torch").save(to_torch(), content)
+    from fleetfit.loading import load
+
+    model, content = load(run_dir), io.BytesIO()
+    if not hasattr(model, "to_torch"):
+        raise InputError(f"The model in {run_dir} is not one net. Tune with --model net --single for that.")
+    import_extra("torch", "torch").save(model.to_torch(), content)
     return content.getvalue()
 
 

@@ -24,7 +24,7 @@ from fleetfit.data.writing import is_delimited, write_table
 from fleetfit.errors import InputError, shell_word
 from fleetfit.jobs.classifying import labels_and_probabilities
 from fleetfit.jobs.paths import check_is_one_run, check_output
-from fleetfit.loading import load
+from fleetfit.loading import load_bare
 
 _ROWS_AT_ONCE = 2**15
 
@@ -51,7 +51,7 @@ def predict_file(
         )
     check_is_one_run(run_dir)
     check_output(output.path, run_dir, Path(source))
-    model = _with_rules(load(run_dir, trusted))
+    model = _with_rules(load_bare(run_dir, trusted))
     if output.probabilities and not hasattr(model.model, "predict_proba"):
         cause = "gives none" if hasattr(model.model, "classes_") else "predicts a quantity"
         raise InputError(f"--probabilities is for a model of classes that gives them. This one {cause}.")
