@@ -17,7 +17,7 @@ def wide(rows, seed=0):
 @pytest.mark.parametrize("has_classes", [False, True])
 def test_straight_and_bent_columns_are_found_among_noise_gaps_and_constants(has_classes):
     X, y = wide(400)
-    X[::9, 5], X[:, 6], X[:, 7] = np.nan, np.nan, 1e9
+    X[::9, 5], X[:, 6], X[:, 7] = np.nan, np.nan, 0.1
     truth = np.digitize(y, [1, 2]) if has_classes else y
     kept = set(telling_columns(X, np.arange(400), truth, has_classes).tolist())
     assert {5, 300} <= kept and not {6, 7} & kept and len(kept) < 16
@@ -37,6 +37,12 @@ def test_a_wide_table_is_learned_and_loads_as_it_was(tmp_path):
     X, y = wide(300, seed=1)
     assert model.best_params_["blend"][0]["family"].endswith("_screened") and model.score(X, y) > 0.8
     np.testing.assert_array_equal(load(tmp_path).predict(X), model.predict(X))
+
+
+def test_a_run_on_a_wide_table_resumes_for_a_single_model(tmp_path):
+    AutoRegressor(**QUICK, out=tmp_path).fit(*wide(400))
+    model = AutoRegressor(**QUICK, out=tmp_path, single=True).fit(*wide(400))
+    assert len(model.blend_.models) == 1 and model.score(*wide(300, seed=1)) > 0.8
 
 
 def test_held_rows_do_not_steer_the_choice_of_columns():

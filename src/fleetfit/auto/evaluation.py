@@ -14,7 +14,7 @@ from fleetfit.evaluate.cache import FoldCache, cache_limit
 from fleetfit.evaluate.fits import Family, Fit, FitEvaluator
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
-from fleetfit.records import Task
+from fleetfit.records import FINAL, Task
 
 _SCREENED_CACHE_BYTES = 32 * 2**20  # over all folds
 
@@ -45,7 +45,8 @@ class _Data:
         return kind.open(problem, self._features, table, _SCREENED_CACHE_BYTES // len(problem.folds)), columns
 
     def _screen(self, fold: int) -> tuple[np.ndarray, Table]:
-        problem, rows = self._problem, self._problem.folds[fold].train
+        problem = self._problem
+        rows = problem.rows.numbers if fold == FINAL else problem.folds[fold].train
         assert problem.truth is not None
         if problem.weights is not None:
             rows = rows[problem.weights[rows] > 0]

@@ -20,7 +20,7 @@ from fleetfit.records import Result, Trial
 MEMBERS_FOLDER = "members"
 
 _MOST_MEMBERS = 32
-_MOST_BYTES = 400 * 2**20
+_MOST_BYTES = 256 * 2**20
 _PICKS_WHILE_SEARCHING = 10
 
 
@@ -71,6 +71,8 @@ class Pool:
             return
         models = [result.model for result in results]
         predictions = np.concatenate([result.predictions for result in results])
+        if self._objective.classes is not None:  # with many classes, these outweigh the models
+            predictions = predictions.astype(np.float32)
         member = Member(models, predictions, self._latency.measure(models[0]))
         self._admit(trial, member)
         self._reweigh()

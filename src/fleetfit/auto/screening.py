@@ -70,6 +70,7 @@ def _evidence(block: np.ndarray, target: Any) -> np.ndarray:
 
 def _centre(values: np.ndarray) -> None:
     """In place. A missing value counts as the mean."""
+    values -= np.fmax.reduce(values)  # so that a constant column becomes exactly 0
     is_missing = np.isnan(values)
     values[is_missing] = 0
     values -= values.sum(axis=0) / np.maximum(len(values) - is_missing.sum(axis=0), 1)

@@ -40,9 +40,8 @@ class Sitting:
         self.features, table = Features.learn(problem.X)
         # These are meant for export, so nothing is wrapped around their models.
         self._is_plain = options.model == "net" or options.single
-        self._kinds = kinds_for(
-            options.model, Shape.of(table, problem.truth, problem.classes), self._is_plain
-        )
+        shape = Shape.of(table, problem.truth, problem.classes)
+        self._kinds = kinds_for(options.model, replace(shape, is_skewed=False) if self._is_plain else shape)
         self._n_workers = count_workers(options.n_jobs)
         self._problem = problem = self._claim(problem)
         self._objective = Objective(problem)

@@ -14,7 +14,8 @@ from fleetfit.search.racing import Race
 _TRIALS_WANTED, _FEWEST_TRIALS = 9, 4
 _MOST_FOLDS = 8
 _MOST_FOLDS_IN_TIME = 3  # earlier ones would train on few and stale rows
-_MOST_HELD_ROWS = 25_000
+_MOST_HELD_ROWS = 25_000  # in a fold
+_MOST_HELD_VALUES = 2_500_000  # rows times classes, in all folds
 _HELD_ROWS_WANTED = 1500
 _LAG_BEHIND_ALL, _LAG_BEHIND_FAMILY = 0.15, 0.03
 
@@ -36,7 +37,8 @@ def plan_folds(kinds: Sequence[Kind], rows: Rows, core_seconds: float) -> dict[s
     parts = min(max(used * n_rows // _HELD_ROWS_WANTED, used, 5), 10)
     if used == _MOST_FOLDS:
         parts = used
-    parts = max(parts, math.ceil(n_rows / _MOST_HELD_ROWS))
+    held_values = used * n_rows * kinds[0].shape.outputs
+    parts = max(parts, math.ceil(n_rows / _MOST_HELD_ROWS), math.ceil(held_values / _MOST_HELD_VALUES))
     if rows.times is not None:
         used = min(used, _MOST_FOLDS_IN_TIME)
     parts = max(min(parts, _most_parts(rows)), 2)

@@ -1,6 +1,5 @@
 """The model families of the automatic search. A new one is a `Kind` in a file here, and an entry below."""
 
-from dataclasses import replace
 from typing import Any
 
 from fleetfit.auto.blend import Squared
@@ -16,12 +15,9 @@ from fleetfit.errors import InputError
 KINDS: tuple[type[Kind], ...] = (BoostKind, NetKind, ForestKind, KernelKind)
 
 
-def kinds_for(model: str, shape: Shape, is_plain: bool) -> list[Kind]:
-    """The families that take part. If the model must be plain, nothing is wrapped around their models."""
-    if is_plain:
-        shapes = [replace(shape, is_skewed=False)]
-    else:
-        shapes = [shape.screened(), shape] if shape.is_wide else [shape]
+def kinds_for(model: str, shape: Shape) -> list[Kind]:
+    """The families that take part. Nets alone are meant for export, so they screen no columns."""
+    shapes = [shape.screened(), shape] if shape.is_wide and model != "net" else [shape]
     kinds = [kind(each) for each in shapes for kind in KINDS if model in ("auto", kind.name)]
     if suited := [kind for kind in kinds if kind.starts()]:
         return suited

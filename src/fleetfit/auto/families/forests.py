@@ -55,7 +55,7 @@ class Forest:
 
     def _tree(self, nodes: slice) -> Tree:
         columns, jumps = self.columns[nodes], self.jumps[nodes]
-        left, right = np.arange(len(columns)) + 1, jumps - nodes.start
+        left, right = np.where(columns < 0, -1, np.arange(len(columns)) + 1), jumps - nodes.start
         return Tree.of_nodes(columns, self.thresholds[nodes], left, right, self.values[jumps[columns < 0]])
 
 
@@ -97,7 +97,7 @@ class ForestFit(Fit):
         kind = ExtraTreeRegressor if self._classes is None else ExtraTreeClassifier
         fitted = kind(**self._params, random_state=self._random)
         tree = fitted.fit(self._inputs, self._targets, self._weights, check_input=False).tree_
-        values = tree.value[tree.feature < 0].reshape(tree.n_leaves, -1)
+        values = tree.value[tree.children_left < 0].reshape(tree.n_leaves, -1)
         if self._classes is not None:  # a rare class may be absent from the fold
             values = values @ np.eye(len(self._classes))[fitted.classes_]
         nodes = tree.feature, tree.threshold, tree.children_left, tree.children_right

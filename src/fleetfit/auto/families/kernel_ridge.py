@@ -30,6 +30,7 @@ _STARTS: tuple[Params, ...] = (
     {"bandwidth": 1.0, "ridge": 0.02, "solves": 3},
 )
 _MOST_ROWS, _MOST_INPUTS, _MOST_OUTPUTS = 2500, 500, 12
+_WEIGHT_RANGE = (1e-9, 30)  # beyond it, float32 could not factor the matrix
 _RELEVANCE_POWER = 0.35
 _PLAIN_LINK = np.array([0.0, 1.0, 0.0])  # the fitted shares, as they are
 _LINK_PENALTY = 0.3
@@ -99,7 +100,7 @@ class KernelFit(Fit):
         scales = (relevance / (usual_distance * self._params["bandwidth"])).astype(np.float32)
         points = self._inputs * scales
         kernel, decays = matern(points, points)
-        kernel[np.diag_indices(len(points))] += self._params["ridge"] / np.maximum(self._weights, 1e-9)
+        kernel[np.diag_indices(len(points))] += self._params["ridge"] / self._weights.clip(*_WEIGHT_RANGE)
         factor = cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
         coefficients = cho_solve((factor, True), self._targets.astype(np.float32), check_finite=False)
         self._model = KernelRidge(self._encoder, self._centre, scales, points, coefficients, self._base, None)

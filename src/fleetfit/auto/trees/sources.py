@@ -23,8 +23,8 @@ class Tree(NamedTuple):
 
     @classmethod
     def of_nodes(cls, columns: Any, thresholds: Any, left: Any, right: Any, values: np.ndarray) -> "Tree":
-        """From scikit-learn's form, which numbers all nodes together and gives leaves a negative column."""
-        is_leaf = columns < 0
+        """From scikit-learn's form, which numbers all nodes together and gives leaves no children (-1)."""
+        is_leaf = left < 0
         places = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1).astype(np.int32)
         splits = np.flatnonzero(~is_leaf)
         children = np.column_stack([places[left[splits]], places[right[splits]]])
