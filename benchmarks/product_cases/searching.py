@@ -112,7 +112,7 @@ def search_nets(data):
     return searches(data, net, {"learning_rate": rates}, pipeline, {"model__learning_rate_init": rates})
 
 
-@case("search boosting", "Python", ["tiny", "usual", "tenfold", "levels", "fortran"], weighed=["fortran"])
+@case("search boosting", "Python", ["tiny", "usual", "tenfold", "levels", "fortran"])
 def search_boosting(data):
     """Both keep their trials and the model on disk. The peer bins all rows once, and tries our candidates."""
     (n_trials, cv), X, y = effort(data), data.X, data.y

@@ -324,3 +324,17 @@ def test_an_ensemble_that_was_raced_on_its_loss_curve_is_still_refitted():
     search = SearchCV(model, {"learning_rate": [0.3, 0.5]}, cv=2, n_jobs=1).fit(X, y)
     assert "loss" in search.record_.best.folds[0].curves
     assert search.refitted_
+
+
+def test_worker_processes_share_fitted_steps(tmp_path):
+    class Logged(StandardScaler):
+        def fit(self, X, y=None):
+            with (tmp_path / "fits").open("ab") as file:
+                file.write(b".")
+            return super().fit(X, y)
+
+    model, grid = make_pipeline(Logged(), Ridge(copy_X=False)), {"ridge__alpha": [1, 9, 99, 999]}
+    search = SearchCV(model, grid, cv=3, prune=False, refit=False, n_jobs=2).fit(X_values, values)
+    assert (tmp_path / "fits").read_bytes() == b"..."
+    expected = GridSearchCV(model, grid, cv=3).fit(X_values, values).cv_results_["mean_test_score"]
+    np.testing.assert_allclose(search.cv_results_["mean_test_score"], expected)

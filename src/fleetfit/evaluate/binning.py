@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from fleetfit.evaluate.cache import cache_for, count_bytes, is_large
+from fleetfit.evaluate.cache import FoldCache, cache_limit, count_bytes, is_large
 from fleetfit.evaluate.problem import Problem, take_rows
 from fleetfit.records import FINAL, Task
 
 PATIENCE_NAMES = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 
 _USUAL_SAMPLE = 200_000  # LightGBM's own `bin_construct_sample_cnt`
+_ROWS_GLIMPSED = 100
 _CELLS_A_BLOCK = 1 << 20
 
 RowSource = Callable[[np.ndarray], Any]
@@ -26,11 +29,7 @@ class Binned(NamedTuple):
     train: lgb.Dataset
     other: lgb.Dataset | None  # the rows that tell a fit when to stop if it `stops_early`, else the held rows
     stops_early: bool
-
-    def count_bytes(self) -> int:
-        """About a byte a cell, and a few words a row."""
-        parts = (part for part in (self.train, self.other) if part is not None)
-        return sum(part.num_data() * (part.num_feature() + 16) for part in parts)
+    nbytes: int
 
 
 class BinnedFolds:
@@ -39,9 +38,9 @@ class BinnedFolds:
     def __init__(self, problem: Problem, data: Any, limit: int | None) -> None:
         self._problem = problem
         n_bytes = count_bytes(data)
-        if limit is None and is_large(n_bytes):
-            limit = n_bytes * 3 // 4  # less than usual, since each booster takes several words a row
-        self._cache = cache_for(data, Binned.count_bytes, limit)
+        if limit is None:  # Large data gets less than usual, since each booster takes several words a row.
+            limit = n_bytes * 3 // 4 if is_large(n_bytes) else cache_limit(data)
+        self._cache: FoldCache[Binned] = FoldCache(limit, attrgetter("nbytes"), n_bytes, may_expand=False)
 
     def folds_at_once(self) -> int:
         return self._cache.capacity()
@@ -81,12 +80,12 @@ class BinnedFolds:
             rows = problem.stopping_split(task) if stops_early else problem.split(task)
             shared = {name: params[name] for name in ("verbosity", "num_threads") if name in params}
             options = {"params": binning | shared, "categorical_feature": categorical}
-            needs_raw_rows = binning.get("linear_tree")
-            in_blocks = self._cache.is_strict() and not needs_raw_rows and _is_plain(source(rows.train[:1]))
+            glimpse = source(rows.train[:: max(len(rows.train) // _ROWS_GLIMPSED, 1)])
+            in_blocks = self._cache.is_strict() and _is_plain(glimpse) and not binning.get("linear_tree")
             binned = partial(_binned_in_blocks if in_blocks else _binned, problem, source, options)
             train = binned(rows.train, (weigh or problem.weights_of)(rows.train), None)
             other = binned(rows.held, problem.weights_of(rows.held), train) if len(rows.held) else None
-            return Binned(train, other, stops_early)
+            return Binned(train, other, stops_early, sum(map(len, rows)) * _bytes_a_row(glimpse))
 
         key = (task.fold, task.candidate.share, stops_early, source_key, repr(sorted(binning.items())))
         return params, build() if source_key is None else self._cache.get(key, build)
@@ -125,6 +124,11 @@ def _binned_in_blocks(
         sample = np.sort(np.random.default_rng(problem.seed).choice(rows, size, replace=False))
         reference = _binned(problem, source, options, sample, None, None)
     return _binned(problem, partial(_Blocks, source), options, rows, weights, reference)
+
+
+def _bytes_a_row(rows: Any) -> int:
+    """About a byte a cell, or two a stored value, and a few words."""
+    return 16 + min(rows.shape[1], 2 * rows.nnz // rows.shape[0] if sparse.issparse(rows) else rows.shape[1])
 
 
 def _is_plain(rows: Any) -> bool:

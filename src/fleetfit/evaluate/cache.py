@@ -49,11 +49,15 @@ class FoldCache(Generic[Value]):
     used. So the oldest entries stay and the newest make room. One entry is kept whatever its size.
 
     An entry in use (see `pinning`) is not evicted, as that would free nothing. If the data or the entries
-    are large, entries are built one at a time, and each waits until there is room for it.
+    are large, entries are built one at a time, and each waits until there is room for it. The first entry is
+    built alone if it `may_expand` to more than the data.
     """
 
-    def __init__(self, limit: int, size_of: Callable[[Value], int], data_bytes: int = 0) -> None:
+    def __init__(
+        self, limit: int, size_of: Callable[[Value], int], data_bytes: int = 0, may_expand: bool = True
+    ) -> None:
         self._limit, self._size_of, self._data_bytes = limit, size_of, data_bytes
+        self._may_expand = may_expand
         self._entries: dict[Hashable, _Entry[Value]] = {}
         self._largest: int | None = None
         self._building: set[Hashable] = set()
@@ -61,7 +65,7 @@ class FoldCache(Generic[Value]):
         self._is_draining = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._limit, self._size_of, self._data_bytes)
+        return type(self), (self._limit, self._size_of, self._data_bytes, self._may_expand)
 
     def capacity(self) -> int:
         """How many entries can be in use at once with no wait."""
@@ -95,7 +99,7 @@ class FoldCache(Generic[Value]):
     def _is_turn_of(self, key: Hashable) -> bool:
         if self._is_draining or key in self._building:  # New users would keep a waiting build from its room.
             return False
-        is_known_to_be_small = self._largest is not None and not self.is_strict()
+        is_known_to_be_small = not (self.is_strict() or (self._may_expand and self._largest is None))
         return key in self._entries or is_known_to_be_small or not self._building
 
     def _add(self, key: Hashable, build: Callable[[], Value]) -> Value:

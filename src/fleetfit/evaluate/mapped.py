@@ -72,7 +72,8 @@ def release_search_pages() -> None:
 class FileCache:
     """Builds each value once for all worker processes, and keeps as many as fit in `limit` bytes.
 
-    Each caller gets a value that it may write to. As in `FoldCache`, the newest entries make room.
+    Each caller gets a value that it may write to. As in `FoldCache`, the newest entries make room, and large
+    values are built `one_at_a_time`.
     """
 
     def __init__(self, limit: int) -> None:
@@ -81,17 +82,21 @@ class FileCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._limit,)
 
-    def get(self, key: Hashable, build: Callable[[], Any]) -> Any:
+    def get(self, key: Hashable, build: Callable[[], Any], one_at_a_time: bool = False) -> Any:
         path = self._folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.fold"
         with suppress(OSError):
             return read_mapped(path)[0]
-        with _locked(path.with_name("folds.lock")):
-            if not path.exists():
-                self._make_room(path.parent)
-                if not _could_store(value := build(), path):
-                    return value
-                del value
-            return read_mapped(path)[0]
+        with _locked(path.with_name("folds.lock") if one_at_a_time else path.with_suffix(".lock")):
+            with suppress(OSError):
+                return read_mapped(path)[0]
+            self._make_room(path.parent)
+            value = build()
+            # A full disk, or a step that cannot be pickled, costs only the sharing.
+            with suppress(OSError, pickle.PicklingError, TypeError):
+                write_mapped(value, path.with_suffix(".part"))
+                value = read_mapped(path.with_suffix(".part").replace(path))[0]
+            path.with_suffix(".part").unlink(missing_ok=True)
+            return value
 
     def _folder(self) -> Path:
         return self._own_folder if _search is None else _search[0]
@@ -103,23 +108,11 @@ class FileCache:
         return Path(folder)
 
     def _make_room(self, folder: Path) -> None:
-        files = sorted(folder.glob("*.fold"), key=lambda file: file.stat().st_mtime)
-        sizes = [file.stat().st_size for file in files]
-        while files and max(sizes) + sum(sizes[: len(files)]) > self._limit:
-            with suppress(OSError):  # Windows keeps a file that is mapped.
+        with suppress(OSError):  # Another worker may be at it too, and Windows keeps a file that is mapped.
+            files = sorted(folder.glob("*.fold"), key=lambda file: file.stat().st_mtime)
+            sizes = [file.stat().st_size for file in files]
+            while files and max(sizes) + sum(sizes[: len(files)]) > self._limit:
                 files.pop().unlink()
-
-
-def _could_store(value: Any, path: Path) -> bool:
-    """A full disk, or a step that cannot be pickled, costs only the sharing."""
-    unfinished = path.with_suffix(".part")
-    try:
-        write_mapped(value, unfinished)
-    except (OSError, pickle.PicklingError, TypeError):
-        unfinished.unlink(missing_ok=True)
-        return False
-    unfinished.replace(path)
-    return True
 
 
 @contextmanager

@@ -124,8 +124,8 @@ class EstimatorFamily:
             release_free_memory()
         if task.fold == FINAL or not (steps or (is_large and is_among_workers())):
             return build()
-        if is_large:
-            return self._in_files.get(key, build)
+        if is_large or is_among_workers():
+            return self._in_files.get(key, build, one_at_a_time=is_large)
         shared = self._in_memory.get(key, build)
         return _Shared(shared.steps, deepcopy(shared.train), deepcopy(shared.held))
 

@@ -184,18 +184,21 @@ class Loop:
                 return
             yield self._next_task(live)
 
+    def _is_cramped(self) -> bool:
+        return self._folds_at_once() < self._n_folds
+
     def _has_room_for(self, fold: int) -> bool:
-        if (most := self._folds_at_once()) >= self._n_folds:
+        if not self._is_cramped():
             return True
         running = {each for live in self._live.values() for each in live.running}
-        return fold in running or len(running) < most
+        return fold in running or len(running) < self._folds_at_once()
 
     def _has_room_for_a_trial(self) -> bool:
         """Trials that wait for their next fold get it only if new ones stop coming for the first.
 
         A larger cohort keeps the workers busier, but the first result must come soon.
         """
-        if self._folds_at_once() >= self._n_folds:
+        if not self._is_cramped():
             return True
         n_running = sum(len(live.running) for live in self._live.values())
         n_stalled = sum(live.can_go_on and not live.running for live in self._live.values())
@@ -211,10 +214,12 @@ class Loop:
         if is_filling or not all(live.is_held for live in members):
             return
         for live in sorted(members, key=lambda live: -live.results[0].outcome.score):
-            if not (self._race and self._race.is_lost(live.candidate, live.outcomes)):
-                live.is_held = False
+            if self._race and self._race.is_lost(live.candidate, live.outcomes):
+                self._end(live, "pruned")
+                continue
+            live.is_held = False
+            if not self._is_cramped():  # If it is, all who are left make one cohort.
                 return
-            self._end(live, "pruned")
         self._heat = 0
 
     def _start_trial(self) -> LiveTrial | None:
