@@ -51,3 +51,8 @@ def test_target_scale_round_trips_and_keeps_a_constant_exact():
 def test_bad_weights_are_named(weights, cause):
     with pytest.raises(InputError, match=cause):
         weight_vector(weights, 3)
+
+
+def test_a_target_given_by_name_is_told_what_to_pass():
+    with pytest.raises(InputError, match=r"X\.pop\('rings'\)"):
+        quantity_array("rings")

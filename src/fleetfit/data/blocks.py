@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from fleetfit.data.cells import REPEATED_TEXT, Wishes, bytes_of
 
-USUAL_BLOCK_LIMIT = 2**22
+USUAL_BLOCK_LIMIT = 2**21
 _QUOTE = ord('"')
 _MOST_LINES_IN_A_CELL = 1000
 _MANY_COLUMNS = 500
@@ -25,7 +25,7 @@ class IrregularBlockError(Exception):
 
 def block_size(width: int, n_bytes: int) -> int:
     """Enough blocks to keep threads busy. Each column of each has a fixed cost, so wide ones are larger."""
-    return max(min(n_bytes // 20, USUAL_BLOCK_LIMIT), 2**19, 1500 * width)
+    return max(min(n_bytes // 20, USUAL_BLOCK_LIMIT), 2**19, 1200 * width)
 
 
 def blocks_of_rows(file: IO[bytes], size: int) -> Iterator[bytearray]:
@@ -58,6 +58,7 @@ class BlockParser:
         self._whole = [name for name, kind in wishes.types.items() if pa.types.is_integer(kind)]
         # Arrow builds a table of the missing words for each column of each block.
         self._expects_words = width < _MANY_COLUMNS
+        self._expects_integers = True
         self.has_skipped_rows = False
 
     def parse(self, block: bytearray) -> pa.Table:
@@ -105,13 +106,16 @@ class BlockParser:
             yield types, _USUAL_MISSING_WORDS
         yield self._as_text, []
 
-    def _types_of_whole_numbers(self, block: bytearray) -> list[pa.DataType]:
+    def _types_of_whole_numbers(self, block: bytearray) -> Iterator[pa.DataType]:
         """Only text keeps a leading zero. For a few columns, that is quicker than searching for one."""
         are_few = len(self._whole) <= min(len(self._names) // 10, 20)
-        if are_few or _has_leading_zero(block, self._separator):
-            return [REPEATED_TEXT]
-        # Floats are parsed as fast as integers, and a late fraction does not upset them.
-        return [pa.float64() if self._decimal else pa.int64(), REPEATED_TEXT]
+        if not (are_few or _has_leading_zero(block, self._separator)):
+            if self._expects_integers:
+                yield pa.int64()
+            if self._decimal:
+                self._expects_integers = False
+                yield pa.float64()
+        yield REPEATED_TEXT
 
     def _skip_if_blank(self, row: Any) -> str:
         if row.text.replace(self._separator, "").strip():
@@ -144,18 +148,18 @@ def _quotes_enclose_cells(block: bytearray, separator: str) -> bool:
 
 
 def _has_leading_zero(block: bytearray, separator: str) -> bool:
-    """Whether any value may start like 01234, which would lose its zero as a number."""
+    """Whether any value may start like 01234 or 0x1F, which Arrow would take for integers."""
     content = np.frombuffer(block, np.uint8)
-    for start in range(0, len(block), 2**18):  # Pieces that stay in the cache.
-        piece = content[start : start + 2**18 + 2]
-        digits = piece - ord("0")
-        found = (digits[1:-1] == 0) & (digits[2:] < 10)
+    for start in range(0, len(block), 2**17):  # Pieces that stay in the cache.
+        piece = content[start : start + 2**17 + 2]
+        found = (piece[1:-1] == ord("0")) & (piece[2:] >= ord("0"))
         found &= (piece[:-2] <= _QUOTE) | (piece[:-2] == ord(separator))
         if found.any():
-            after = content.take(start + np.flatnonzero(found) + 3, mode="clip")
-            if separator == ":" or (after != ord(":")).any():  # 09:30 is a time.
+            zeros = start + 1 + np.flatnonzero(found)
+            is_time = (content.take(zeros + 2, mode="clip") == ord(":")) & (separator != ":")
+            if not (is_time | (content[zeros + 1] == ord(separator))).all():
                 return True
-    return block[:1] == b"0" and block[1:2].isdigit()
+    return block[:1] == b"0" and block[1:2].isalnum()
 
 
 def _are_blank(cells: pa.Array | pa.ChunkedArray) -> np.ndarray:

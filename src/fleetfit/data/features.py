@@ -13,7 +13,7 @@ from pandas.api import types
 from scipy import sparse
 
 from fleetfit.data.table import Matrix, Table
-from fleetfit.errors import InputError
+from fleetfit.errors import InputError, listed
 
 NUMBER, CATEGORY, DATE = "number", "category", "date"
 DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
@@ -106,8 +106,8 @@ class Features:
         if given == self.names:
             return frame
         if absent := set(self.names).difference(given):
-            listed = ", ".join([repr(name) for name in self.names if name in absent][:10])
-            raise InputError(f"The data lacks {len(absent)} column(s) that the model needs: {listed}.")
+            lacking = listed([repr(name) for name in self.names if name in absent], 10)
+            raise InputError(f"The data lacks {len(absent)} column(s) that the model needs: {lacking}.")
         return frame[self.names]
 
     def _table_of_matrix(self, matrix: Matrix) -> Table:

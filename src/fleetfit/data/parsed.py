@@ -20,7 +20,7 @@ from fleetfit.data.options import ReadOptions, match_column
 from fleetfit.data.plain import PlainRules
 from fleetfit.data.reading import naming_the_cell
 from fleetfit.data.sources import Frame, naming_damage
-from fleetfit.errors import InputError
+from fleetfit.errors import InputError, listed
 
 
 def parse_batches(
@@ -108,8 +108,7 @@ def names_in(present: Sequence[str], wanted: Sequence[str], label: str) -> list[
     known = dict.fromkeys(present)
     names = {name: match_column(name, known) for name in wanted}
     if absent := [repr(name) for name, found in names.items() if found is None]:
-        listed = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
-        raise InputError(f"{label} lacks the column{'s' * (len(absent) > 1)} {listed}.")
+        raise InputError(f"{label} lacks the column{'s' * (len(absent) > 1)} {listed(absent, 10)}.")
     return [name for name in names.values() if name is not None]
 
 

@@ -21,6 +21,7 @@ from fleetfit.data.numerals import fit_a_float, plain_numbers
 
 _MATRIX_TYPES = (pa.float64().id, pa.int64().id)
 _COLUMNS_AT_ONCE = 256
+_FEW_ROWS = 5000
 _VALUES_AT_ONCE = 2**15
 
 
@@ -41,8 +42,8 @@ class PlainRules:
         for run in _runs(are_stored):
             for start in range(run.start, run.stop, _COLUMNS_AT_ONCE):
                 part = slice(start, min(start + _COLUMNS_AT_ONCE, run.stop))
-                out[part] = values = _matrix(batch.select(range(part.start, part.stop)))
-                are_stored[part] = fit_a_float(values)
+                _copy_numbers(batch.select(range(part.start, part.stop)), out[part])
+                are_stored[part] = fit_a_float(out[part])
         failed = []
         for position in np.flatnonzero(~are_stored).tolist():
             if (found := self._values(column_of(batch, position))) is None:
@@ -136,6 +137,11 @@ def _turn_into_integers(values: np.ndarray) -> bool:
     return True
 
 
-def _matrix(numbers: pa.Table) -> np.ndarray:
+def _copy_numbers(numbers: pa.Table, out: np.ndarray) -> None:
+    if len(numbers) > _FEW_ROWS:
+        for row, cells in zip(out, numbers.columns, strict=True):
+            row[:] = cells.to_numpy()
+        return
+    # This copies twice, but has no cost for each column.
     (batch,) = numbers.combine_chunks().to_batches()
-    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+    out[:] = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T

@@ -25,7 +25,7 @@ from fleetfit.data.threads import in_parallel
 from fleetfit.errors import InputError
 
 _FEWEST_ROWS_FOR_THREADS = 50_000
-_MANY_CELLS = 5_000_000
+_MUCH_MEMORY = 24_000_000
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,9 @@ def _read_columns(
     categorical = set(find_columns(options.categorical, cells.names))
     categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
     blocks, texts = _gather(cells, guess_types(head, categorical, options), options)
-    if cells.estimated_rows * len(names) > _MANY_CELLS:
-        pa.default_memory_pool().release_unused()  # Arrow keeps what it freed, and NumPy cannot use that.
+    pool = pa.default_memory_pool()
+    if min(pool.max_memory(), 8 * cells.estimated_rows * len(names)) > _MUCH_MEMORY:
+        pool.release_unused()  # Arrow keeps what it freed, and NumPy cannot use that.
     columns = {name: _rules_of_plain(name, block, decimal) for block in blocks for name in block.names}
     for column, values in _all_typed(cells, texts, categorical, options):
         columns[column.name] = column

@@ -132,6 +132,8 @@ def check_same_length(row_count: int, y: np.ndarray, names: tuple[str, str] = ("
 def _complete(y: Any) -> np.ndarray:
     if y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
+    if isinstance(y, str):
+        raise InputError(f"y must hold the target's values, not a column's name. Pass y = X.pop({y!r}).")
     values = y.toarray() if sparse.issparse(y) else np.asarray(y)
     if values.dtype.kind == "c":
         raise InputError("Complex data not supported: the target is complex.")
