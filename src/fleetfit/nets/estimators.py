@@ -9,10 +9,11 @@ from sklearn.utils import Tags
 from fleetfit.data.targets import Labels, label_vector, quantity_array
 from fleetfit.errors import InputError
 from fleetfit.nets.base import BaseNet
+from fleetfit.nets.parameters import NetParameters
 
 
 def _with_shared_docs(summary: str) -> str:
-    return summary + "\n" + (BaseNet.__doc__ or "").partition("\n")[2]
+    return summary + "\n" + (NetParameters.__doc__ or "").partition("\n")[2]
 
 
 class NetClassifier(ClassifierMixin, BaseNet):

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from fleetfit.errors import InputError
+from fleetfit.nets.cpu.choices import staged_entries
 from fleetfit.nets.cpu.inputs import Inputs, padded_order
 from fleetfit.nets.cpu.layout import Plan, Planes, widths_of
 from fleetfit.nets.cpu.predictor import BATCH, run_forward
 from fleetfit.nets.recipe import Layer
 
-# Rows are converted and compressed a block at a time, while the block is in the cache.
+# Rows are converted a block at a time, while the block is in the cache.
 _BLOCK_CELLS = 1 << 19
 _MOST_BLOCK_ROWS = 1 << 14
-# Below this many first-layer units, finding the zeros costs more than multiplying them.
-_UNITS_WORTH_COMPRESSING = 96
 
 
 class Network:
@@ -53,10 +52,9 @@ class Network:
 
     def _run_block(self, X: Any, scale: float, softmax: bool) -> np.ndarray:
         count, planes = X.shape[0], self._planes
-        inputs = Inputs(X, scale, count >= BATCH and planes.widths[1] >= _UNITS_WORTH_COMPRESSING)
-        plan = self._dense_plan
-        if inputs.longest_row is not None:
-            plan = Plan(planes, self.activation, BATCH, inputs.longest_row)
+        inputs, plan = Inputs(X, scale, may_compress=False), self._dense_plan
+        if (entries := staged_entries(inputs, planes.widths[1], count)) is not None:
+            plan = Plan(planes, self.activation, BATCH, entries)
         outputs, finite = run_forward(plan, planes, 0, inputs, padded_order(np.arange(count)), count, softmax)
         if not finite:
             raise InputError(

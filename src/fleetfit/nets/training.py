@@ -9,6 +9,8 @@ import numpy as np
 
 from fleetfit.data.limits import check_memory
 from fleetfit.nets.cpu import structs, trainer
+from fleetfit.nets.cpu.choices import deferring_pays, staged_entries
+from fleetfit.nets.cpu.compilation import ensure_compiled
 from fleetfit.nets.cpu.inputs import padded_order
 from fleetfit.nets.cpu.layout import Plan, Planes, widths_of
 from fleetfit.nets.cpu.predictor import run_forward
@@ -55,6 +57,8 @@ class Training:
         count = optimizer_planes + bool(recipe.averaging) + (recipe.patience is not None)
         self._best = self._averaged if recipe.patience is None else count - 1
         _check_memory(widths_of(layers), count, min(recipe.batch_size, len(examples)))
+        if recipe.device != "cuda":
+            ensure_compiled()
         self._planes = Planes(widths_of(layers), count)
         self._planes.write(0, layers)
         self._copy_plane(0, to=(self._averaged, self._best))
@@ -168,9 +172,11 @@ class Training:
         train_weight = examples.total_weight(train, "training")
         val_weight = examples.total_weight(val, "validation") if len(val) else 0.0
         batch = min(recipe.batch_size, len(train))
-        team = trainer.team_size(self.threads, batch, planes.size)
+        team = trainer.team_size(self.threads, planes, examples.inputs, batch)
         dropout, capacity = recipe.dropout_rates(len(planes.widths) - 2), max(batch, _LEAST_CAPACITY)
-        self._plan = Plan(planes, recipe.activation, capacity, examples.inputs.longest_row, dropout, team)
+        entries = staged_entries(examples.inputs, planes.widths[1], batch // team)
+        defers = deferring_pays(examples.inputs, planes.widths[1])
+        self._plan = Plan(planes, recipe.activation, capacity, entries, dropout, team, defers)
         self._validates = len(val) > 0
         rows = padded_order(train), padded_order(val), padded_order(train)
         job = structs.Job(

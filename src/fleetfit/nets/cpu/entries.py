@@ -3,8 +3,9 @@
 import math
 
 from fleetfit.nets.cpu import epochs
+from fleetfit.nets.cpu.activating import set_bias_inputs
+from fleetfit.nets.cpu.forward import forward
 from fleetfit.nets.cpu.memory import doubles_at, floats_at, ints_at, longs_at, shift
-from fleetfit.nets.cpu.passes import forward, set_bias_inputs
 from fleetfit.nets.cpu.scoring import exponentiate_outputs
 from fleetfit.nets.cpu.staging import stage_inputs
 from fleetfit.nets.cpu.structs import job_at, layer_at, net_at, progress_at
@@ -27,7 +28,7 @@ def predict(net_address: int, weights: int, order: int, count: int, out_address:
     for start in range(0, count, net.capacity):
         rows = min(net.capacity, count - start)
         stage_inputs(net, shift(ints_at(order), start), 0, rows)
-        forward(net, floats_at(weights), 0, rows, 0, 0)
+        forward(net, floats_at(weights), shift(space, net.scratch), 0, rows, (0, 0))
         if softmax:
             exponentiate_outputs(net, shift(space, net.scratch), rows)
         for row in range(rows):

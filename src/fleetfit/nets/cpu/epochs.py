@@ -5,6 +5,10 @@ Every member of a team runs it. They share a batch's rows, then its weights; mem
 
 import math
 
+from fleetfit.nets.cpu.activating import set_bias_inputs
+from fleetfit.nets.cpu.backward import backward
+from fleetfit.nets.cpu.deferring import catch_up, open_books, record_step
+from fleetfit.nets.cpu.forward import forward
 from fleetfit.nets.cpu.jit import inline, kernel
 from fleetfit.nets.cpu.memory import (
     CACHE_LINE,
@@ -17,13 +21,13 @@ from fleetfit.nets.cpu.memory import (
     store,
     store_words,
 )
-from fleetfit.nets.cpu.passes import backward, forward, set_bias_inputs
+from fleetfit.nets.cpu.optimizing import set_step_factors
 from fleetfit.nets.cpu.scoring import score
 from fleetfit.nets.cpu.staging import perturb_inputs, stage_inputs, stage_targets
 from fleetfit.nets.cpu.structs import DIVERGED, FINISHED, HISTORY_COLUMNS, TRAINING, VALIDATING
 from fleetfit.nets.cpu.target import LANES
 from fleetfit.nets.cpu.threads import read_shared, wait_for_team
-from fleetfit.nets.cpu.update import set_step_factors, update_weights
+from fleetfit.nets.cpu.update import update_weights
 from fleetfit.nets.cpu.vector_math import on_scalars, on_vectors
 from fleetfit.nets.cpu.vectors import any_lane, as_floats, as_words, lane_numbers, lane_sum, where
 from fleetfit.nets.formulas import optimizers, randomness
@@ -41,6 +45,7 @@ _stream_key = on_vectors(randomness.stream_key)
 def train(net: Value, job: Value, progress: Value, member: int) -> None:
     if member == 0:
         set_bias_inputs(net, net.capacity)
+        open_books(net)
     while True:
         if member == 0:
             _prepare_batch(net, job, progress)
@@ -56,7 +61,9 @@ def train(net: Value, job: Value, progress: Value, member: int) -> None:
 @inline
 def _prepare_batch(net: Value, job: Value, progress: Value) -> None:
     wanted = progress.phase < FINISHED and progress.epoch < job.until_epoch
-    job.running = wanted and job.batches_left > 0 and not read_shared(job.stop)
+    # Bands that are behind get one more step, which settles them.
+    stopped = job.batches_left <= 0 or read_shared(job.stop) != 0
+    job.running = wanted and (job.open_steps > 0 or not stopped)
     job.batches_left -= 1
     if job.running and progress.phase == TRAINING:
         if progress.cursor == 0 and job.shuffle_bits:
@@ -64,6 +71,14 @@ def _prepare_batch(net: Value, job: Value, progress: Value) -> None:
         set_step_factors(job, progress)
         following = progress.cursor + job.batch_size
         net.next_rows, net.next_count = job.order + 4 * following, job.train_count - following
+        if net.bands:
+            ends = following >= job.train_count
+            record_step(net, job, stopped or ends or _is_time_to_average(job, progress.step + 1))
+
+
+@inline
+def _is_time_to_average(job: Value, step: int) -> bool:
+    return job.average_every != 0 and step % job.average_every == 0
 
 
 @kernel
@@ -98,7 +113,11 @@ def _run_batch(net: Value, job: Value, progress: Value, member: int) -> int:
     stage_targets(net, job, order, first, last)
     if training and (job.input_dropout or job.input_noise):
         perturb_inputs(net, job, _stream_key(as_words(job.seed), INPUT_STREAM, step), first, last)
-    forward(net, weights, first, last, job.seed, step)
+    if training and net.bands:
+        wait_for_team(job.barrier, job.team)
+        catch_up(net, job, scratch, batch, member)
+        wait_for_team(job.barrier, job.team)
+    forward(net, weights, scratch, first, last, (job.seed, step))
     tally = doubles_at(job.tallies + member * CACHE_LINE)
     tally[0], tally[1] = score(net, job, scratch, first, last, batch if training else 0)
     if training:
@@ -128,7 +147,7 @@ def _record_batch(job: Value, progress: Value, batch: int) -> None:
     ended = progress.cursor == (job.train_count if training else job.val_count)
     if training:
         progress.step += 1
-        if job.average_every and (ended or progress.step % job.average_every == 0):
+        if (job.average_every and ended) or _is_time_to_average(job, progress.step):
             _average_weights(job, progress)
     if not math.isfinite(progress.loss):
         progress.phase = DIVERGED

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fleetfit.nets.cpu.compilation import kernels
+from fleetfit.data.table import pays_to_compress
+from fleetfit.nets.cpu import entries
+from fleetfit.nets.cpu.compilation import compiled
 from fleetfit.nets.cpu.staging import ORDER_PADDING
 
 _ROWS_SAMPLED = 128
@@ -27,7 +29,7 @@ class Inputs:
         self.count, self.width = matrix.shape
         if not isinstance(matrix, np.ndarray):
             self._take_sparse(sparse.csr_array(matrix), scale)
-        elif may_compress and self.count and self._pays_to_compress(_sampled_entries_a_row(matrix)):
+        elif may_compress and self.count and pays_to_compress(_sampled_entries_a_row(matrix), self.width):
             self._compress(matrix, scale)
         else:
             self.values = _scaled(matrix, scale)
@@ -38,18 +40,19 @@ class Inputs:
     def nbytes(self) -> int:
         return sum(part.nbytes for part in (self.values, self.columns, self.starts) if part is not None)
 
+    @property
+    def density(self) -> float:
+        """The share of cells that are stored."""
+        return self.values.size / max(self.count * self.width, 1)
+
     def addresses(self) -> tuple[int, int, int]:
         if self.columns is None or self.starts is None:
             return self.values.ctypes.data, 0, 0
         return self.values.ctypes.data, self.columns.ctypes.data, self.starts.ctypes.data
 
-    def _pays_to_compress(self, entries_a_row: float) -> bool:
-        """A sparse entry costs a little over two dense ones, and a sparse row has a fixed cost too."""
-        return 2.2 * entries_a_row + 8 < self.width
-
     def _take_sparse(self, matrix: Any, scale: float) -> None:
         matrix.check_format()
-        if not self._pays_to_compress(matrix.nnz / max(self.count, 1)):
+        if not pays_to_compress(matrix.nnz / max(self.count, 1), self.width):
             self.values = _scaled(matrix.toarray(), scale)
             return
         if not matrix.has_canonical_format:
@@ -64,7 +67,7 @@ class Inputs:
         self.values, self.columns = np.empty(room, np.float32), np.empty(room, np.int32)
         self.starts = np.zeros(self.count + 1, np.int64)
         values, columns, starts = self.addresses()
-        compress = kernels().compress
+        compress = compiled(entries.compress)
         for first, block in _blocks(matrix):
             floats = _scaled(block, scale)
             compress(floats.ctypes.data, len(floats), self.width, starts + 8 * first, columns, values)

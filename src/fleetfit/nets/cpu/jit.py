@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -12,6 +13,20 @@ _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrappe
 # Left unset, `forceinline` would be inherited from the caller.
 kernel: Callable[[Any], Any] = njit(forceinline=False, **_OPTIONS)
 inline: Callable[[Any], Any] = njit(forceinline=True, **_OPTIONS)
+
+
+def kernel_for(variant: Any) -> Callable[[Any], Any]:
+    """`kernel`, for the closure that a factory makes from the function `variant`.
+
+    Numba tells closures apart only by a count that starts afresh in each process. Code that two processes
+    cached could then give different closures one symbol, and the linker would take the first for both.
+    """
+
+    def decorate(closure: Any) -> Any:
+        closure.__qualname__ += f".{variant.__name__}"
+        return kernel(closure)
+
+    return decorate
 
 
 def instruction(result: Any, *parameters: Any) -> Callable[[Any], Any]:
@@ -30,6 +45,18 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Any], Any]:
         return intrinsic(typer)
 
     return decorate
+
+
+@instruction(types.void)
+def keep_rolled(builder: Any) -> None:
+    """LLVM does not unroll a loop with this in it. Unrolling slows short loops, and the compilation."""
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
+@instruction(types.void)
+def keep_apart(builder: Any) -> None:
+    """LLVM does not inline a kernel with this in it, so its callers stay small and keep their registers."""
+    builder.function.attributes.add("noinline")
 
 
 def switch(cases: Sequence[Any]) -> Any:

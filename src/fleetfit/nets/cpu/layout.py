@@ -13,7 +13,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from fleetfit.nets.cpu import structs
+from fleetfit.nets.cpu import deferring, skipping, structs
 from fleetfit.nets.cpu.inputs import Inputs
 from fleetfit.nets.cpu.memory import CACHE_LINE
 from fleetfit.nets.cpu.target import LANES, PANEL, QUAD
@@ -50,7 +50,7 @@ class Planes:
             round_up((inputs + 1) * round_up(outputs, QUAD), LANES) for inputs, outputs in pairwise(widths)
         ]
         *self.offsets, used = accumulate(sizes, initial=0)
-        # Transposing reads past the end. The odd size keeps planes out of each other's cache sets.
+        # Whole vectors are read past the end. The odd size keeps planes out of each other's cache sets.
         self.size = round_up(used + LANES * PANEL, _PAGE) + 11 * _LINE
         self.values = aligned(np.zeros(count * self.size + _LINE, np.float32)).reshape(count, self.size)
         self._address = self.values.ctypes.data
@@ -91,8 +91,18 @@ def widths_of(layers: Sequence[Layer]) -> tuple[int, ...]:
     return (layers[0][0].shape[0], *(weights.shape[1] for weights, _ in layers))
 
 
+def _scratch_floats(widths: Sequence[int], capacity: int) -> int:
+    """One member's scratch serves the loss, the backward pass, the update and `skipping` in turn."""
+    transposed_panel = _row_stride(max(widths[1:])) * PANEL  # also holds two transposed sets of outputs
+    gradient = GRADIENT_FLOATS + LANES + 2 * capacity
+    return round_up(max(transposed_panel, gradient, skipping.scratch_floats(max(capacity, *widths))), _LINE)
+
+
 class Plan:
-    """The workspace's layout for `capacity` rows: dense, or sparse with at most `longest_row` entries."""
+    """The workspace's layout for `capacity` rows: dense, or sparse with at most `longest_row` entries.
+
+    With `defers`, the first layer is updated as `deferring` describes.
+    """
 
     def __init__(
         self,
@@ -102,6 +112,7 @@ class Plan:
         longest_row: int | None,
         dropout: Sequence[float] = (),
         team: int = 1,
+        defers: bool = False,
     ) -> None:
         widths, capacity = planes.widths, round_up(capacity, LANES)
         self.floats = 0
@@ -117,10 +128,7 @@ class Plan:
                 inputs, outputs, weights, source, source_stride, values, deltas, stride, rate
             )
             source, source_stride = values, stride
-        # One member's scratch holds, in turn: two transposed sets of outputs, a transposed panel, a gradient.
-        scratch_size = round_up(
-            max(GRADIENT_FLOATS + LANES + 2 * capacity, _row_stride(max(widths[1:])) * PANEL), _LINE
-        )
+        scratch_size = _scratch_floats(widths, capacity)
         self.net = structs.Net(
             layers=ctypes.addressof(self.layers),
             layer_count=len(self.layers),
@@ -134,6 +142,14 @@ class Plan:
             scratch=self._reserve(team * scratch_size),
             scratch_size=scratch_size,
         )
+        if defers:
+            self._add_bands(widths[0], widths[1], capacity * self.layers[0].source_stride)
+
+    def _add_bands(self, inputs: int, units: int, staged_entries: int) -> None:
+        net, rows = self.net, deferring.BAND_FLOATS // min(PANEL, round_up(units, QUAD))
+        net.band_bits = rows.bit_length() - 1
+        net.bands = (inputs >> net.band_bits) + 1
+        net.books = self._reserve(deferring.book_floats(net.bands, staged_entries))
 
     def _reserve(self, floats: int) -> int:
         start = self.floats

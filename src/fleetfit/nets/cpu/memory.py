@@ -27,7 +27,7 @@ from fleetfit.nets.cpu.vectors import (
 )
 from fleetfit.nets.formulas.primitives import Value
 
-FloatPointer, IntPointer = types.CPointer(types.float32), types.CPointer(types.int32)
+FloatPointer, IntPointer, LongPointer = map(types.CPointer, (types.float32, types.int32, types.int64))
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 CACHE_LINE = 64
 
@@ -69,6 +69,11 @@ def shift(typing_context: Any, pointer: Any, count: Any) -> Any:
 @instruction(IntPointer, FloatPointer)
 def as_ints(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, INT32.as_pointer())
+
+
+@instruction(LongPointer, FloatPointer)
+def as_longs(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, INT64.as_pointer())
 
 
 def _vector_pointer(builder: Any, pointer: Any, offset: Any, vector: Any) -> Any:

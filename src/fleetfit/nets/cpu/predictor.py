@@ -4,7 +4,8 @@ from ctypes import addressof
 
 import numpy as np
 
-from fleetfit.nets.cpu.compilation import kernels
+from fleetfit.nets.cpu import entries
+from fleetfit.nets.cpu.compilation import compiled
 from fleetfit.nets.cpu.inputs import Inputs
 from fleetfit.nets.cpu.layout import Plan, Planes
 
@@ -17,7 +18,7 @@ def run_forward(
     plan: Plan, planes: Planes, plane: int, inputs: Inputs, order: np.ndarray, count: int, softmax: bool
 ) -> tuple[np.ndarray, bool]:
     """The outputs for the first `count` rows of a padded `order`, and whether all of them are finite."""
-    net, predict = plan.bind(inputs), kernels().predict
+    net, predict = plan.bind(inputs), compiled(entries.predict)
     outputs = np.empty((count, planes.widths[-1]))
     rows, out, finite = order.ctypes.data, outputs.ctypes.data, True
     rows_a_call = max(BATCH, WORK_A_CALL // planes.size)

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-from fleetfit.nets.cpu.jit import inline, kernel
-from fleetfit.nets.cpu.memory import as_ints, floats_at, ints_at, load_words, shift, store
-from fleetfit.nets.cpu.staging import AHEAD, prefetch_sparse_row
+from fleetfit.nets.cpu.jit import inline, keep_apart, keep_rolled, kernel
+from fleetfit.nets.cpu.memory import load, shift, store
 from fleetfit.nets.cpu.structs import layer_at
 from fleetfit.nets.cpu.target import LANES, PANEL, QUAD
 from fleetfit.nets.cpu.tiles import (
-    DENSE_ROWS,
-    SPARSE_ROWS,
+    dense_rows,
     dense_tile,
-    gather_tile,
-    scatter_row,
-    transpose_square,
+    shallow_tile,
+    transpose_tile,
 )
-from fleetfit.nets.cpu.vectors import leading_lanes
 from fleetfit.nets.formulas.primitives import Value
 
 
@@ -36,7 +32,17 @@ def panel_offset(layer: Value, column: int) -> int:
 
 
 @inline
-def _tile_height(rows: int, most: int) -> int:
+def is_narrow(net: Value, index: int) -> bool:
+    """Whether a layer's rows of inputs and of outputs are one vector each.
+
+    Such a layer is less work than the loops over panels and tiles would be, so the passes go around those.
+    """
+    layer = layer_at(net.layers, index)
+    return (layer.stride | layer.source_stride) == LANES and (index > 0 or net.sparse == 0)
+
+
+@inline
+def tile_height(rows: int, most: int) -> int:
     """The last three tiles share their rows evenly, since a thin tile cannot keep the processor busy."""
     if rows <= most:
         return rows
@@ -47,7 +53,7 @@ def _tile_height(rows: int, most: int) -> int:
 
 def _dense_product(transposed: bool = False, gated: bool = False) -> Any:
     """`tiles.dense_tile` for any number of rows."""
-    multiply_tile = dense_tile(transposed, gated)
+    multiply_tile, most_rows = dense_tile(transposed, gated), dense_rows(transposed)
 
     @inline
     def multiply(
@@ -62,7 +68,7 @@ def _dense_product(transposed: bool = False, gated: bool = False) -> Any:
         depth: int,
     ) -> None:
         while rows > 0:
-            height = _tile_height(rows, DENSE_ROWS[vectors])
+            height = tile_height(rows, most_rows[vectors])
             multiply_tile(out, out_stride, left, left_stride, right, right_stride, height, vectors, depth)
             out, left = (
                 shift(out, height * out_stride),
@@ -76,71 +82,27 @@ def _dense_product(transposed: bool = False, gated: bool = False) -> Any:
 multiply = _dense_product()
 multiply_gated = _dense_product(gated=True)
 multiply_transposed = _dense_product(transposed=True)
-
-
-@inline
-def transpose(out: Value, out_stride: int, source: Value, source_stride: int, wanted: int) -> None:
-    transpose_square(out, out_stride, source, source_stride, wanted)
+multiply_shallow = shallow_tile(gated=False)
+multiply_shallow_gated = shallow_tile(gated=True)
 
 
 @kernel
-def multiply_sparse(net: Value, out: Value, panel: Value, first: int, last: int, width: int) -> None:
-    """out = staged sparse rows · a panel of the first layer."""
-    layer, space = layer_at(net.layers, 0), floats_at(net.workspace)
-    lengths, stride = as_ints(shift(space, net.staged_lengths)), layer.source_stride
-    vectors = vectors_in(width)
-    while first < last:
-        height = _tile_height(last - first, SPARSE_ROWS[vectors])
-        depth = 0
-        for row in range(first, first + height):
-            depth = max(depth, lengths[row])
-        values = shift(space, layer.source + first * stride)
-        columns = as_ints(shift(space, net.staged_columns + first * stride))
-        gather_tile(out, layer.stride, values, columns, stride, panel, width, height, vectors, depth)
-        out = shift(out, height * layer.stride)
-        first += height
-
-
-@kernel
-def sparse_gradient(
-    net: Value, gradient: Value, cursors: Value, column: int, batch: int, first: int, last: int, width: int
-) -> None:
-    """Rows `first` to `last` of a first-layer panel's gradient. Call it for consecutive ranges, from 0.
-
-    `cursors` has room for two numbers a staged row: where its entries in this range start and end.
-    """
-    layer, space = layer_at(net.layers, 0), floats_at(net.workspace)
-    lengths, stride = as_ints(shift(space, net.staged_lengths)), layer.source_stride
-    values, columns = shift(space, layer.source), as_ints(shift(space, net.staged_columns))
-    starts, ends = cursors, shift(cursors, batch)
-    # Finding all the ends first lets the cache misses overlap, and settles the loops below early.
-    for row in range(batch):
-        starts[row] = start = ends[row] if first else 0
-        if last > layer.inputs:
-            ends[row] = lengths[row]
-        else:
-            ends[row] = start + _count_below(shift(columns, row * stride + start), last)
-    for offset in range(0, (last - first) * width, LANES):
-        store(gradient, offset, 0.0)
-    # The next batch's first rows are fetched between pieces of work, since a burst of requests would stall.
-    upcoming = min(net.next_count, AHEAD) if first == 0 and column == 0 else 0
-    for row in range(batch):
-        if row < upcoming:
-            prefetch_sparse_row(net, ints_at(net.next_rows), row)
-        entry, count = row * stride + starts[row], ends[row] - starts[row]
-        deltas = shift(space, layer.deltas + row * layer.stride + column)
-        scatter_row(gradient, first, shift(values, entry), shift(columns, entry), count, deltas, width)
+def multiply_transposed_apart(*arguments: Value) -> None:
+    """One copy of the many tiles, for callers that would otherwise each compile their own."""
+    keep_apart()
+    multiply_transposed(*arguments)
 
 
 @inline
-def _count_below(columns: Value, limit: int) -> int:
-    """How many of these sorted columns are below `limit`. The last one, the bias, never is."""
-    count = 0
-    while True:
-        # Two vectors at a time: most ranges end within them, so the branch is easy to predict.
-        near = leading_lanes(load_words(columns, count) < limit)
-        far = leading_lanes(load_words(columns, count + LANES) < limit)
-        found = near + far * (near // LANES)
-        count += found
-        if found < 2 * LANES:
-            return count
+def transpose(out: Value, out_stride: int, source: Value, stride: int, rows: int, columns: int) -> None:
+    """Of at most LANES rows. Both counts are rounded up to whole quads."""
+    transpose_tile(out, out_stride, source, stride, (min(rows, LANES) + 3) >> 2, (columns + 3) >> 2)
+
+
+@kernel
+def copy_rows(out: Value, out_stride: int, source: Value, stride: int, rows: int, vectors: int) -> None:
+    """Rows are stored in order, so `out_stride` may be less than their length."""
+    for row in range(rows):
+        for lane in range(0, vectors * LANES, LANES):
+            keep_rolled()
+            store(out, row * out_stride + lane, load(source, row * stride + lane))

@@ -1,10 +1,10 @@
 """The loss and its slopes. Outputs are transposed first, so that each lane holds one row."""
 
-from fleetfit.nets.cpu.jit import inline, kernel
+from fleetfit.nets.cpu.jit import inline, keep_rolled, kernel
 from fleetfit.nets.cpu.memory import first_lanes, floats_at, load, shift, store
-from fleetfit.nets.cpu.products import transpose, vectors_in
+from fleetfit.nets.cpu.products import transpose
 from fleetfit.nets.cpu.structs import layer_at
-from fleetfit.nets.cpu.target import LANES
+from fleetfit.nets.cpu.target import LANES, QUAD
 from fleetfit.nets.cpu.vector_math import exp, log, on_vectors
 from fleetfit.nets.cpu.vectors import as_floats, lane_sum, maximum, where
 from fleetfit.nets.formulas import losses
@@ -16,16 +16,20 @@ _squared_error = on_vectors(losses.squared_error)
 
 @inline
 def _rows_to_lanes(lanes: Value, rows: Value, layer: Value) -> None:
-    for output in range(0, layer.outputs, LANES):
-        transpose(
-            shift(lanes, output * LANES), LANES, shift(rows, output), layer.stride, layer.outputs - output
-        )
+    transpose(lanes, LANES, rows, layer.stride, LANES, layer.outputs)
 
 
 @inline
 def _lanes_to_rows(rows: Value, lanes: Value, layer: Value, count: int) -> None:
     for output in range(0, layer.outputs, LANES):
-        transpose(shift(rows, output), layer.stride, shift(lanes, output * LANES), LANES, count)
+        transpose(
+            shift(rows, output),
+            layer.stride,
+            shift(lanes, output * LANES),
+            LANES,
+            layer.outputs - output,
+            min(count, LANES),
+        )
 
 
 @inline
@@ -33,10 +37,12 @@ def _exponentiate(logits: Value, powers: Value, classes: int) -> tuple[Value, Va
     """Fills `powers` with exp(logit - top). Returns the top logit, its class, and the sum of the powers."""
     top, guess, total = load(logits, 0), as_floats(0.0), as_floats(0.0)
     for label in range(1, classes):
+        keep_rolled()
         logit = load(logits, label * LANES)
         guess = where(logit > top, label, guess)
         top = maximum(top, logit)
     for label in range(classes):
+        keep_rolled()
         power = exp(load(logits, label * LANES) - top)
         store(powers, label * LANES, power)
         total = total + power
@@ -52,6 +58,7 @@ def _classify(
     top, guess, total = _exponentiate(lanes, powers, layer.outputs)
     log_total, share, loss = log(total), 1.0 / total, as_floats(0.0)
     for label in range(layer.outputs):
+        keep_rolled()
         log_chance = load(lanes, label * LANES) - top - log_total
         chance = load(powers, label * LANES) * share
         part, slope = _cross_entropy(log_chance, chance, labels == label, smoothing, per_output)
@@ -64,6 +71,7 @@ def _classify(
 def _regress(lanes: Value, layer: Value, targets: Value, capacity: int, scale: Value) -> tuple[Value, Value]:
     per_output, loss = as_floats(1.0 / layer.outputs), as_floats(0.0)
     for output in range(layer.outputs):
+        keep_rolled()
         part, slope = _squared_error(
             load(lanes, output * LANES), load(targets, output * capacity), per_output
         )
@@ -94,7 +102,7 @@ def score(net: Value, job: Value, lanes: Value, first: int, last: int, batch: in
         loss_sum += lane_sum(where(real, loss * weights, 0.0))
         correct_sum += lane_sum(where(real, correct * weights, 0.0))
         if batch:
-            for padding in range(layer.outputs, vectors_in(layer.outputs) * LANES):
+            for padding in range(layer.outputs, layer.outputs + QUAD - 1):
                 store(lanes, padding * LANES, 0.0)
             _lanes_to_rows(shift(space, layer.deltas + row * layer.stride), lanes, layer, last - row)
     return loss_sum, correct_sum

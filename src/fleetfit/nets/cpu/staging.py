@@ -1,6 +1,6 @@
 """Copies a batch's rows into the workspace, each with a last input of 1 that multiplies the bias."""
 
-from fleetfit.nets.cpu.jit import inline, kernel
+from fleetfit.nets.cpu.jit import inline, keep_rolled, kernel
 from fleetfit.nets.cpu.memory import (
     CACHE_LINE,
     as_ints,
@@ -37,6 +37,8 @@ _perturbed_input = on_vectors(randomness.perturbed_input)
 def stage_inputs(net: Value, order: Value, first: int, last: int) -> None:
     if net.sparse:
         _stage_sparse(net, order, first, last)
+    elif net.input_starts:
+        _stage_expanded(net, order, first, last)
     else:
         _stage_dense(net, order, first, last)
 
@@ -51,6 +53,7 @@ def _stage_dense(net: Value, order: Value, first: int, last: int) -> None:
         source, out = shift(floats_at(address), order[row] * width), shift(staged, row * stride)
         upcoming = address + 4 * order[row + AHEAD] * width
         for column in range(0, whole, LANES):
+            keep_rolled()
             prefetch(upcoming + 4 * column)
             store(out, column, load(source, column))
         prefetch(upcoming + 4 * width - 4)
@@ -76,15 +79,33 @@ def _stage_sparse(net: Value, order: Value, first: int, last: int) -> None:
         out_columns = as_ints(shift(space, net.staged_columns + row * stride))
         whole = count & -LANES
         for entry in range(0, whole, LANES):
+            keep_rolled()
             store(out_values, entry, load(values, entry))
             store_words(out_columns, entry, load_words(columns, entry))
         real = first_lanes(count - whole)
         store(out_values, whole, load_masked(values, whole, real, 0.0))
         store_words(out_columns, whole, load_words_masked(columns, whole, real, bias_column))
         for entry in range(whole + LANES, longest, LANES):
+            keep_rolled()
             store(out_values, entry, 0.0)
             store_words(out_columns, entry, bias_column)
         out_values[count] = 1.0
+
+
+@inline
+def _stage_expanded(net: Value, order: Value, first: int, last: int) -> None:
+    """From compressed rows to dense ones."""
+    layer, starts = layer_at(net.layers, 0), longs_at(net.input_starts)
+    values, columns = floats_at(net.input_values), ints_at(net.input_columns)
+    for row in range(first, last):
+        if row + AHEAD < last:
+            prefetch_sparse_row(net, order, row + AHEAD)
+        out = shift(floats_at(net.workspace), layer.source + row * layer.source_stride)
+        for column in range(0, layer.inputs, LANES):
+            store(out, column, 0.0)
+        for entry in range(starts[order[row]], starts[order[row] + 1]):
+            out[columns[entry]] = values[entry]
+        out[layer.inputs] = 1.0
 
 
 @inline
@@ -92,6 +113,7 @@ def prefetch_sparse_row(net: Value, order: Value, row: int) -> None:
     starts = longs_at(net.input_starts)
     prefetch(net.input_starts + 8 * order[row + AHEAD])
     for offset in range(4 * starts[order[row]], 4 * starts[order[row] + 1] + CACHE_LINE - 4, CACHE_LINE):
+        keep_rolled()
         prefetch(net.input_values + offset)
         prefetch(net.input_columns + offset)
 

@@ -32,6 +32,7 @@ class Net(ctypes.Structure):
         layers layer_count activation
         sparse input_values input_columns input_starts next_rows next_count
         workspace capacity staged_columns staged_lengths staged_weights staged_targets scratch scratch_size
+        bands band_bits books
         """
     )
 
@@ -44,7 +45,7 @@ class Job(ctypes.Structure):
         weights plane averaged best targets target_width row_weights
         train_rows train_count val_rows val_count order history stop tallies barrier
         classifies rule batch_size schedule schedule_epochs shuffle_bits seed average_every
-        patience last_epoch team until_epoch batches_left running
+        patience last_epoch team until_epoch batches_left running step_number open_steps
         """,
         """
         rate momentum coupled_decay decoupled_decay input_dropout input_noise label_smoothing average_span

@@ -4,27 +4,47 @@ Small generators write the LLVM IR of every tile shape, and a jump picks one at 
 terms in order of depth, so sparse and dense products agree to the last bit.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from fleetfit.nets.cpu.emitting import add_products, load_row, loop, opaque, row_at, rows_of, store_row
 from fleetfit.nets.cpu.jit import each_case, instruction
 from fleetfit.nets.cpu.memory import FloatPointer, IntPointer, emit_load, emit_store
 from fleetfit.nets.cpu.target import LANES, PANEL, PANEL_VECTORS, QUAD, REGISTERS
-from fleetfit.nets.cpu.vectors import FLOAT, FLOATS_IR, INT64, WORDS_IR, emit_broadcast, emit_float_call
+from fleetfit.nets.cpu.vectors import (
+    FLOAT,
+    FLOATS_IR,
+    INT32,
+    INT64,
+    WORDS_IR,
+    emit_broadcast,
+    emit_float_call,
+)
 
 _WIDTHS = range(1, PANEL_VECTORS + 1)
 _Size = types.intp
 
-# The most rows in a tile, by its width in vectors. A dense tile fills the vector registers, but for a row
-# of the right matrix and a broadcast; past ten rows the row addresses would spill. A sparse tile is bound by
-# its loads, and needs just enough rows to hide the latency of the multiply-adds.
-DENSE_ROWS = (0, *(min(10, (REGISTERS - vectors - 1) // vectors) for vectors in _WIDTHS))
+# The most rows in a sparse tile, by its width in vectors. It is bound by its loads, and needs just enough
+# rows to hide the latency of the multiply-adds.
 SPARSE_ROWS = (0, *(max(2, 5 // vectors) for vectors in _WIDTHS))
+# The low halves of two vectors' quads, lane by lane in turn, and their high halves.
+_INTERLEAVINGS = [
+    WORDS_IR([(lane & -QUAD) + half + lane % QUAD // 2 + LANES * (lane % 2) for lane in range(LANES)])
+    for half in (0, 2)
+]
+
+
+def dense_rows(transposed: bool) -> tuple[int, ...]:
+    """The most rows in a dense tile, by its width in vectors.
+
+    It fills the vector registers, but for a row of the right matrix and a broadcast. Past ten rows the
+    addresses of the left matrix's rows would spill; a transposed one needs only one address.
+    """
+    return (0, *(min(12 if transposed else 10, (REGISTERS - vectors - 1) // vectors) for vectors in _WIDTHS))
 
 
 def _each_shape(
@@ -39,39 +59,6 @@ def _each_shape(
     return (shapes[number] for number in each_case(builder, selector, shapes))
 
 
-@contextmanager
-def _loop(builder: Any, count: Any) -> Iterator[Any]:
-    """A loop that runs at least once. LLVM must not unroll it: short loops would pay for the remainder."""
-    before, body = builder.block, builder.append_basic_block("tile.body")
-    builder.branch(body)
-    builder.position_at_end(body)
-    index = builder.phi(INT64)
-    yield index
-    following = builder.add(index, INT64(1))
-    index.add_incoming(INT64(0), before)
-    index.add_incoming(following, builder.block)
-    done = builder.append_basic_block("tile.done")
-    repeat = builder.cbranch(builder.icmp_signed("<", following, count), body, done)
-    no_unrolling = builder.module.add_metadata(["llvm.loop.unroll.disable"])
-    identity = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
-    identity.operands = (identity, no_unrolling)
-    repeat.set_metadata("llvm.loop", identity)
-    builder.position_at_end(done)
-
-
-def _rows_of(builder: Any, pointer: Any, stride: Any, height: int) -> list[Any]:
-    return [builder.gep(pointer, [builder.mul(stride, INT64(row))]) for row in range(height)]
-
-
-def _load_row(builder: Any, pointer: Any, width: int) -> list[Any]:
-    return [emit_load(builder, pointer, vector * LANES) for vector in range(width)]
-
-
-def _store_row(builder: Any, pointer: Any, values: Iterable[Any]) -> None:
-    for vector, value in enumerate(values):
-        emit_store(builder, pointer, vector * LANES, value)
-
-
 def _sum_products(
     builder: Any, height: int, width: int, depth: Any, terms: Callable[[Any], Iterator[tuple[Any, list[Any]]]]
 ) -> list[list[Any]]:
@@ -79,11 +66,9 @@ def _sum_products(
     sums = [
         [cgutils.alloca_once_value(builder, FLOATS_IR(None)) for _ in range(width)] for _ in range(height)
     ]
-    with _loop(builder, depth) as k:
+    with loop(builder, depth) as k:
         for row_sums, (number, vectors) in zip(sums, terms(k), strict=True):
-            factor = emit_broadcast(builder, number)
-            for total, vector in zip(row_sums, vectors, strict=True):
-                builder.store(emit_float_call(builder, "fmuladd", factor, vector, builder.load(total)), total)
+            add_products(builder, row_sums, number, vectors)
     return [[builder.load(total) for total in row_sums] for row_sums in sums]
 
 
@@ -107,23 +92,46 @@ def dense_tile(transposed: bool, gated: bool) -> Any:
         depth: Any,
     ) -> None:
         def emit(height: int, width: int) -> None:
-            row_step, step = (INT64(1), left_stride) if transposed else (left_stride, INT64(1))
-            starts = _rows_of(builder, left, row_step, height)
+            starts = [] if transposed else rows_of(builder, left, left_stride, height)
 
             def terms(k: Any) -> Iterator[tuple[Any, list[Any]]]:
-                shared = _load_row(builder, builder.gep(right, [builder.mul(k, right_stride)]), width)
-                return ((builder.load(builder.gep(row, [builder.mul(k, step)])), shared) for row in starts)
+                shared = load_row(builder, row_at(builder, right, k, right_stride), width)
+                if transposed:
+                    column = opaque(builder, row_at(builder, left, k, left_stride))
+                    return ((builder.load(row_at(builder, column, row, 1)), shared) for row in range(height))
+                return ((builder.load(row_at(builder, row, k, 1)), shared) for row in starts)
 
             tile = _sum_products(builder, height, width, depth, terms)
-            for row, sums in zip(_rows_of(builder, out, out_stride, height), tile, strict=True):
-                _store_row(
-                    builder, row, map(builder.fmul, sums, _load_row(builder, row, width)) if gated else sums
-                )
+            for row, sums in zip(rows_of(builder, out, out_stride, height), tile, strict=True):
+                _store_sums(builder, row, sums, gated)
 
-        for shape in _each_shape(builder, rows, vectors, DENSE_ROWS):
+        for shape in _each_shape(builder, rows, vectors, dense_rows(transposed)):
             emit(*shape)
 
     return multiply_tile
+
+
+def shallow_tile(gated: bool) -> Any:
+    """Like `dense_tile`, where rows of `out` and `left` are one vector each. `right` stays in registers."""
+
+    @instruction(types.void, FloatPointer, FloatPointer, FloatPointer, _Size, _Size, _Size)
+    def multiply_shallow(
+        builder: Any, out: Any, left: Any, right: Any, right_stride: Any, rows: Any, depth: Any
+    ) -> None:
+        for terms in each_case(builder, depth, range(1, LANES + 1)):
+            held = [load_row(builder, row, 1) for row in rows_of(builder, right, right_stride, terms)]
+            with loop(builder, rows) as row:
+                numbers, place = row_at(builder, left, row, LANES), row_at(builder, out, row, LANES)
+                total = cgutils.alloca_once_value(builder, FLOATS_IR(None))
+                for k, vectors in enumerate(held):
+                    add_products(builder, [total], builder.load(row_at(builder, numbers, k, 1)), vectors)
+                _store_sums(builder, place, [builder.load(total)], gated)
+
+    return multiply_shallow
+
+
+def _store_sums(builder: Any, place: Any, sums: list[Any], gated: bool) -> None:
+    store_row(builder, place, map(builder.fmul, sums, load_row(builder, place, len(sums))) if gated else sums)
 
 
 @instruction(
@@ -153,12 +161,12 @@ def gather_tile(
             for row in range(height):
                 entry = [builder.add(builder.mul(stride, INT64(row)), k)]
                 column = builder.zext(builder.load(builder.gep(columns, entry)), INT64)
-                weights = builder.gep(panel, [builder.mul(column, panel_stride)])
-                yield builder.load(builder.gep(values, entry)), _load_row(builder, weights, width)
+                weights = row_at(builder, panel, column, panel_stride)
+                yield builder.load(builder.gep(values, entry)), load_row(builder, weights, width)
 
         tile = _sum_products(builder, height, width, depth, terms)
-        for row, sums in zip(_rows_of(builder, out, out_stride, height), tile, strict=True):
-            _store_row(builder, row, sums)
+        for row, sums in zip(rows_of(builder, out, out_stride, height), tile, strict=True):
+            store_row(builder, row, sums)
 
     for shape in _each_shape(builder, rows, vectors, SPARSE_ROWS):
         emit(*shape)
@@ -180,7 +188,7 @@ def scatter_row(
     """
     for floats in each_case(builder, width, range(QUAD, PANEL + 1, QUAD)):
         held = {offset: emit_load(builder, deltas, offset, kind) for offset, kind in _exact_pieces(floats)}
-        origin = builder.gep(gradient, [builder.mul(first, INT64(-floats))])
+        origin = row_at(builder, gradient, first, -floats)
         # A row's columns differ, so a few entries can all be loaded before any is stored.
         together = max(1, 4 // len(held))
         groups = builder.udiv(count, INT64(together))
@@ -188,7 +196,7 @@ def scatter_row(
             (together, INT64(0), groups),
             (1, *_remainder(builder, count, together)),
         ):
-            with builder.if_then(builder.icmp_signed(">", repeats, INT64(0))), _loop(builder, repeats) as k:
+            with builder.if_then(builder.icmp_signed(">", repeats, INT64(0))), loop(builder, repeats) as k:
                 entry = builder.add(start, builder.mul(k, INT64(size)))
                 entries = [[builder.add(entry, INT64(i))] for i in range(size)]
                 terms = [[builder.load(builder.gep(part, i)) for part in (columns, values)] for i in entries]
@@ -206,7 +214,7 @@ def _add_to_rows(
 ) -> None:
     sums = []
     for column, value in terms:
-        row = builder.gep(origin, [builder.mul(builder.zext(column, INT64), INT64(floats))])
+        row = row_at(builder, origin, builder.zext(column, INT64), floats)
         for offset, delta in deltas.items():
             factor = emit_broadcast(builder, value, delta.type.count)
             total = emit_float_call(
@@ -217,23 +225,35 @@ def _add_to_rows(
         emit_store(builder, row, offset, total)
 
 
-@instruction(types.void, FloatPointer, _Size, FloatPointer, _Size, _Size)
-def transpose_square(
-    builder: Any, out: Any, out_stride: Any, source: Any, source_stride: Any, wanted: Any
+@instruction(types.void, *(FloatPointer, _Size) * 2, _Size, _Size)
+def transpose_tile(
+    builder: Any,
+    out: Any,
+    out_stride: Any,
+    source: Any,
+    source_stride: Any,
+    row_quads: Any,
+    column_quads: Any,
 ) -> None:
-    """Transposes LANES × LANES floats, by interleaving the two halves of the rows log2(LANES) times.
+    """Transposes up to LANES rows, a square of QUAD × QUAD at a time. Lanes past the last row become zero."""
+    quad = ir.VectorType(FLOAT, QUAD)
+    for groups in each_case(builder, row_quads, range(1, LANES // QUAD + 1)):
+        with loop(builder, column_quads) as column:
+            places = rows_of(builder, row_at(builder, source, column, QUAD), source_stride, groups * QUAD)
+            quads = [emit_load(builder, place, 0, quad) for place in places]
+            quads += [quad(None)] * (LANES - len(quads))
+            rows = [_joined(builder, quads[row::QUAD]) for row in range(QUAD)]
+            for _ in range(2):
+                pairs = zip(rows[:2], rows[2:], strict=True)
+                rows = [builder.shuffle_vector(*pair, order) for pair in pairs for order in _INTERLEAVINGS]
+            first = row_at(builder, out, builder.mul(column, INT64(QUAD)), out_stride)
+            for place, row in zip(rows_of(builder, first, out_stride, QUAD), rows, strict=True):
+                emit_store(builder, place, 0, row)
 
-    Only the first `wanted` rows of the result are sure to be written, which spares the others' shuffles.
-    """
-    half = LANES // 2
-    low = [lane // 2 + LANES * (lane % 2) for lane in range(LANES)]
-    orders = WORDS_IR(low), WORDS_IR([lane + half for lane in low])
-    wanted = builder.select(builder.icmp_signed("<", wanted, INT64(LANES)), wanted, INT64(LANES))
-    quads = builder.udiv(builder.add(wanted, INT64(QUAD - 1)), INT64(QUAD))
-    for kept in each_case(builder, quads, range(1, LANES // QUAD + 1)):
-        rows = [emit_load(builder, row, 0) for row in _rows_of(builder, source, source_stride, LANES)]
-        for _ in range(half.bit_length()):
-            pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
-        for place, row in zip(_rows_of(builder, out, out_stride, kept * QUAD), rows, strict=False):
-            emit_store(builder, place, 0, row)
+
+def _joined(builder: Any, vectors: list[Any]) -> Any:
+    while len(vectors) > 1:
+        lanes = 2 * vectors[0].type.count
+        order = ir.VectorType(INT32, lanes)(list(range(lanes)))
+        vectors = [builder.shuffle_vector(*vectors[i : i + 2], order) for i in range(0, len(vectors), 2)]
+    return vectors[0]

@@ -5,21 +5,29 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import addressof
 
-from fleetfit.nets.cpu.compilation import kernels
-from fleetfit.nets.cpu.layout import Plan
+from fleetfit.nets.cpu import entries
+from fleetfit.nets.cpu.compilation import compiled
+from fleetfit.nets.cpu.inputs import Inputs
+from fleetfit.nets.cpu.layout import Plan, Planes
 from fleetfit.nets.cpu.memory import CACHE_LINE
 from fleetfit.nets.cpu.predictor import WORK_A_CALL
 from fleetfit.nets.cpu.target import LANES
 from fleetfit.nets.state import State, StopFlag, is_paused
 
-# Below this many multiply-adds of a forward pass for each thread, a team waits more than it gains.
-_WORK_A_MEMBER = 2_000_000
-# A step costs about this many forward passes of one row, besides three for each row of its batch.
-_UPDATE_COST = 32
+# Below this many multiply-adds in a step for each thread, a team waits more than it gains.
+_WORK_A_MEMBER = 6_000_000
+# Updating a weight takes about as long as this many multiply-adds.
+_UPDATE_COST = 16
 
 
-def team_size(threads: int, batch: int, weights: int) -> int:
-    return max(1, min(threads, batch // LANES, batch * weights // _WORK_A_MEMBER))
+def team_size(threads: int, planes: Planes, inputs: Inputs, batch: int) -> int:
+    return max(1, min(threads, batch // LANES, _step_cost(planes, inputs, batch) // _WORK_A_MEMBER))
+
+
+def _step_cost(planes: Planes, inputs: Inputs, batch: int) -> int:
+    """In multiply-adds. A compressed input costs about three times what a dense one does."""
+    skipped = planes.widths[0] * planes.widths[1] * max(0.0, 1 - 3 * inputs.density)
+    return round(3 * batch * (planes.size - skipped)) + _UPDATE_COST * planes.size
 
 
 def advance(state: State, plan: Plan, stop: StopFlag) -> None:
@@ -28,14 +36,14 @@ def advance(state: State, plan: Plan, stop: StopFlag) -> None:
     shared = ctypes.create_string_buffer((job.team + 1) * CACHE_LINE)
     job.stop, job.barrier, job.tallies = stop.address, addressof(shared), addressof(shared) + CACHE_LINE
     net.keeps += (state, stop, shared)
-    step_cost = state.planes.size * (3 * job.batch_size + _UPDATE_COST)
+    step_cost = _step_cost(state.planes, state.examples.inputs, job.batch_size)
     while not (is_paused(job, state.progress) or stop.is_set()):
         job.batches_left = max(1, job.team * WORK_A_CALL // step_cost)
         _run_team(state, net)
 
 
 def _run_team(state: State, net: ctypes.Structure) -> None:
-    train, team = kernels().train, state.job.team
+    train, team = compiled(entries.train), state.job.team
 
     def run(member: int) -> None:
         train(addressof(net), addressof(state.job), addressof(state.progress), member)

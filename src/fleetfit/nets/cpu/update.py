@@ -1,21 +1,23 @@
 """The weight update. Each piece of the gradient is used while in the first-level cache, and never kept."""
 
-from typing import Any
-
-from fleetfit.nets.cpu.jit import inline, kernel, switch
-from fleetfit.nets.cpu.memory import as_ints, floats_at, load, shift, store
+from fleetfit.nets.cpu.deferring import update_bands
+from fleetfit.nets.cpu.jit import inline, keep_apart, kernel
+from fleetfit.nets.cpu.memory import as_ints, floats_at, shift, store
+from fleetfit.nets.cpu.optimizing import optimize, step_factors
 from fleetfit.nets.cpu.products import (
+    copy_rows,
+    is_narrow,
     multiply_transposed,
+    multiply_transposed_apart,
     panel_offset,
     panel_width,
-    sparse_gradient,
+    transpose,
     vectors_in,
 )
+from fleetfit.nets.cpu.skipping import skipping_pays, skipping_product
+from fleetfit.nets.cpu.sparse import sparse_gradient
 from fleetfit.nets.cpu.structs import layer_at
 from fleetfit.nets.cpu.target import LANES, PANEL, QUAD
-from fleetfit.nets.cpu.vector_math import on_scalars, on_vectors
-from fleetfit.nets.cpu.vectors import as_floats
-from fleetfit.nets.formulas import SCHEDULES, optimizers
 from fleetfit.nets.formulas.primitives import Value
 
 # A piece of the gradient fills about half the first-level cache. A sparse panel that is not much larger is
@@ -25,70 +27,115 @@ GRADIENT_FLOATS = 13312
 # How many rows fit, by a panel's width in quads. A multiple of four rows is a whole number of vectors.
 _GRADIENT_ROWS = (0, *(_PIECE_FLOATS // width & -4 for width in range(QUAD, PANEL + 1, QUAD)))
 
-_decayed = on_vectors(optimizers.decayed)
-
-
-def _optimizer_loop(formula: Any, states: int) -> Any:
-    @kernel
-    def optimize(job: Value, weights: Value, gradients: Value, count: int) -> None:
-        firsts, seconds = shift(weights, job.plane), shift(weights, 2 * job.plane)
-        a, b, c = as_floats(job.factor_a), as_floats(job.factor_b), as_floats(job.factor_c)
-        rate, coupled = as_floats(job.step_rate), as_floats(job.coupled_decay)
-        shrink = as_floats(1.0 - job.step_rate * job.decoupled_decay)
-        for i in range(0, count, LANES):
-            weight, gradient = _decayed(load(weights, i), load(gradients, i), coupled, shrink)
-            first = load(firsts, i) if states > 0 else gradient
-            second = load(seconds, i) if states > 1 else gradient
-            change, first, second = formula(gradient, first, second, a, b, c)
-            store(weights, i, weight - rate * change)
-            if states > 0:
-                store(firsts, i, first)
-            if states > 1:
-                store(seconds, i, second)
-
-    return optimize
-
-
-_optimize = switch([_optimizer_loop(on_vectors(rule.update), rule.states) for rule in optimizers.RULES])
-_factors = switch([on_scalars(rule.factors) for rule in optimizers.RULES])
-_schedule = switch([on_scalars(formula) for formula in SCHEDULES.values()])
-
-
-@kernel
-def set_step_factors(job: Value, progress: Value) -> None:
-    done = (progress.epoch + progress.cursor / job.train_count) / job.schedule_epochs
-    job.step_rate = job.rate * _schedule(job.schedule, min(done, 1.0))
-    factors = _factors(job.rule, progress.step + 1.0, job.momentum, progress.carry)
-    job.factor_a, job.factor_b, job.factor_c, progress.carry = factors
-
 
 @kernel
 def update_weights(net: Value, job: Value, scratch: Value, batch: int, member: int) -> None:
     """Small layers lie side by side, so their gradients pile up and the optimizer takes them in one run."""
-    weights = floats_at(job.weights)
-    start = end = 0  # the weights whose gradients are in `scratch`
+    space, pile = floats_at(net.workspace), (0, 0)  # the range of weights whose gradients are in `scratch`
     for index in range(net.layer_count):
-        layer, sparse, column = layer_at(net.layers, index), index == 0 and net.sparse != 0, 0
-        while column < layer.outputs:
-            width = panel_width(layer.outputs, column)
-            row, last = _share_of_panel(layer, column, sparse, member, job.team)
-            while row < last:
-                whole = sparse and last * width <= GRADIENT_FLOATS
-                rows = last if whole else min(_GRADIENT_ROWS[width // QUAD], last - row)
-                place, size = panel_offset(layer, column) + row * width, vectors_in(rows * width) * LANES
-                if place != end or end + size - start > _PIECE_FLOATS:
-                    _optimize(job.rule, job, shift(weights, start), scratch, end - start)
-                    start = place
-                end, gradient = place + size, shift(scratch, place - start)
-                if sparse:
-                    cursors = as_ints(shift(scratch, GRADIENT_FLOATS + LANES))
-                    sparse_gradient(net, gradient, cursors, column, batch, row, row + rows, width)
-                else:
-                    store(gradient, size - LANES, 0.0)
-                    _dense_gradient(net, layer, gradient, column, batch, row, rows, width)
-                row += rows
-            column += PANEL
-    _optimize(job.rule, job, shift(weights, start), scratch, end - start)
+        layer = layer_at(net.layers, index)
+        if index == 0 and net.bands:
+            update_bands(net, job, scratch, member)
+        elif not is_narrow(net, index):
+            pile = _update_wide(net, job, index, scratch, pile, batch, member)
+        elif member == 0:
+            rows, width = layer.inputs + 1, panel_width(layer.outputs, 0)
+            pile, gradient = _add_to_pile(job, scratch, pile, layer.weights, rows * width)
+            source, deltas = shift(space, layer.source), shift(space, layer.deltas)
+            multiply_transposed(gradient, width, source, LANES, deltas, LANES, rows, 1, batch)
+    _apply_pile(job, scratch, pile)
+
+
+@inline
+def _add_to_pile(job: Value, scratch: Value, pile: Value, place: int, floats: int) -> tuple[Value, Value]:
+    """Makes room for the gradient of so many weights. Returns the new pile, and where to write."""
+    (start, end), size = pile, vectors_in(floats) * LANES
+    if place != end or end + size - start > _PIECE_FLOATS:
+        _apply_pile(job, scratch, pile)
+        start = place
+    store(scratch, place + size - LANES - start, 0.0)
+    return (start, place + size), shift(scratch, place - start)
+
+
+@inline
+def _apply_pile(job: Value, scratch: Value, pile: Value) -> None:
+    start, end = pile
+    if start < end:
+        optimize(job, step_factors(job), shift(floats_at(job.weights), start), scratch, end - start)
+
+
+@kernel
+def _update_wide(
+    net: Value, job: Value, index: int, scratch: Value, pile: Value, batch: int, member: int
+) -> Value:
+    keep_apart()
+    layer, space, sparse = (
+        layer_at(net.layers, index),
+        floats_at(net.workspace),
+        index == 0 and net.sparse != 0,
+    )
+    source, stride, deltas = shift(space, layer.source), layer.source_stride, shift(space, layer.deltas)
+    if not sparse and skipping_pays(source, stride, batch, layer.inputs, layer.outputs, True):
+        _apply_pile(job, scratch, pile)
+        first, last = _share_of_panel(layer, 0, False, member, job.team)
+        out, right = (job, layer, first, scratch), (deltas, layer.stride)
+        _skipping_gradient(
+            out, shift(source, first), stride, right, last - first, batch, layer.outputs, scratch
+        )
+        return 0, 0
+    for column in range(0, layer.outputs, PANEL):
+        width = panel_width(layer.outputs, column)
+        row, last = _share_of_panel(layer, column, sparse, member, job.team)
+        while row < last:
+            whole = sparse and last * width <= GRADIENT_FLOATS
+            rows = last if whole else min(_GRADIENT_ROWS[width // QUAD], last - row)
+            pile, gradient = _add_to_pile(
+                job, scratch, pile, panel_offset(layer, column) + row * width, rows * width
+            )
+            if sparse:
+                cursors = as_ints(shift(scratch, GRADIENT_FLOATS + LANES))
+                sparse_gradient(net, gradient, cursors, column, batch, row, row + rows, width)
+            else:
+                _dense_gradient(
+                    gradient, layer, shift(source, row), shift(deltas, column), rows, width, batch, scratch
+                )
+            row += rows
+    return pile
+
+
+@inline
+def _dense_gradient(
+    gradient: Value,
+    layer: Value,
+    source: Value,
+    deltas: Value,
+    rows: int,
+    width: int,
+    batch: int,
+    scratch: Value,
+) -> None:
+    """Where few outputs would leave most lanes idle, the lanes hold inputs, and the result is transposed."""
+    stride, vectors = layer.source_stride, vectors_in(width)
+    if 4 * width * vectors_in(rows) > 3 * rows * vectors or batch < LANES:
+        multiply_transposed_apart(gradient, width, source, stride, deltas, layer.stride, rows, vectors, batch)
+        return
+    turned = shift(scratch, _PIECE_FLOATS + PANEL * QUAD)
+    for row in range(0, rows, PANEL):
+        height = min(PANEL, rows - row)
+        multiply_transposed_apart(
+            turned, PANEL, deltas, layer.stride, shift(source, row), stride, width, vectors_in(height), batch
+        )
+        # The last vector of a row runs into the next row, so it is stored first.
+        for lane in range((vectors - 1) * LANES, -1, -LANES):
+            transpose(
+                shift(gradient, row * width + lane),
+                width,
+                shift(turned, lane * PANEL),
+                PANEL,
+                width - lane,
+                height,
+            )
+    store(gradient, rows * width, 0.0)
 
 
 @inline
@@ -104,11 +151,23 @@ def _share_of_panel(layer: Value, column: int, sparse: bool, member: int, team: 
 
 
 @inline
-def _dense_gradient(
-    net: Value, layer: Value, out: Value, column: int, batch: int, first: int, rows: int, width: int
-) -> None:
-    space = floats_at(net.workspace)
-    source, deltas = shift(space, layer.source + first), shift(space, layer.deltas + column)
-    multiply_transposed(
-        out, width, source, layer.source_stride, deltas, layer.stride, rows, vectors_in(width), batch
-    )
+def _copy_deltas(block: Value, right: Value, first: int, rows: int, column: int, vectors: int) -> None:
+    deltas, stride = right
+    copy_rows(block, vectors * LANES, shift(deltas, first * stride + column), stride, rows, vectors)
+
+
+@inline
+def _apply_gradient(sums: Value, out: Value, first: int, rows: int, column: int, vectors: int) -> None:
+    """Its pieces take the place of the block, which is done with."""
+    (job, layer, first_input, scratch), pile, length = out, (0, 0), vectors * LANES
+    for lane in range(0, length, PANEL):
+        width = panel_width(layer.outputs, column + lane)
+        start = panel_offset(layer, column + lane) + (first_input + first) * width
+        for row in range(0, rows, _GRADIENT_ROWS[width // QUAD]):
+            height = min(_GRADIENT_ROWS[width // QUAD], rows - row)
+            pile, gradient = _add_to_pile(job, scratch, pile, start + row * width, height * width)
+            copy_rows(gradient, width, shift(sums, row * length + lane), length, height, vectors_in(width))
+    _apply_pile(job, scratch, pile)
+
+
+_skipping_gradient = skipping_product(_copy_deltas, _apply_gradient, transposed=True)

@@ -186,8 +186,14 @@ def any_lane(builder: Any, mask: Any) -> Any:
     return emit_call(builder, f"llvm.vector.reduce.or.v{LANES}i1", ir.IntType(1), mask)
 
 
+def _emit_lane_bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(LANES)), INT64)
+
+
+lane_bits = instruction(types.intp, Mask)(_emit_lane_bits)
+
+
 @instruction(types.intp, Mask)
 def leading_lanes(builder: Any, mask: Any) -> Any:
     """How many lanes are set before the first that is not."""
-    bits = builder.zext(builder.bitcast(mask, ir.IntType(LANES)), INT64)
-    return builder.cttz(builder.not_(bits), ir.IntType(1)(1))
+    return builder.cttz(builder.not_(_emit_lane_bits(builder, mask)), cgutils.true_bit)

@@ -1,0 +1,146 @@
+"""The parameters of the net classifier and regressor."""
+
+import os
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+
+class NetParameters(BaseEstimator):
+    """A feed-forward net that takes arrays, sparse matrices or raw data frames.
+
+    Parameters
+    ----------
+    hidden : tuple of int
+        The width of each hidden layer. `()` gives a linear model.
+    activation : str
+        relu, elu, selu, tanh, sigmoid, hard_sigmoid, softplus, softsign, linear, leaky_relu, gelu,
+        silu or mish.
+    optimizer : str
+        sgd, adam, adamw, adamax, nadam, adagrad, adadelta or rmsprop, as in `torch.optim`.
+    learning_rate : float or None
+        None takes the optimizer's usual rate.
+    momentum, weight_decay : float
+        As in `torch.optim`.
+    dropout : float or tuple of float
+        One rate for all hidden layers, or one for each.
+    batch_size : int or "auto"
+        "auto" aims at 32 steps an epoch, with batches of 8 to 256 rows (1,024 for over 8,192 inputs).
+    epochs : int
+        The most passes over the rows.
+    schedule : str
+        How the learning rate changes over `epochs`, such as "constant" or "cosine".
+    init : str or list of (weights, bias)
+        auto, he, glorot, torch, truncated_normal, or arrays with weights shaped inputs × outputs.
+    init_std, init_bias : float
+        The deviation of truncated_normal, and a constant added to the biases of any named `init`.
+    patience : int or None
+        Stop after this many epochs without a better validation loss, and restore the best weights.
+        With None every epoch runs and no rows are held back.
+    min_delta : float
+        The least fall in validation loss that counts as better.
+    validation_fraction : float
+        The share of rows held back for early stopping, unless `fit` is given `X_val`.
+    shuffle : bool
+        Whether the rows come in a new order each epoch.
+    preprocess : "auto" or None
+        "auto" learns categories, missing values and the scale of inputs and target from the training rows.
+        None takes inputs and target as given.
+    scaling : "standard" or "robust"
+        Scale numbers by mean and deviation, or by median and quartiles.
+    clip : float or None
+        Bend scaled numbers smoothly, so that they stay within ± this value.
+    embedding_bins : int
+        Add a piecewise-linear embedding of each number, over this many quantile bins.
+    input_dropout, input_noise : float
+        The share of inputs dropped, and the deviation of noise added to them, in training.
+    label_smoothing : float
+        The share of a label's weight that is spread over all classes.
+    averaging : float
+        Predict with an exponential average of the weights over about this many epochs. 0 is off.
+    class_weight : dict, "balanced" or None
+        For the classifier: each class's weight in the loss.
+    device : "auto", "cpu" or "cuda"
+        Where to train.
+    log_dir : path or None
+        A folder for TensorBoard logs.
+    n_jobs : int or None
+        Cores for this one net; -1 is all. None trains on one, and predicts on as many as NumPy uses.
+    random_state : int, generator or None
+        One seed gives one result.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of arrays
+        Each layer's weights (inputs × outputs) and biases. They act on the preprocessed inputs.
+    history_ : dict of arrays
+        `loss` and, for a classifier, `accuracy` in each epoch; with validation rows, `val_loss` and
+        `val_accuracy` too.
+    n_epochs_, best_epoch_ : int
+        The number of epochs trained, and the one whose weights were kept, counting from 1.
+    """
+
+    def __init__(
+        self,
+        hidden: Any = (128, 128),
+        *,
+        activation: str = "relu",
+        optimizer: str = "adam",
+        learning_rate: float | None = None,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+        dropout: Any = 0.0,
+        batch_size: int | str = "auto",
+        epochs: int = 200,
+        schedule: str = "constant",
+        init: Any = "auto",
+        init_std: float = 0.1,
+        init_bias: float = 0.0,
+        patience: int | None = 16,
+        min_delta: float = 0.0,
+        validation_fraction: float = 0.1,
+        shuffle: bool = True,
+        preprocess: str | None = "auto",
+        scaling: str = "standard",
+        clip: float | None = None,
+        embedding_bins: int = 0,
+        input_dropout: float = 0.0,
+        input_noise: float = 0.0,
+        label_smoothing: float = 0.0,
+        averaging: float = 0.0,
+        class_weight: Any = None,
+        device: str = "auto",
+        log_dir: str | os.PathLike[str] | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden = hidden
+        self.activation = activation
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.momentum = momentum
+        self.weight_decay = weight_decay
+        self.dropout = dropout
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.schedule = schedule
+        self.init = init
+        self.init_std = init_std
+        self.init_bias = init_bias
+        self.patience = patience
+        self.min_delta = min_delta
+        self.validation_fraction = validation_fraction
+        self.shuffle = shuffle
+        self.preprocess = preprocess
+        self.scaling = scaling
+        self.clip = clip
+        self.embedding_bins = embedding_bins
+        self.input_dropout = input_dropout
+        self.input_noise = input_noise
+        self.label_smoothing = label_smoothing
+        self.averaging = averaging
+        self.class_weight = class_weight
+        self.device = device
+        self.log_dir = log_dir
+        self.n_jobs = n_jobs
+        self.random_state = random_state
