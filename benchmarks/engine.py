@@ -21,14 +21,27 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("part", choices=["table", "random", "cores", "start"])
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--only-jax", action="store_true", help="leave out the slower peers")
+parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
 add_data_argument(parser)
 options = parser.parse_args()
+if options.avx2:
+    os.environ.update(
+        NUMBA_CPU_NAME="haswell",
+        NUMBA_CPU_FEATURES="",
+        # YNNPACK, which XLA calls for products, ignores XLA's limit. Without it, XLA calls oneDNN.
+        XLA_FLAGS="--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
+        ONEDNN_MAX_CPU_ISA="AVX2",
+        ATEN_CPU_CAPABILITY="avx2",
+        MKL_ENABLE_INSTRUCTIONS="AVX2",
+        OPENBLAS_CORETYPE="Haswell",
+    )
 if options.part in ("table", "random"):
     # The libraries size their thread pools as they load.
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 import numpy as np  # noqa: E402
 import pandas as pd  # noqa: E402
+from engine_peak import nonzero_flops, peak_gflops  # noqa: E402
 from engine_peers import Case, generated, jax_job, mnist, sklearn_job, torch_job  # noqa: E402
 
 from fleetfit import NetClassifier  # noqa: E402
@@ -112,16 +125,25 @@ def microseconds_a_step(case, with_slow_peers):
 
 
 def table():
-    square = np.ones((2000, 2000), np.float32)
-    print(f"NumPy's sgemm: {16 / median_seconds(lambda: square @ square):.0f} GFLOP/s\n")
+    peak = peak_gflops()
+    print(f"The core's peak: {peak:.0f} GFLOP/s\n")
     names = ["fleetfit", "JAX", "JAX vmap", *([] if options.only_jax else ["PyTorch", "scikit-learn"])]
 
     def row(case):
         times, set_up, ratio = microseconds_a_step(case, not options.only_jax)
-        speed = case.dense_flops / times["fleetfit"] / 1e3
-        return case.name, f"{case.optimizer}, {case.batch}", *map(times.get, names), ratio, speed, set_up
+        flops = case.dense_flops, nonzero_flops(our_job(case, 4)(), case)
+        shares = [f"{count / times['fleetfit'] / 1e3 / peak:.0%}" for count in flops]
+        return case.name, f"{case.optimizer}, {case.batch}", *map(times.get, names), ratio, *shares, set_up
 
-    header = ["Net", "Optimizer, batch", *names, "Over JAX", "GFLOP/s", "Set-up, ms"]
+    header = [
+        "Net",
+        "Optimizer, batch",
+        *names,
+        "Over JAX",
+        "Of peak, all",
+        "Of peak, non-zero",
+        "Set-up, ms",
+    ]
     print_table(header, map(row, standard_cases()))
 
 
