@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-_MOST_NAMES_LISTED = 40
+_FEW_NAMES, _MOST_NAMES_LISTED = 3, 40
 
 
 class FleetfitError(Exception):
@@ -33,9 +33,10 @@ def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError
     names = [str(each) for each in known]
     by_folded = {each.casefold(): each for each in names}
     nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
-    if nearest:
-        return InputError(f"Unknown {what} {name!r}. Did you mean {by_folded[nearest[0]]!r}?")
-    return InputError(f"Unknown {what} {name!r}. Choose from: {listed(names, _MOST_NAMES_LISTED)}.")
+    hints = [f"Did you mean {by_folded[nearest[0]]!r}?"] if nearest else []
+    if not nearest or len(names) <= _FEW_NAMES:  # The nearest to "gpu" is "cpu", but "cuda" is meant.
+        hints.append(f"Choose from: {listed(names, _MOST_NAMES_LISTED)}.")
+    return InputError(f"Unknown {what} {name!r}. {' '.join(hints)}")
 
 
 def listed(names: Sequence[object], most: int) -> str:

@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import accuracy_score, recall_score, root_mean_squared_error
 
 from fleetfit import load, read_table
+from fleetfit.jobs.preparation import InBlocks
 from fleetfit.search.search_cv import SearchCV
 from fleetfit.store.run import read_run
 
@@ -235,3 +236,20 @@ def test_a_missing_extra_is_named_before_any_work(fleetfit, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     message = fleetfit("train absent.csv --tensorboard").error
     assert "fleetfit[tensorboard]" in message and '-m pip install "tensorboardx' in message.lower()
+
+
+def test_a_large_table_is_prepared_in_blocks_to_the_same_effect(fleetfit, shops, monkeypatch):
+    line = "train shops.csv --target sales --model sklearn.linear_model.Ridge --jobs 1"
+    assert fleetfit(f"{line} --out whole").status == 0
+    monkeypatch.setattr("fleetfit.jobs.models.is_large", lambda n_bytes: True)
+    monkeypatch.setattr("fleetfit.jobs.preparation._CELLS_AT_ONCE", 1000)
+    assert fleetfit(f"{line} --out blocks").status == 0
+    assert isinstance(load("blocks").model[0], InBlocks)
+    assert load("blocks").predict(shops) == pytest.approx(load("whole").predict(shops), abs=1e-3)
+
+
+def test_none_may_be_a_choice(fleetfit):
+    Path("nets.toml").write_text('[fixed]\nepochs = 2\n[space]\npatience = ["none", 3]')
+    assert fleetfit(f"{TUNE} --trials 2").status == 0
+    trials = read_run("run").trials
+    assert {each.params["patience"] for each in trials if each.state != "failed"} == {None, 3}

@@ -96,7 +96,7 @@ def data_options(
     return DataOptions(
         source,
         target,
-        task,
+        task and task.lower(),
         keep=keep or (),
         group=group,
         time_column=time_column,

@@ -62,7 +62,10 @@ def _test_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         return
     times = "once" if summary["times_scored"] == 1 else f"{summary['times_scored']} times"
     score = _with_interval(summary["test_score"], summary["test_interval"])
-    yield f"Test {summary['metric']}", f"{score} on {summary['test_rows']:,} rows, scored {times}"
+    yield (
+        f"Test {summary['metric']}",
+        f"{score} on {wording.counted(summary['test_rows'], 'row')}, scored {times}",
+    )
     for baseline in summary["baselines"]:
         yield "  against", f"{_number(baseline['score'])}  for {baseline['label']}"
     if duplicates := summary["duplicates"]:

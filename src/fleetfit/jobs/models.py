@@ -5,22 +5,19 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
+from sklearn.pipeline import Pipeline
 
 from fleetfit.data.features import Features
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION
-from fleetfit.data.table import Table
 from fleetfit.errors import InputError, unknown_name
+from fleetfit.evaluate.cache import is_large
 from fleetfit.search.evaluators import check_estimator_and_names, is_net
 
 AUTO, NET, BOOST = "auto", "net", "boost"
 
 _CLASSES = {NET: "fleetfit.Net{}", BOOST: "lightgbm.LGBM{}"}
 _STEP = "model"
-_MOST_ONE_HOT_LEVELS = 100
 
 # For a search that fixes some parameters or names a sampler, but gives no space.
 USUAL_SPACES: dict[str, dict[str, Any]] = {
@@ -80,32 +77,19 @@ def task_of_model(name: str | None) -> str | None:
     return CLASSIFICATION if is_classifier(estimator) else REGRESSION
 
 
-def prepare_model(estimator: Any, X: Any) -> Model:
+def prepare_model(estimator: Any, X: Any, may_use_blocks: bool) -> Model:
     """Nets take raw rows. LightGBM gets category codes; the rest, filled, scaled and one-hot columns."""
     if is_net(estimator):
         return Model(estimator, X)
     features, table = Features.learn(X)
+    matrix = table.matrix()
     if type(estimator).__module__.startswith("lightgbm"):
         positions = [int(each) for each in table.category_positions]
-        return Model(
-            estimator, table.matrix(), features, {"categorical_feature": positions} if positions else {}
-        )
-    return Model(Pipeline([("prepare", _preprocessing(table)), (_STEP, estimator)]), table.matrix(), features)
+        return Model(estimator, matrix, features, {"categorical_feature": positions} if positions else {})
+    from fleetfit.jobs.preparation import preparation_for  # Nets start sooner without its imports.
 
-
-def _preprocessing(table: Table) -> Any:
-    from sklearn.compose import ColumnTransformer
-    from sklearn.impute import SimpleImputer
-
-    if table.is_image and not table.has_missing:
-        return MaxAbsScaler()
-    numbers = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
-    levels = OneHotEncoder(
-        handle_unknown="ignore", max_categories=_MOST_ONE_HOT_LEVELS, sparse_output=False, dtype=np.float32
-    )
-    return ColumnTransformer(
-        [("levels", levels, [int(each) for each in table.category_positions])], remainder=numbers
-    )
+    preparation = preparation_for(table, may_use_blocks and is_large(matrix.nbytes))
+    return Model(Pipeline([("prepare", preparation), (_STEP, estimator)]), matrix, features)
 
 
 def _estimator_class(path: str) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fleetfit import __version__
 from fleetfit.data.features import Features
 from fleetfit.data.parsed import ParsedModel
 from fleetfit.errors import InputError, listed
@@ -41,6 +42,8 @@ class Run:
         seed = experiment.protocol.seed
         self.seed = self._earlier.get("seed", 0) if seed is None else seed
         self._job: dict[str, Any] = self._earlier | {"identity": identity, "seed": self.seed}
+        # A run that 0.1.0 started goes on with the pipeline and the choices that its trials had.
+        self.is_legacy = self._job.setdefault("version", "0.1.0" if self._earlier else __version__) == "0.1.0"
         if store.has_trials() and (change := self._first_change()):
             raise InputError(f"Cannot resume the run in {self.folder}: {change}. Use another --out folder.")
 

@@ -6,7 +6,7 @@ from typing import Any
 from fleetfit.errors import InputError
 from fleetfit.jobs.experiment import Experiment
 from fleetfit.jobs.models import Model, named_estimator
-from fleetfit.jobs.options import Config, Resources
+from fleetfit.jobs.options import Config, Resources, tupled
 from fleetfit.jobs.paths import TENSORBOARD_FOLDER
 from fleetfit.jobs.run import Run
 from fleetfit.search.evaluators import is_net
@@ -49,5 +49,18 @@ def search_for(run: Run, model: Model, space: Any, resources: Resources, **optio
     if shared["log_dir"] and is_net(model.estimator):
         model.estimator.set_params(log_dir=shared["log_dir"])
     families = [space] if isinstance(space, Mapping) else space
-    prefixed = [{model.prefix + name: values for name, values in family.items()} for family in families]
+    prefixed = [
+        {
+            model.prefix + name: values if run.is_legacy else _with_nones(values)
+            for name, values in family.items()
+        }
+        for family in families
+    ]
     return SearchCV(model.estimator, prefixed, **shared, **options)
+
+
+def _with_nones(values: Any) -> Any:
+    """TOML has no null, so in a list of choices the word "none" stands for it."""
+    if not isinstance(values, list):
+        return values
+    return [tupled(each) if isinstance(each, str) else each for each in values]

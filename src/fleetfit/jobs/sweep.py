@@ -49,7 +49,7 @@ def sweep(
             return summary
         run.begin()
         compile_seconds = compile_if_needed(estimator)
-        model = prepare_model(estimator, run.train.X)
+        model = prepare_model(estimator, run.train.X, may_use_blocks=not run.is_legacy)
         with run.searching():
             result = _sweep(run, model, factors, seeds, resources)
             final = _fit_best(run, model, result, resources)

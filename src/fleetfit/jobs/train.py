@@ -66,7 +66,7 @@ def _fit(run: Run, estimator: Any, resources: Resources) -> tuple[Any, Any, Any]
         run.train = sample.take(slice(len(run.train)))  # Frees the first copy.
         fold = Fold(*np.split(np.arange(len(sample)), [len(run.train)]))
         options = {"cv": [fold], "refit": False, "keep_fold_model": True}
-    model = prepare_model(estimator, sample.X)
+    model = prepare_model(estimator, sample.X, may_use_blocks=not run.is_legacy)
     search = search_for(run, model, {}, resources, honest=True, prune=False, **options)
     search.fit(model.X, sample.y, **sample.fit_arguments(), **model.fit_params)
     winner = getattr(search, "best_estimator_" if cv else "fold_estimator_", None)

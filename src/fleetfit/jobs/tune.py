@@ -129,7 +129,7 @@ def _validation_folds(run: Run) -> Any:
 
 
 def _search_space(run: Run, estimator: Any, config: Config, limits: Limits, resources: Resources) -> _Found:
-    model = prepare_model(estimator, run.train.X)
+    model = prepare_model(estimator, run.train.X, may_use_blocks=not run.is_legacy)
     search = search_for(
         run,
         model,
