@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fleetfit.errors import InputError
-from fleetfit.formats.foreign import Foreign
+from fleetfit.formats.foreign import ByState, Foreign
 from fleetfit.formats.model_files import MANIFEST, damaged, read_model
 from fleetfit.formats.plain import build_object, restore
 
@@ -17,12 +17,14 @@ _CLASSES = {
     "auto_classifier": "auto.estimators.AutoClassifier",
     "auto_regressor": "auto.estimators.AutoRegressor",
     "blend": "auto.blend.Blend",
+    "boosted": "auto.families.boosting.Boosted",
     "boosted_trees": "auto.trees.models.BoostedTrees",
     "calibration": "auto.blend.Calibration",
     "column_scale": "data.scaling.ColumnScale",
     "encoder": "data.encoding.Encoder",
     "extra_trees": "auto.trees.models.ExtraTrees",
     "features": "data.features.Features",
+    "forest": "auto.families.forests.Forest",
     "kernel_ridge": "auto.kernel_model.KernelRidge",
     "labels": "data.targets.Labels",
     "net": "nets.model.NetModel",
@@ -37,6 +39,8 @@ _CLASSES = {
     "target_scale": "data.targets.TargetScale",
     "trees": "auto.trees.arrays.Trees",
 }
+# A user's pipeline may end in one of fleetfit's models, or begin with a step of the command line's.
+_OWN_NAMES = {f"fleetfit.{path}" for path in (*_CLASSES.values(), "jobs.preparation.InBlocks")}
 _ESTIMATORS = ("auto_classifier", "auto_regressor", "net_classifier", "net_regressor")
 
 
@@ -67,7 +71,9 @@ def load_bare(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> A
 def _load(folder: Path, trusted: Iterable[str], is_bare: bool) -> Any:
     def build(kind: str, state: dict[str, Any]) -> Any:
         if kind == Foreign.plain_kind:
-            return Foreign(**state).load({*trusted, *_own_names()})
+            return Foreign(**state).load({*trusted, *_OWN_NAMES})
+        if kind == ByState.plain_kind:
+            return ByState(**state).load()
         if is_bare and kind in _ESTIMATORS:
             from fleetfit.auto.bare import bare_model
 
@@ -84,21 +90,11 @@ def _load(folder: Path, trusted: Iterable[str], is_bare: bool) -> Any:
 
 def _class_of(kind: str) -> Any:
     if kind not in _CLASSES:
-        return _family_classes().get(kind)
+        from fleetfit.auto.families import stored_classes
+
+        return stored_classes().get(kind)
     module, _, name = _CLASSES[kind].rpartition(".")
     return getattr(import_module(f"fleetfit.{module}"), name)
-
-
-def _family_classes() -> dict[str, Any]:
-    from fleetfit.auto.families import stored_classes
-
-    return stored_classes()
-
-
-def _own_names() -> set[str]:
-    """A user's pipeline may end in one of fleetfit's models."""
-    of_families = (f"{each.__module__}.{each.__name__}" for each in _family_classes().values())
-    return {*of_families, *(f"fleetfit.{path}" for path in _CLASSES.values())}
 
 
 def _model_folder(path: Path) -> Path:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 from numpy.testing import assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
@@ -73,6 +74,30 @@ def test_a_user_s_pipeline_goes_through_skops(tmp_path, last_step):
     save_model(pipeline, tmp_path)
     assert_array_equal(load(tmp_path).predict_proba(X), expected)
     assert "scikit-learn" in (tmp_path / "model.json").read_text()
+
+
+@pytest.mark.parametrize("kind", [LGBMClassifier, LGBMRegressor])
+def test_lightgbm_s_estimators_need_no_skops(tmp_path, frame, labels, kind):
+    rows = frame.select_dtypes("number").assign(city=frame["city"].astype("category"))
+    target = np.unique(labels, return_inverse=True)[1] + 5
+    stopping = {"eval_X": rows[::2], "eval_y": target[::2], "callbacks": [early_stopping(2, verbose=False)]}
+    model = kind(n_estimators=9, verbose=-1, n_jobs=1).fit(rows, target, **stopping)
+    save_model(model, tmp_path)
+    loaded = load(tmp_path)
+    assert not list(tmp_path.glob("*.bin"))
+    assert_array_equal(loaded.predict(rows), model.predict(rows), strict=True)
+    assert_array_equal(loaded.feature_importances_, model.feature_importances_)
+    assert (loaded.get_params(), loaded.best_iteration_) == (model.get_params(), model.best_iteration_)
+    assert loaded.fit(rows[:100], target[:100]).n_estimators_ == 9
+
+
+def test_one_that_holds_more_than_plain_data_goes_through_skops(tmp_path):
+    model = LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1, random_state=np.random.RandomState(0)).fit(
+        X, y
+    )
+    save_model(model, tmp_path)
+    assert list(tmp_path.glob("*.bin"))
+    assert_array_equal(load(tmp_path).predict_proba(X), model.predict_proba(X))
 
 
 def test_other_code_is_imported_only_when_trusted(tmp_path):

@@ -96,7 +96,7 @@ class BaseAuto(BareModel, RecordViews, SharesClient, BaseEstimator, ABC):
         single: bool = False,
         max_latency: float | None = None,
         client: Any = None,
-        verbose: int | None = 0,
+        verbose: int | None = None,
     ) -> None:
         self.timeout = timeout
         self.scoring = scoring

@@ -45,6 +45,13 @@ class _Account:
             return "quick"
         return "probe" if 2 <= self.proposed < len(self.starts) else "full"
 
+    @property
+    def most_slices(self) -> float:
+        """How far a trial may overstay: not at all if it only adds variety, and little on a first try."""
+        if not self.kind.ranges():
+            return 1
+        return math.inf if self.proposed else 2
+
     def learn(self, params: Params, loss: float) -> None:
         """Note a trial's loss, and pass over the starts that it speaks against."""
         self.best_loss = min(self.best_loss, loss)
@@ -133,8 +140,7 @@ class AutoProposer:
         wanted = self._configuration(account, np.random.default_rng([self._seed, number]))
         params, share, setup = self._fitted(account, wanted, aim)
         seconds = setup + account.foreseen(params, round(self._rows * share))
-        # A family with no ranges only adds variety to the blend, so it may not overstay.
-        most = limit if account.kind.ranges() else min(limit, self._schedule.full_fold_seconds)
+        most = min(limit, account.most_slices * self._schedule.full_fold_seconds)
         is_worthwhile = seconds <= most and limit >= self._schedule.least_fold_seconds
         if not is_worthwhile and (self._pool.entries or self._running):
             return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from fleetfit.auto.families.kind import Kind
 from fleetfit.auto.objective import LUCK_OF_STOPPING
@@ -27,7 +27,10 @@ def plan_folds(kinds: Sequence[Kind], rows: Rows, core_seconds: float) -> dict[s
     """
     starts = [(kind, params) for kind in kinds if kind.ranges() for params in kind.starts()[:3]]
     n_rows = len(rows)
-    seconds = fmean(kind.steps(params, n_rows) * kind.step_seconds(params, n_rows) for kind, params in starts)
+    # The usual trial, since a family that is much dearer than the others gets its trials cut down.
+    seconds = geometric_mean(
+        kind.steps(params, n_rows) * kind.step_seconds(params, n_rows) for kind, params in starts
+    )
     fits = core_seconds / seconds
     # Few rows need several folds before any comparison means much, even at the price of fewer trials.
     needed = min(5 * _HELD_ROWS_WANTED / n_rows, 5, fits / _FEWEST_TRIALS)

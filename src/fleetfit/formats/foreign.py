@@ -1,9 +1,9 @@
-"""A user's own estimator in a model file, through skops."""
+"""A user's own estimator in a model file: through skops, or for LightGBM's, as its plain state."""
 
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib import import_module
 from typing import Any, ClassVar
 
 from fleetfit.errors import InputError
@@ -37,6 +37,13 @@ _TRUSTED = {
     "sklearn.utils._bunch.Bunch",
     "sklearn.utils.validation.check_array",
 }
+# What a fitted LightGBM estimator consists of, and where each class is. Importing skops takes over a second.
+_STORED_BY_STATE = {
+    "LGBMClassifier": "lightgbm",
+    "LGBMRegressor": "lightgbm",
+    "Booster": "lightgbm",
+    "LabelEncoder": "sklearn.preprocessing",
+}
 _DISTRIBUTIONS = {"sklearn": "scikit-learn", "lightgbm": "lightgbm", "numpy": "numpy", "skops": "skops"}
 
 
@@ -65,8 +72,7 @@ class Foreign:
                 f"{name} cannot be saved: it holds {nameless[0]}. Use a named, top-level function."
             )
         parameters = {key: repr(value) for key, value in estimator.get_params().items()}
-        versions = {each: version(each) for module, each in _DISTRIBUTIONS.items() if module in sys.modules}
-        return cls(archive, name, parameters, versions)
+        return cls(archive, name, parameters, _versions())
 
     def load(self, trusted: Iterable[str]) -> Any:
         import skops.io
@@ -75,13 +81,51 @@ class Foreign:
         if untrusted := sorted(set(needed) - _TRUSTED - set(trusted)):
             raise InputError(
                 f"Loading this model would import {', '.join(untrusted)}. "
-                f"If you trust that code, call load(..., trusted={untrusted!r})."
+                f"If you trust that code, call load(..., trusted={untrusted!r}), or pass --trust NAME."
             )
         try:
             return skops.io.loads(self.archive, trusted=needed)
         except Exception as error:  # as may its __setstate__
-            saved_under = ", ".join(f"{name} {number}" for name, number in self.versions.items())
-            raise InputError(
-                f"This {self.estimator} does not load here ({error}). It was saved under {saved_under}. "
-                "Install those versions, or fit it again with the parameters listed in model.json."
-            ) from error
+            raise _not_loading(self.estimator, error, self.versions) from error
+
+
+@dataclass(frozen=True)
+class ByState:
+    """An object of one of a few known classes, as the state that it gives for copying."""
+
+    plain_kind: ClassVar[str] = "by_state"
+
+    name: str
+    state: dict[str, Any]
+    versions: dict[str, str]
+
+    @staticmethod
+    def takes(value: Any) -> bool:
+        name = type(value).__name__
+        return type(value) is getattr(sys.modules.get(_STORED_BY_STATE.get(name, "")), name, None)
+
+    @classmethod
+    def of(cls, value: Any) -> "ByState":
+        return cls(type(value).__name__, value.__getstate__(), _versions())
+
+    def load(self) -> Any:
+        known = getattr(import_module(_STORED_BY_STATE[self.name]), self.name)
+        value = known.__new__(known)
+        try:
+            value.__setstate__(self.state)
+        except Exception as error:
+            raise _not_loading(self.name, error, self.versions) from error
+        return value
+
+
+def _versions() -> dict[str, str]:
+    loaded = {name: sys.modules.get(module) for module, name in _DISTRIBUTIONS.items()}
+    return {name: module.__version__ for name, module in loaded.items() if module}
+
+
+def _not_loading(name: str, error: Exception, versions: dict[str, str]) -> InputError:
+    saved_under = ", ".join(f"{each} {number}" for each, number in versions.items())
+    return InputError(
+        f"This {name} does not load here ({error}). It was saved under {saved_under}. "
+        "Install those versions, or fit it again with the parameters listed in model.json."
+    )

@@ -3,17 +3,18 @@
 A class takes part by having a `plain_kind`, a name that never changes. It is stored as its dataclass
 fields, or, if it has `to_plain()` and the class method `from_plain(state)`, as the dict that these exchange.
 The values may be None, booleans, numbers, text, bytes, arrays, lists, tuples, dicts, and other such objects.
-Any other estimator goes through skops. An object or array that occurs twice is stored once.
+Other estimators go through `foreign`. An object or array that occurs twice is stored once.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from fleetfit.errors import InputError
-from fleetfit.formats.foreign import Foreign
+from fleetfit.formats.foreign import ByState, Foreign
 
 
 @dataclass
@@ -75,6 +76,9 @@ class _Flattener:
             return {"$bytes": len(self.plain.blobs) - 1}
         if isinstance(value, np.ndarray):
             return self._array_reference(value)
+        if ByState.takes(value):
+            with suppress(InputError):  # it holds something else too, such as an objective of the user's
+                return self._reference(ByState.of(value))
         if "plain_kind" not in vars(type(value)):  # a subclass may behave differently, so it inherits none
             if not hasattr(value, "get_params"):
                 raise InputError(f"A model file cannot hold {value!r}, which is a {type(value).__name__}.")

@@ -4,12 +4,13 @@ Nothing here checks an index. `inputs` has a row for each column of the data, an
 place in the current tree: a split's number, or the complement (~) of a leaf's.
 """
 
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numba import from_dtype, njit, types
+
+from fleetfit.nets.cpu.caching import compile_cached
 
 MISSING_RIGHT, MISSING_LEFT, BY_LEVEL = range(3)
 
@@ -99,14 +100,12 @@ def _add_leaves(inputs: Any, starts: Any, splits: Any, values: Any, totals: Any)
 @cache
 def add_leaves() -> Any:
     """`_add_leaves`, compiled or loaded from Numba's cache."""
-    compiled = njit(nogil=True)(_add_leaves)
-    with suppress(RuntimeError):  # no folder is writable, so every process compiles
-        compiled.enable_caching()
     splits = types.Tuple([_read("i4"), _read("f8"), _read("u1"), _read("i4", 2), _read("i4"), _read("u4")])
-    for value_type in ("f4", "f8"):
-        compiled.compile((_read("f8", 2), _read("i4"), splits, _read(value_type, 2), types.float64[:, ::1]))
-    compiled.disable_compile()
-    return compiled
+    signatures = [
+        (_read("f8", 2), _read("i4"), splits, _read(values, 2), types.float64[:, ::1])
+        for values in ("f4", "f8")
+    ]
+    return compile_cached(_add_leaves, signatures, "the walk through trees")
 
 
 def _read(dtype: str, dimensions: int = 1) -> Any:
