@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier
@@ -15,6 +16,7 @@ from product_cases.cases import case
 from product_cases.inputs import INPUTS
 
 HIDDEN, BATCH = (128, 128), 256
+TOO_LARGE_DENSE = ("levels", "sparse")
 
 
 def sklearn_encoder(X):
@@ -39,17 +41,39 @@ def accuracy_note(model, data):
 @case("fit", "Python", list(INPUTS), weighed=["long", "wide", "fortran"])
 def fit_a_net(data):
     epochs = int(np.clip(100_000 // len(data.y), 1, 5 if len(data.y) > BATCH else 200))
-    batch = min(BATCH, len(data.y) // 4)
+    return net_jobs(data, HIDDEN, min(BATCH, len(data.y) // 4), epochs)
+
+
+@case("fit 1,024-wide layers", "Python", ["usual", "classes"])
+def fit_a_large_net(data):
+    return net_jobs(data, (1024, 1024), 512, 3 if data.name == "usual" else 1)
+
+
+def net_jobs(data, hidden, batch, epochs):
+    """All on every core, with encoding. JAX's compilation counts, since each new shape needs one."""
+    import engine_peers
 
     def ours():
-        net = NetClassifier(HIDDEN, batch_size=batch, epochs=epochs, patience=None, n_jobs=-1, random_state=0)
+        net = NetClassifier(hidden, batch_size=batch, epochs=epochs, patience=None, n_jobs=-1, random_state=0)
         return accuracy_note(net.fit(data.X, data.y), data)
 
     def scikit_learn():
         net = MLPClassifier(
-            HIDDEN, batch_size=batch, max_iter=epochs, n_iter_no_change=epochs, random_state=0
+            hidden, batch_size=batch, max_iter=epochs, n_iter_no_change=epochs, random_state=0
         )
         with warnings.catch_warnings(action="ignore"):
             return accuracy_note(make_pipeline(sklearn_encoder(data.X), net).fit(data.X, data.y), data)
 
-    return {"fleetfit": ours, "scikit-learn": scikit_learn}
+    def encoded():
+        X = sklearn_encoder(data.X).fit_transform(data.X)
+        X = X.toarray() if sparse.issparse(X) else np.ascontiguousarray(X)
+        return engine_peers.Case("", X, data.y, hidden, "adam", batch)
+
+    jobs = {"fleetfit": ours, "scikit-learn": scikit_learn}
+    if data.name in TOO_LARGE_DENSE:
+        return jobs
+    steps = len(data.y) // batch
+    return jobs | {
+        "JAX": lambda: engine_peers.jax_job(encoded(), steps, epochs, 1)(),
+        "PyTorch": lambda: engine_peers.torch_job(encoded(), steps * epochs)(),
+    }
