@@ -3,6 +3,7 @@
 Each side gets a model of the same size: one net, or a blend of three nets and three boosters.
 """
 
+import json
 import warnings
 from copy import deepcopy
 from functools import lru_cache
@@ -35,6 +36,25 @@ import sys, joblib, numpy, pandas
 model, source = joblib.load(sys.argv[1]), sys.argv[2]
 X = numpy.load(source)["X"] if source.endswith("npz") else pandas.read_csv(source, engine="pyarrow")
 pandas.DataFrame({"prediction": model.predict(X)}).to_csv(sys.argv[3], index=False)
+"""
+BLEND = """
+import operator, sys, joblib, lightgbm, pandas
+from sklearn import compose, ensemble, impute, metrics, model_selection, neural_network, pipeline
+from sklearn import preprocessing
+X = pandas.read_csv(sys.argv[1], engine="pyarrow")
+y = X.pop("target")
+X, X_test, y, y_test = model_selection.train_test_split(X, y, test_size=0.2, random_state=0)
+numbers = pipeline.make_pipeline(impute.SimpleImputer(add_indicator=True), preprocessing.StandardScaler())
+levels = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+texts = compose.make_column_selector(dtype_exclude="number")
+net = neural_network.MLPClassifier((64, 64), early_stopping=True, n_iter_no_change=3, random_state=0)
+model = pipeline.make_pipeline(
+    compose.make_column_transformer((levels, texts), remainder=numbers),
+    preprocessing.FunctionTransformer(operator.methodcaller("astype", "float32")),
+    ensemble.VotingClassifier([("boost", lightgbm.LGBMClassifier(verbose=-1)), ("net", net)], voting="soft"),
+)
+joblib.dump(model.fit(X, y), sys.argv[2])
+print(metrics.log_loss(y_test, model.predict_proba(X_test)))
 """
 EXPORT = """
 import sys, joblib, numpy, skl2onnx
@@ -129,6 +149,21 @@ def fit_and_blend(data):
 
     ours = AutoClassifier(None, n_trials=2, cv=0.1, random_state=0)
     return {"fleetfit": lambda: loss_note(clone(ours).fit(X, y)), "VotingClassifier": scikit_learn}
+
+
+@case("blend", "CLI", ["usual", "tenfold"])
+def tune_and_blend(data):
+    """fleetfit also fits a baseline and writes a report. The sides draw different test rows."""
+    file = data.file
+
+    def ours():
+        options = "--target", "target", "--trials", 2, "--cv", 0.1, "--json", "--out", data.new_path()
+        return f"test log loss {json.loads(fleetfit('tune', file, *options))['test_score']:.3f}"
+
+    return {
+        "fleetfit": ours,
+        "VotingClassifier": lambda: f"test log loss {float(script(BLEND, file, data.new_path())):.3f}",
+    }
 
 
 def register_cases(kind, stored_inputs, predicted_inputs):

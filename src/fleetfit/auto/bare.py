@@ -41,8 +41,8 @@ class BareModel:
         classes = getattr(self, "classes_", None)
         write_atomically(Path(path), onnx_bytes(self.features_, nets, classes, lenient, self.class_factors_))
 
-    def _predict(self, X: Any) -> np.ndarray:
-        return self.blend_.predict(self.features_.transform(X), self.n_jobs)
+    def _predict(self, X: Any, then: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+        return self.blend_.predict(self.features_.transform(X), self.n_jobs, then)
 
 
 class BareClassifier(BareModel):
@@ -50,14 +50,16 @@ class BareClassifier(BareModel):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class; for a metric such as F1, the class by the threshold that was chosen."""
-        probabilities = self._predict(X)
-        if self.class_factors_ is not None:
-            probabilities *= self.class_factors_
-        return self.classes_[probabilities.argmax(axis=1)]
+        return self._predict(X, self._labels)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities of shape (rows, classes), in the order of `classes_`. No threshold changes them."""
         return self._predict(X)
+
+    def _labels(self, probabilities: np.ndarray) -> np.ndarray:
+        if self.class_factors_ is not None:
+            probabilities *= self.class_factors_
+        return self.classes_[probabilities.argmax(axis=1)]
 
 
 def bare_model(state: dict[str, Any]) -> BareModel:

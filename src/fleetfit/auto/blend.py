@@ -1,7 +1,7 @@
 """The automatic search's model: a weighted mean of fold models, all of which read one plain table."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
@@ -64,17 +64,20 @@ class Blend:
     anchor_weights: list[float] | None = None  # of a second mean; see `tethering`
     slack: float = 0.0  # how far from it a prediction may lie
 
-    def predict(self, table: Table, n_jobs: int | None = 1) -> np.ndarray:
-        """A block of rows at a time, so that memory does not grow with them. Threads change no result."""
+    def predict(
+        self, table: Table, n_jobs: int | None = 1, then: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> np.ndarray:
+        """A block of rows at a time, of which only the result of `then` is kept. Threads change nothing."""
+
+        def predict_block(block: Table) -> np.ndarray:
+            return then(self.combine(model.predict(block) for model in self.models))
+
         if len(table) <= _BLOCK_ROWS:
-            return self._predict_block(table)
+            return predict_block(table)
         size = math.ceil(len(table) / math.ceil(len(table) / _BLOCK_ROWS))
         blocks = [slice(first, first + size) for first in range(0, len(table), size)]
         with ThreadPoolExecutor(prediction_threads(n_jobs)) as pool, threadpool_limits(1, user_api="blas"):
-            return np.concatenate(list(pool.map(lambda rows: self._predict_block(table.take(rows)), blocks)))
-
-    def _predict_block(self, table: Table) -> np.ndarray:
-        return self.combine(model.predict(table) for model in self.models)
+            return np.concatenate(list(pool.map(lambda rows: predict_block(table.take(rows)), blocks)))
 
     def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
         """From each model's predictions in turn."""

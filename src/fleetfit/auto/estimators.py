@@ -4,6 +4,7 @@ import os
 import time
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -241,9 +242,9 @@ class BaseAuto(BareModel, RecordViews, SharesClient, BaseEstimator, ABC):
             self.classes_ = classes
         return self
 
-    def _predict(self, X: Any) -> np.ndarray:
+    def _predict(self, X: Any, then: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
         check_is_fitted(self, "blend_")
-        return super()._predict(X)
+        return super()._predict(X, then)
 
 
 class AutoClassifier(ClassifierMixin, BareClassifier, BaseAuto):
