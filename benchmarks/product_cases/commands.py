@@ -7,7 +7,7 @@ import math
 import numpy as np
 import optuna
 
-from fleetfit import Float, Layers
+from fleetfit import Float, Int, Layers
 from fleetfit.records import FoldScore, Trial
 from fleetfit.report.page import write_report
 from fleetfit.search.proposers import make_proposer
@@ -19,13 +19,13 @@ from product_cases.cases import case, fleetfit, script
 TRIALS = {"usual": 100, "tenfold": 1000}
 FOLDS, EPOCHS = 5, 30
 SPACE = {
-    "hidden": Layers(depth=(1, 4), width=(8, 256)),
-    "learning_rate": Float(1e-4, 1e-1, log=True),
-    "weight_decay": Float(1e-6, 1e-1, log=True),
-    "dropout": Float(0.0, 0.5),
-    "batch_size": [32, 64, 128, 256],
-    "activation": ["relu", "tanh", "selu"],
-    "optimizer": ["adam", "sgd", "rmsprop"],
+    "hidden": Layers(depth=(1, 4), width=(4, 64)),
+    "learning_rate": Float(1e-5, 1, log=True),
+    "weight_decay": Float(1e-7, 1e-1, log=True),
+    "dropout": Float(0, 0.6),
+    "batch_size": Int(16, 256, log=True),
+    "activation": ["relu", "selu", "tanh", "sigmoid"],
+    "optimizer": ["adam", "sgd", "rmsprop", "adagrad"],
 }
 
 
