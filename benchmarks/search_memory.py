@@ -11,11 +11,13 @@ import numpy as np
 import psutil
 from harness import print_table
 from lightgbm import LGBMClassifier
+from sklearn.base import clone
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fleetfit import Float, NetClassifier, SearchCV
+from fleetfit.workers.processes import count_idle_workers
 
 LINEAR = SGDClassifier(max_iter=1, tol=None)
 MODELS = {
@@ -30,9 +32,8 @@ ROWS = [  # model, folds, trials, workers
     ("Net", 5, 8, 8),
     ("LightGBM", 5, 2, 2),
     ("SGD", 5, 2, 2),
-    ("SGD", 10, 4, 4),
     ("Scaler and SGD", 5, 2, 2),
-    ("Scaler and SGD", 10, 4, 4),
+    ("Scaler and SGD", 10, 2, 4),
 ]
 
 
@@ -51,7 +52,10 @@ def peak(name, folds, trials, workers):
     model, parameter = MODELS[name]
     options = {"sampler": "random", "n_trials": trials, "cv": folds, "n_jobs": workers, "random_state": 0}
     search = SearchCV(model, {parameter: Float(1e-3, 1e-2)}, **options)
-    SearchCV(model, {parameter: Float(1e-3, 1e-2)}, timeout=2 + workers, n_jobs=workers).fit(*table(2000))
+    warm_up = clone(search).set_params(trial_timeout=100)  # The limit makes it start its processes.
+    warm_up.fit(*table(2000))
+    while "SGD" in name and count_idle_workers() < workers:
+        warm_up.set_params(n_trials=2 * warm_up.n_trials).fit(*table(2000))
     process, is_done = psutil.Process(), threading.Event()
     samples = [shared_memory(process)]
 

@@ -26,6 +26,7 @@ from sklearn.preprocessing import StandardScaler, TargetEncoder
 from sklearn.svm import SVC
 
 from fleetfit import SearchCV
+from fleetfit.errors import InputError
 from fleetfit.evaluate.boosting import BoostingFamily
 from fleetfit.evaluate.fits import FitEvaluator
 from fleetfit.evaluate.pipelines import EstimatorFamily
@@ -33,6 +34,7 @@ from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.records import Candidate, Pace, Task
+from fleetfit.search.evaluators import check_estimator_and_names
 
 X, y = make_classification(150, 6, n_informative=4, flip_y=0.1, random_state=0)
 X_values, values = make_regression(150, 6, noise=30, random_state=0)
@@ -338,3 +340,19 @@ def test_worker_processes_share_fitted_steps(tmp_path):
     assert (tmp_path / "fits").read_bytes() == b"..."
     expected = GridSearchCV(model, grid, cv=3).fit(X_values, values).cv_results_["mean_test_score"]
     np.testing.assert_allclose(search.cv_results_["mean_test_score"], expected)
+
+
+def test_a_misspelt_lightgbm_parameter_is_refused_and_its_aliases_are_not(capfd):
+    with pytest.raises(InputError, match="Did you mean 'num_leaves'"):
+        SearchCV(LGBMClassifier(), {"num_leafs": [3]}).fit(X, y)
+    names = [
+        "num_leaf",
+        "max_bin",
+        "metric",
+        "device_type",
+        "monotone_constraints",
+        "categorical_feature",
+        "verbose",
+    ]
+    check_estimator_and_names(make_pipeline(LGBMClassifier()), [f"lgbmclassifier__{name}" for name in names])
+    assert capfd.readouterr() == ("", "")

@@ -1,5 +1,7 @@
 """A cache for whatever is prepared once for each fold, and the memory that it may take."""
 
+import ctypes
+import platform
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -10,7 +12,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow
 from scipy import sparse
 
 from fleetfit.data.table import matrix_bytes
@@ -20,6 +21,7 @@ Value = TypeVar("Value")
 # Above this, a search keeps within three times its data: the data, a prepared fold, and room to work.
 LARGE_BYTES = 100e6
 _LIMIT_FOR_SMALL_DATA = 256 * 2**20
+_HAS_GLIBC = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
 
 _pins: ContextVar[ExitStack | None] = ContextVar("pins", default=None)
 
@@ -139,8 +141,9 @@ class FoldCache(Generic[Value]):
 
 
 def release_free_memory() -> None:
-    """The C allocator keeps tens of megabytes of freed arrays for each thread, unless it is asked not to."""
-    pyarrow.system_memory_pool().release_unused()
+    """Of the usual allocators, glibc's keeps freed arrays of up to 32 MB unless it is asked not to."""
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_large(n_bytes: int) -> bool:

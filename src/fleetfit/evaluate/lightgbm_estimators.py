@@ -1,7 +1,9 @@
 """`LGBMClassifier` and `LGBMRegressor`, alone or at the end of a pipeline, evaluated on binned folds."""
 
+import io
+import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -231,3 +233,10 @@ def _is_usual(estimator: Any, problem: Problem, X: Any, fit_params: Mapping[str,
         and fit_params.keys() - {"categorical_feature"} == (set() if problem.weights is None else {WEIGHTS})
         and _OTHER_NAMES_OF_ROUNDS.isdisjoint(estimator.get_params())
     )
+
+
+def is_parameter(name: str) -> bool:
+    """Whether LightGBM knows this name or alias. It only warns of others, and has no public list."""
+    with redirect_stdout(io.StringIO()) as printed, warnings.catch_warnings(action="ignore"):
+        lgb.Dataset(np.eye(2), params={name: "", "verbosity": 0}).construct()
+    return "Unknown parameter" not in printed.getvalue()

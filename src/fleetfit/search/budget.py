@@ -67,3 +67,8 @@ def check_limits(n_trials: int | None, timeout: float | None, trial_timeout: flo
     for name, seconds in (("timeout", timeout), ("trial_timeout", trial_timeout)):
         if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
             raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}.")
+
+
+def about(seconds: float, digits: int = 3) -> str:
+    """For messages: to a few digits, with no exponent."""
+    return f"{float(f'{seconds:.{digits}g}'):,.9g}"

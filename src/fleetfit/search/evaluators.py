@@ -82,9 +82,18 @@ def check_estimator_and_names(estimator: Any, names: Iterable[str]) -> None:
     known, searched = estimator.get_params(), set(names)
     for name in sorted(searched - known.keys()):
         owner = known.get(name.rpartition("__")[0], estimator)
-        takes_any = _package_of(owner) in ("lightgbm", "xgboost", "catboost")
-        if not takes_any and not any(name.startswith(f"{other}__") for other in searched):
+        is_of_searched_step = any(name.startswith(f"{other}__") for other in searched)
+        if not is_of_searched_step and not _takes_unlisted(owner, name.rpartition("__")[2]):
             raise unknown_name(f"parameter of {type(estimator).__name__}", name, known)
+
+
+def _takes_unlisted(estimator: Any, name: str) -> bool:
+    """Boosting libraries have more parameters than `get_params` lists."""
+    if _package_of(estimator) == "lightgbm":
+        from fleetfit.evaluate.lightgbm_estimators import is_parameter
+
+        return is_parameter(name)
+    return _package_of(estimator) in ("xgboost", "catboost")
 
 
 def is_pairwise(estimator: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from fleetfit.errors import FleetfitError
+from fleetfit.search.budget import about
 
 
 class NoResultError(FleetfitError, ValueError):
@@ -17,11 +18,11 @@ def no_result(failures: Counter[str], time_limit: float | None, seconds_needed: 
     """`failures` counts causes. `time_limit` is None unless it ended the search."""
     sentences = []
     if time_limit is not None:
-        sentences.append(f"No candidate finished within the time limit of {time_limit:g} s.")
+        sentences.append(f"No candidate finished within the time limit of {about(time_limit)} s.")
         if seconds_needed > time_limit:
-            sentences.append(f"One needs about {float(f'{seconds_needed:.2g}'):,g} s.")
+            sentences.append(f"One needs about {about(seconds_needed, 2)} s.")
         elif not failures:
-            sentences.append(f"One needs more than {time_limit:g} s.")
+            sentences.append(f"One needs more than {about(time_limit)} s.")
     if failures:
         (cause, times), total = failures.most_common(1)[0], failures.total()
         many = f"All {total} trials failed. The commonest cause ({times} of {total})"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleetfit.records import Trial, TrialState
-from fleetfit.search.budget import Budget
+from fleetfit.search.budget import Budget, about
 
 _SECONDS_BETWEEN_FRAMES = 0.1
 _SECONDS_BETWEEN_LOG_LINES = 10.0
@@ -69,9 +69,9 @@ class Progress(Silence):
 
     def _status(self) -> str:
         counts, budget = self._counts, self._budget
-        seconds = f"{budget.elapsed():.0f}" + (f"/{budget.timeout:g}" if budget.timeout else "")
+        seconds = f"{budget.elapsed():.0f}" + (f"/{about(budget.timeout)}" if budget.timeout else "")
         trials = f"{counts.total()}" + (f"/{budget.expected_trials}" if budget.expected_trials else "")
-        parts = [f"{seconds} s", f"{trials} trials"]
+        parts = [f"{seconds} s", f"{trials} trial{'s' * (trials != '1')}"]
         parts += [f"{counts[state]} {state}" for state in ("pruned", "failed") if counts[state]]
         if self._best is not None:
             parts.append(f"best {self._metric['name']} {self._metric['sign'] * self._best.score:.5g}")

@@ -12,10 +12,11 @@ import numpy as np
 
 from fleetfit.data.limits import count_workers
 from fleetfit.errors import FleetfitError, InputError
-from fleetfit.evaluate.cache import count_bytes, is_large
+from fleetfit.evaluate.cache import count_bytes, is_large, release_free_memory
 from fleetfit.evaluate.fits import FitEvaluator
 from fleetfit.evaluate.pacing import OPENING_TRIALS
 from fleetfit.evaluate.problem import Problem
+from fleetfit.formats.foreign import ByState
 from fleetfit.formats.model_files import MANIFEST, save_model
 from fleetfit.records import Candidate, Result, RunRecord, Trial
 from fleetfit.search import evaluators
@@ -55,11 +56,14 @@ class Sitting:
         is_net = evaluators.is_net(options.estimator)
         self._refit = Refit(problem, self._budget, self._evaluator, has_processes, is_net)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
+        self._is_saved_by_skops = not (is_net or ByState.takes(options.estimator))
         self._loop: Loop
 
     def run(self) -> dict[str, Any]:
         """The search's fitted attributes."""
         self._claim()
+        if is_large(count_bytes(self._problem.X)):
+            release_free_memory()  # that of splitting the rows
         self._search()
         self._loop.require_best()
         record = self._store.read()
@@ -155,8 +159,8 @@ class Sitting:
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
         self._refit.observe(results)
         will_save = self._store.folder and self._options.refit and self._budget.timeout
-        if trial.state == "complete" and will_save and not evaluators.is_net(self._options.estimator):
-            # Saving the model needs it, and it is too slow to leave until the limit.
+        if trial.state == "complete" and will_save and self._is_saved_by_skops:
+            # It is too slow to leave until the limit.
             import_module("skops.io")
         if self._options.keep_predictions and self._loop.would_lead(trial):
             self._predictions = {trial.number: [result.predictions for result in results]}

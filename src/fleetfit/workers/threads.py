@@ -5,7 +5,7 @@ import ctypes
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import lru_cache
@@ -21,9 +21,13 @@ _SECONDS_TO_STOP = 0.2
 _SECONDS_AT_EXIT = 3.0
 
 
-class _Job(threading.Thread):
-    trial: int
-    stop: Stop
+class _Lane(threading.Thread):
+    """Runs one task after another. With a thread for each, the allocator would keep memory for many more."""
+
+    def __init__(self, work: Callable[["_Lane"], None]) -> None:
+        super().__init__(target=copy_context().run, args=(work, self), daemon=True)
+        self.inbox: SimpleQueue[Task | None] = SimpleQueue()
+        self.trial, self.stop = -1, Stop()
 
     def interrupt(self) -> None:
         """End the thread when it next runs Python code, as Ctrl-C would end a call in the main thread."""
@@ -52,9 +56,10 @@ class ThreadWorkers:
 
     def __init__(self, evaluator: Evaluator, count: int = 1, inner_threads: int | None = None) -> None:
         self._evaluator, self._count = evaluator, count
-        self._running: set[_Job] = set()
-        self._abandoned: set[_Job] = set()
-        self._answers: SimpleQueue[tuple[threading.Thread, Result | BaseException]] = SimpleQueue()
+        self._lanes: list[_Lane] = []
+        self._running: set[_Lane] = set()
+        self._idle: list[_Lane] = []  # The rest run tasks that were cancelled.
+        self._answers: SimpleQueue[tuple[_Lane, Result | BaseException]] = SimpleQueue()
         self._restore = ExitStack()
         pools = thread_pools()
         if inner_threads is not None:
@@ -68,51 +73,55 @@ class ThreadWorkers:
 
     def submit(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
-            stop = Stop()
-            job = _Job(target=copy_context().run, args=(self._work, task, stop), daemon=True)
-            job.trial, job.stop = task.trial, stop
-            self._running.add(job)
-            job.start()
+            lane = self._idle.pop() if self._idle else self._new_lane()
+            lane.trial, lane.stop = task.trial, Stop()
+            self._running.add(lane)
+            lane.inbox.put(task)
 
     def collect(self, timeout: float) -> list[Result]:
         results = []
         with suppress(Empty):
             while True:
-                (job, answer), timeout = self._answers.get(timeout=timeout), 0
-                self._running.discard(job)
-                self._abandoned.discard(job)
+                (lane, answer), timeout = self._answers.get(timeout=timeout), 0
+                self._running.discard(lane)
+                self._idle.append(lane)
                 if isinstance(answer, BaseException):
                     raise answer
                 results.append(answer)
         return results
 
     def cancel(self, trial: int) -> None:
-        self._abandon([job for job in self._running if job.trial == trial])
+        for lane in [each for each in self._running if each.trial == trial]:
+            lane.stop.set()
+            self._running.remove(lane)
 
     def close(self) -> None:
-        self._abandon(list(self._running))
-        jobs, self._abandoned = self._abandoned, set()
-        for job in () if self._evaluator.interruptible else jobs:
-            job.interrupt()
-        _join(jobs, _SECONDS_TO_STOP)
+        for lane in self._lanes:
+            lane.stop.set()
+            lane.inbox.put(None)
+            if lane not in self._idle and not self._evaluator.interruptible:
+                lane.interrupt()
+        _join(self._lanes, _SECONDS_TO_STOP)
         self._restore.close()
 
-    def _abandon(self, jobs: Iterable[_Job]) -> None:
-        for job in jobs:
-            job.stop.set()
-            self._running.remove(job)
-            self._abandoned.add(job)
+    def _new_lane(self) -> _Lane:
+        self._lanes.append(lane := _Lane(self._work))
+        lane.start()
+        return lane
 
-    def _work(self, task: Task, stop: Stop) -> None:
-        answer: Result | BaseException
+    def _work(self, lane: _Lane) -> None:
+        sklearn.set_config(**self._config)
+        for pool, threads in self._openmp:
+            pool.set_num_threads(threads)
+        with suppress(SystemExit):  # from `interrupt`, between tasks
+            while (task := lane.inbox.get()) is not None:
+                self._answers.put((lane, self._answer(task, lane.stop)))
+
+    def _answer(self, task: Task, stop: Stop) -> Result | BaseException:
         try:
-            sklearn.set_config(**self._config)
-            for pool, threads in self._openmp:
-                pool.set_num_threads(threads)
-            answer = self._evaluator.evaluate(task, stop)
+            return self._evaluator.evaluate(task, stop)
         except BaseException as error:
-            answer = error
-        self._answers.put((threading.current_thread(), answer))
+            return error
 
 
 def _join(threads: Iterable[threading.Thread], seconds: float) -> None:
@@ -125,4 +134,4 @@ def _join(threads: Iterable[threading.Thread], seconds: float) -> None:
 @atexit.register
 def _let_abandoned_fits_return() -> None:
     """Native code that is still running can crash an interpreter that shuts down under it."""
-    _join([thread for thread in threading.enumerate() if isinstance(thread, _Job)], _SECONDS_AT_EXIT)
+    _join([thread for thread in threading.enumerate() if isinstance(thread, _Lane)], _SECONDS_AT_EXIT)
