@@ -30,11 +30,12 @@ MOST_TEST_ROWS = 10_000
 
 
 def split(name):
-    X, y = generate(name)
+    X, y = generate("usual" if name == "tiny" else name)
     if isinstance(X, pd.DataFrame):
         X = X.astype(dict.fromkeys(X.select_dtypes("str"), "category"))
     cut = len(y) - min(len(y) // 4, MOST_TEST_ROWS)
-    return np.asfortranarray(X[:cut]) if name == "fortran" else X[:cut], y[:cut], X[cut:], y[cut:]
+    train = slice(200 if name == "tiny" else cut)  # 50 test rows would show only luck
+    return np.asfortranarray(X[train]) if name == "fortran" else X[train], y[train], X[cut:], y[cut:]
 
 
 @contextmanager

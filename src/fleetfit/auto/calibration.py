@@ -32,7 +32,8 @@ def _sharpening(objective: Objective, probabilities: np.ndarray) -> Calibration:
         return float(importance @ (np.log(np.exp(power * logs).sum(axis=1)) - power * of_truth))
 
     best = minimize_scalar(total_loss, bounds=_POWERS, method="bounded", options={"xatol": 0.01})
-    power = 1 + _trust(total_loss(1.0) - best.fun) * (float(best.x) - 1)
+    # Each fold's models stopped where their held rows looked best, which is evidence of nothing.
+    power = 1 + _trust(total_loss(1.0) - best.fun, 1 + objective.n_folds) * (float(best.x) - 1)
     # As in Laplace's rule, n held rows cannot show that an error is much rarer than one in n.
     return Calibration(True, power, offset=1 / probabilities.size)
 
@@ -50,6 +51,6 @@ def _stretch(objective: Objective, values: np.ndarray) -> Calibration | None:
     return Calibration(False, 1 + trust * extra, trust * (shift - extra * centre))
 
 
-def _trust(gain: float) -> float:
+def _trust(gain: float, by_chance: float = 1) -> float:
     """From a gain in log-likelihood. Chance alone gives a half for each number that is fitted."""
-    return float(max(gain, 0) / (max(gain, 0) + 1))
+    return float(max(gain, 0) / (max(gain, 0) + by_chance))

@@ -86,7 +86,7 @@ class Objective:
         self._loss: Any = list(problem.scoring.scorers.values())[-1]
         weights = np.ones(len(held)) if self.weights is None else self.weights
         self.importance = np.repeat(weights / weights.mean(), self.truth[0].size).astype(np.float32)
-        self._n_folds = len(problem.folds)
+        self.n_folds = len(problem.folds)
         self._unit = float(self.truth.std()) or 1.0
 
     @property
@@ -113,7 +113,7 @@ class Objective:
 
     def luck_of_stopping(self, evidence: np.ndarray) -> float:
         """How far early stopping has lowered the sum of a model's penalties. It matters on few rows."""
-        luck = LUCK_OF_STOPPING * self._n_folds
+        luck = LUCK_OF_STOPPING * self.n_folds
         if self.classes is not None:
             return luck
         usual_penalty = float(self.penalties(evidence) @ self.importance) / len(evidence)
