@@ -5,6 +5,7 @@ import math
 from fleetfit.nets.cpu import epochs
 from fleetfit.nets.cpu.activating import set_bias_inputs
 from fleetfit.nets.cpu.forward import forward
+from fleetfit.nets.cpu.jit import variable
 from fleetfit.nets.cpu.memory import doubles_at, floats_at, ints_at, longs_at, shift
 from fleetfit.nets.cpu.scoring import exponentiate_outputs
 from fleetfit.nets.cpu.staging import stage_inputs
@@ -24,11 +25,12 @@ def predict(net_address: int, weights: int, order: int, count: int, out_address:
     mode = flush_denormals()
     net, out, finite = net_at(net_address, 0), doubles_at(out_address), True
     layer, space = layer_at(net.layers, net.layer_count - 1), floats_at(net.workspace)
+    zero = variable(0)
     set_bias_inputs(net, min(count, net.capacity))
     for start in range(0, count, net.capacity):
         rows = min(net.capacity, count - start)
-        stage_inputs(net, shift(ints_at(order), start), 0, rows)
-        forward(net, floats_at(weights), shift(space, net.scratch), 0, rows, (0, 0))
+        stage_inputs(net, shift(ints_at(order), start), zero, rows)
+        forward(net, floats_at(weights), shift(space, net.scratch), zero, rows, (zero, zero))
         if softmax:
             exponentiate_outputs(net, shift(space, net.scratch), rows)
         for row in range(rows):

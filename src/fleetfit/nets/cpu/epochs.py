@@ -9,7 +9,7 @@ from fleetfit.nets.cpu.activating import set_bias_inputs
 from fleetfit.nets.cpu.backward import backward
 from fleetfit.nets.cpu.deferring import catch_up, open_books, record_step
 from fleetfit.nets.cpu.forward import forward
-from fleetfit.nets.cpu.jit import inline, kernel
+from fleetfit.nets.cpu.jit import inline, kernel, pasted
 from fleetfit.nets.cpu.memory import (
     CACHE_LINE,
     doubles_at,
@@ -41,7 +41,7 @@ _shuffled_place = on_vectors(randomness.shuffled_place)
 _stream_key = on_vectors(randomness.stream_key)
 
 
-@inline
+@pasted
 def train(net: Value, job: Value, progress: Value, member: int) -> None:
     if member == 0:
         set_bias_inputs(net, net.capacity)
@@ -97,7 +97,7 @@ def _shuffle(job: Value, epoch: int) -> None:
         order[place] = rows[order[place]]
 
 
-@inline
+@pasted
 def _run_batch(net: Value, job: Value, progress: Value, member: int) -> int:
     training = progress.phase == TRAINING
     if training:

@@ -1,7 +1,7 @@
 """The forward pass over rows `first` to `last` of the staged batch."""
 
 from fleetfit.nets.cpu.activating import activate
-from fleetfit.nets.cpu.jit import inline, keep_apart, keep_rolled, kernel
+from fleetfit.nets.cpu.jit import inline, keep_apart, keep_rolled, kernel, variable
 from fleetfit.nets.cpu.memory import floats_at, load, shift, store
 from fleetfit.nets.cpu.products import (
     copy_rows,
@@ -35,7 +35,7 @@ def forward(net: Value, weights: Value, scratch: Value, first: int, last: int, d
             )
             panel, width = shift(weights, layer.weights), panel_width(layer.outputs, 0)
             multiply_shallow(out, source, panel, width, rows, layer.inputs + 1)
-            activate(net, index, draw, first, rows, 0)
+            activate(net, index, draw, first, rows, variable(0))
         else:
             _forward_wide(net, index, weights, scratch, first, last, draw)
 

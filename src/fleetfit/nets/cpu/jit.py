@@ -13,6 +13,9 @@ _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrappe
 # Left unset, `forceinline` would be inherited from the caller.
 kernel: Callable[[Any], Any] = njit(forceinline=False, **_OPTIONS)
 inline: Callable[[Any], Any] = njit(forceinline=True, **_OPTIONS)
+# Numba optimizes a function together with all that it calls, so each level of calls adds to the compilation.
+# This pastes a function into its caller before that.
+pasted: Callable[[Any], Any] = njit(inline="always", **_OPTIONS)
 
 
 def kernel_for(variant: Any) -> Callable[[Any], Any]:
@@ -45,6 +48,12 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Any], Any]:
         return intrinsic(typer)
 
     return decorate
+
+
+@instruction(types.intp, types.intp)
+def variable(builder: Any, number: Any) -> Any:
+    """The number as a plain integer. Numba compiles a kernel again for each constant that it is given."""
+    return number
 
 
 @instruction(types.void)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fleetfit.nets.cpu.jit import inline, keep_apart, keep_rolled, kernel
+from fleetfit.nets.cpu.jit import inline, keep_apart, keep_rolled, kernel, pasted
 from fleetfit.nets.cpu.memory import load, shift, store
 from fleetfit.nets.cpu.structs import layer_at
 from fleetfit.nets.cpu.target import LANES, PANEL, QUAD
@@ -55,7 +55,7 @@ def _dense_product(transposed: bool = False, gated: bool = False) -> Any:
     """`tiles.dense_tile` for any number of rows."""
     multiply_tile, most_rows = dense_tile(transposed, gated), dense_rows(transposed)
 
-    @inline
+    @pasted
     def multiply(
         out: Value,
         out_stride: int,
@@ -87,10 +87,13 @@ multiply_shallow_gated = shallow_tile(gated=True)
 
 
 @kernel
-def multiply_transposed_apart(*arguments: Value) -> None:
+def multiply_transposed_apart(
+    out: Value, out_stride: int, left: Value, left_stride: int, right: Value, right_stride: int, shape: Value
+) -> None:
     """One copy of the many tiles, for callers that would otherwise each compile their own."""
     keep_apart()
-    multiply_transposed(*arguments)
+    rows, vectors, depth = shape
+    multiply_transposed(out, out_stride, left, left_stride, right, right_stride, rows, vectors, depth)
 
 
 @inline

@@ -1,7 +1,7 @@
 """The weight update. Each piece of the gradient is used while in the first-level cache, and never kept."""
 
 from fleetfit.nets.cpu.deferring import update_bands
-from fleetfit.nets.cpu.jit import inline, keep_apart, kernel
+from fleetfit.nets.cpu.jit import inline, keep_apart, kernel, pasted, variable
 from fleetfit.nets.cpu.memory import as_ints, floats_at, shift, store
 from fleetfit.nets.cpu.optimizing import optimize, step_factors
 from fleetfit.nets.cpu.products import (
@@ -31,7 +31,8 @@ _GRADIENT_ROWS = (0, *(_PIECE_FLOATS // width & -4 for width in range(QUAD, PANE
 @kernel
 def update_weights(net: Value, job: Value, scratch: Value, batch: int, member: int) -> None:
     """Small layers lie side by side, so their gradients pile up and the optimizer takes them in one run."""
-    space, pile = floats_at(net.workspace), (0, 0)  # the range of weights whose gradients are in `scratch`
+    space = floats_at(net.workspace)
+    pile = variable(0), variable(0)  # the range of weights whose gradients are in `scratch`
     for index in range(net.layer_count):
         layer = layer_at(net.layers, index)
         if index == 0 and net.bands:
@@ -103,7 +104,7 @@ def _update_wide(
     return pile
 
 
-@inline
+@pasted
 def _dense_gradient(
     gradient: Value,
     layer: Value,
@@ -117,13 +118,16 @@ def _dense_gradient(
     """Where few outputs would leave most lanes idle, the lanes hold inputs, and the result is transposed."""
     stride, vectors = layer.source_stride, vectors_in(width)
     if 4 * width * vectors_in(rows) > 3 * rows * vectors or batch < LANES:
-        multiply_transposed_apart(gradient, width, source, stride, deltas, layer.stride, rows, vectors, batch)
+        multiply_transposed_apart(
+            gradient, width, source, stride, deltas, layer.stride, (rows, vectors, batch)
+        )
         return
     turned = shift(scratch, _PIECE_FLOATS + PANEL * QUAD)
     for row in range(0, rows, PANEL):
         height = min(PANEL, rows - row)
+        shape = width, vectors_in(height), batch
         multiply_transposed_apart(
-            turned, PANEL, deltas, layer.stride, shift(source, row), stride, width, vectors_in(height), batch
+            turned, variable(PANEL), deltas, layer.stride, shift(source, row), stride, shape
         )
         # The last vector of a row runs into the next row, so it is stored first.
         for lane in range((vectors - 1) * LANES, -1, -LANES):
@@ -159,7 +163,7 @@ def _copy_deltas(block: Value, right: Value, first: int, rows: int, column: int,
 @inline
 def _apply_gradient(sums: Value, out: Value, first: int, rows: int, column: int, vectors: int) -> None:
     """Its pieces take the place of the block, which is done with."""
-    (job, layer, first_input, scratch), pile, length = out, (0, 0), vectors * LANES
+    (job, layer, first_input, scratch), pile, length = out, (variable(0), variable(0)), vectors * LANES
     for lane in range(0, length, PANEL):
         width = panel_width(layer.outputs, column + lane)
         start = panel_offset(layer, column + lane) + (first_input + first) * width
