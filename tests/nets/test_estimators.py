@@ -208,3 +208,13 @@ def test_a_bad_setting_is_named(params, cause):
 def test_bad_data_is_named(arguments, cause):
     with pytest.raises(InputError, match=cause):
         small().fit(**arguments)
+
+
+@pytest.mark.parametrize("classes", [2, 300])
+def test_predictions_made_in_blocks_are_those_of_small_batches(classes):
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(20_000, 5)), np.arange(20_000) % classes
+    net = NetClassifier((8,), epochs=1, n_jobs=2, random_state=0).fit(X, y)
+    expected = np.concatenate([net.predict_proba(part) for part in np.split(X, 40)])
+    assert np.array_equal(net.predict_proba(X), expected)
+    assert np.array_equal(expected[np.arange(len(X)), net.predict(X)], expected.max(axis=1))

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -227,7 +228,7 @@ class BaseNet(NetParameters, ABC):
         except AttributeError:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
 
-    def _predict(self, X: Any) -> np.ndarray:
+    def _predict(self, X: Any, method: Callable[..., np.ndarray] = NetModel.predict) -> np.ndarray:
         model, table = self._fitted_model(), self.features_.transform(X)
         useful = model.useful_threads(len(table))
-        return model.predict(table, 1 if useful == 1 else min(useful, prediction_threads(self.n_jobs)))
+        return method(model, table, 1 if useful == 1 else min(useful, prediction_threads(self.n_jobs)))

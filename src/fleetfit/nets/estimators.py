@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from fleetfit.data.targets import Labels, label_vector, quantity_array
 from fleetfit.errors import InputError
 from fleetfit.nets.base import BaseNet
+from fleetfit.nets.model import NetModel
 from fleetfit.nets.parameters import NetParameters
 
 
@@ -36,10 +37,8 @@ class NetClassifier(ClassifierMixin, BaseNet):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""
-        probabilities = self._predict(X)
-        if len(self.classes_) == 2:  # argmax is slow along so short an axis
-            return self.classes_.take(probabilities[:, 1] > probabilities[:, 0])
-        return self.classes_.take(probabilities.argmax(axis=1))
+        likeliest = self._predict(X, NetModel.likeliest)
+        return self.classes_.take(likeliest)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities of shape (rows, classes), in the order of `classes_`."""

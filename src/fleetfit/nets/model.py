@@ -13,12 +13,14 @@ from fleetfit.data.encoding import Encoder, OneHot
 from fleetfit.data.scaling import ColumnScale, SharedScale
 from fleetfit.data.table import Table
 from fleetfit.data.targets import TargetScale
+from fleetfit.nets.cpu.predictor import BATCH
 from fleetfit.nets.formulas.activations import ACTIVATIONS
 from fleetfit.nets.formulas.binding import Binder
 from fleetfit.nets.network import Network
 from fleetfit.nets.recipe import Layer
 
 _MOST_ROWS_ENCODED_AT_ONCE = 1 << 14
+_MOST_OUTPUTS_AT_ONCE = 1 << 18
 _WORK_A_THREAD = 50_000_000  # multiply-adds, about half a millisecond
 
 
@@ -33,14 +35,11 @@ class NetModel:
 
     def predict(self, table: Table, threads: int = 1) -> np.ndarray:
         """Class probabilities, or quantities in the target's own units. Threads change no result."""
-        block_rows = min(-(-len(table) // threads), _MOST_ROWS_ENCODED_AT_ONCE)
-        if len(table) <= block_rows:
-            return self._predict_block(table)
-        blocks = (table.take(slice(start, start + block_rows)) for start in range(0, len(table), block_rows))
-        if threads == 1:
-            return np.concatenate([self._predict_block(block) for block in blocks])
-        with ThreadPoolExecutor(threads) as pool:
-            return np.concatenate(list(pool.map(self._predict_block, blocks)))
+        return self._in_blocks(self._predict_block, table, threads)
+
+    def likeliest(self, table: Table, threads: int = 1) -> np.ndarray:
+        """Each row's likeliest class. It never holds all rows' probabilities."""
+        return self._in_blocks(self._likeliest_in_block, table, threads)
 
     def useful_threads(self, row_count: int) -> int:
         return max(row_count * self._weight_count // _WORK_A_THREAD, 1)
@@ -53,17 +52,38 @@ class NetModel:
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
+    def _in_blocks(self, job: Callable[[Table], np.ndarray], table: Table, threads: int) -> np.ndarray:
+        most_rows = _MOST_OUTPUTS_AT_ONCE // len(self.layers[-1][1]) + BATCH
+        block_rows = min(-(-len(table) // threads), most_rows, _MOST_ROWS_ENCODED_AT_ONCE)
+        if len(table) <= block_rows:
+            return job(table)
+        blocks = [slice(start, start + block_rows) for start in range(0, len(table), block_rows)]
+        sample = job(table.take(slice(0, 1)))
+        results = np.empty((len(table), *sample.shape[1:]), sample.dtype)
+
+        def fill(block: slice) -> None:
+            results[block] = job(table.take(block))
+
+        with ThreadPoolExecutor(threads) as pool:
+            list((map if threads == 1 else pool.map)(fill, blocks))
+        return results
+
     def _predict_block(self, table: Table) -> np.ndarray:
-        if self._folded_scale is not None and isinstance(table.numbers, np.ndarray):
-            network, inputs = (
-                self._folded_network,
-                self._folded_scale.filled(table.numbers, table.has_missing),
-            )
-        else:
-            network, inputs = self._network, self.encoder.transform(table)
+        network, inputs = self._network_and_inputs(table)
         if self.target is None:
             return network.probabilities(inputs, self.encoder.scale)
         return self.target.decode(network.outputs(inputs, self.encoder.scale))
+
+    def _likeliest_in_block(self, table: Table) -> np.ndarray:
+        network, inputs = self._network_and_inputs(table)
+        logits = network.outputs(inputs, self.encoder.scale)
+        # Along an axis of two, argmax is slow.
+        return logits[:, 1] > logits[:, 0] if logits.shape[1] == 2 else logits.argmax(axis=1)
+
+    def _network_and_inputs(self, table: Table) -> tuple[Network, Any]:
+        if self._folded_scale is not None and isinstance(table.numbers, np.ndarray):
+            return self._folded_network, self._folded_scale.filled(table.numbers, table.has_missing)
+        return self._network, self.encoder.transform(table)
 
     @cached_property
     def _weight_count(self) -> int:
