@@ -1,7 +1,7 @@
 """The backward pass over rows `first` to `last` of the staged batch."""
 
 from fleetfit.nets.cpu.jit import inline, keep_apart, keep_rolled, kernel
-from fleetfit.nets.cpu.memory import floats_at, ints_at, load, shift, store
+from fleetfit.nets.cpu.memory import floats_at, load, shift, store
 from fleetfit.nets.cpu.products import (
     is_narrow,
     multiply_gated,
@@ -12,7 +12,6 @@ from fleetfit.nets.cpu.products import (
     vectors_in,
 )
 from fleetfit.nets.cpu.skipping import skipping_pays, skipping_product
-from fleetfit.nets.cpu.staging import prefetch_sparse_row
 from fleetfit.nets.cpu.structs import layer_at
 from fleetfit.nets.cpu.target import LANES, PANEL
 from fleetfit.nets.formulas.primitives import Value
@@ -22,11 +21,8 @@ from fleetfit.nets.formulas.primitives import Value
 def backward(net: Value, weights: Value, scratch: Value, first: int, last: int) -> None:
     """From the last layer's deltas, those of every other layer."""
     space, rows = floats_at(net.workspace), last - first
-    upcoming = 0
     for index in range(net.layer_count - 1 if rows > 0 else 0, 0, -1):
         layer, below = layer_at(net.layers, index), layer_at(net.layers, index - 1)
-        if index <= upcoming:
-            prefetch_sparse_row(net, ints_at(net.next_rows), index - 1)
         deltas = shift(space, layer.deltas + first * layer.stride)
         slopes = shift(space, below.deltas + first * below.stride)
         if is_narrow(net, index):

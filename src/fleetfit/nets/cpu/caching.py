@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from numba import njit
@@ -11,18 +11,17 @@ from numba.core import event
 
 def compile_cached(function: Any, signatures: Sequence[Any], what: str) -> Any:
     """The function, for these signatures alone and without the GIL. If it has to compile, it says so."""
-    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+
+    def build(cache: bool, how_often: str) -> Any:
+        message = f"fleetfit: compiling {what} for this processor ({how_often})..."
+        decorate = njit(list(signatures), cache=cache, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+        with event.install_listener("numba:compile", _Announcer(message)):
+            return decorate(function)
+
     try:
-        compiled.enable_caching()
-        how_often = "once"
+        return build(True, "once")
     except RuntimeError:
-        how_often = "in every process, since no cache folder is writable: set NUMBA_CACHE_DIR"
-    message = f"fleetfit: compiling {what} for this processor ({how_often})..."
-    with event.install_listener("numba:compile", _Announcer(message)):
-        for signature in signatures:
-            compiled.compile(signature)
-    compiled.disable_compile()
-    return compiled
+        return build(False, "in every process, since no cache folder is writable: set NUMBA_CACHE_DIR")
 
 
 class _Announcer(event.Listener):
@@ -38,6 +37,6 @@ class _Announcer(event.Listener):
         pass
 
 
-@cache
+@lru_cache
 def _say_once(message: str) -> None:
     print(message, file=sys.stderr, flush=True)

@@ -6,6 +6,7 @@ from fleetfit.nets.cpu.memory import floats_at, load, shift, store
 from fleetfit.nets.cpu.products import (
     copy_rows,
     is_narrow,
+    is_sparse,
     multiply,
     multiply_shallow,
     panel_offset,
@@ -29,10 +30,8 @@ def forward(net: Value, weights: Value, scratch: Value, first: int, last: int, d
     for index in range(net.layer_count if rows > 0 else 0):
         layer = layer_at(net.layers, index)
         if is_narrow(net, index):
-            source, out = (
-                shift(space, layer.source + first * LANES),
-                shift(space, layer.values + first * LANES),
-            )
+            source = shift(space, layer.source + first * LANES)
+            out = shift(space, layer.values + first * LANES)
             panel, width = shift(weights, layer.weights), panel_width(layer.outputs, 0)
             multiply_shallow(out, source, panel, width, rows, layer.inputs + 1)
             activate(net, index, draw, first, rows, variable(0))
@@ -45,11 +44,8 @@ def _forward_wide(
     net: Value, index: int, weights: Value, scratch: Value, first: int, last: int, draw: Value
 ) -> None:
     keep_apart()
-    layer, space, sparse = (
-        layer_at(net.layers, index),
-        floats_at(net.workspace),
-        index == 0 and net.sparse != 0,
-    )
+    layer, space = layer_at(net.layers, index), floats_at(net.workspace)
+    sparse = is_sparse(net, index)
     stride, rows = layer.source_stride, last - first
     source = shift(space, layer.source + first * stride)
     if not sparse and skipping_pays(source, stride, rows, layer.inputs, layer.outputs, False):
@@ -64,9 +60,8 @@ def _forward_wide(
                 multiply_sparse(net, out, panel, row, row + rows, width)
             else:
                 source = shift(space, layer.source + row * stride)
-                multiply(
-                    out, layer.stride, source, stride, panel, width, rows, vectors_in(width), layer.inputs + 1
-                )
+                vectors, depth = vectors_in(width), layer.inputs + 1
+                multiply(out, layer.stride, source, stride, panel, width, rows, vectors, depth)
             for lane in range(0, width, LANES):
                 activate(net, index, draw, row, rows, column + lane)
 
@@ -93,11 +88,8 @@ def _finish_units(sums: Value, out: Value, first: int, rows: int, column: int, v
         for i in range(height):
             for lane in range(0, length, LANES):
                 keep_rolled()
-                store(
-                    values,
-                    i * layer.stride + lane,
-                    load(sums, (start + i) * length + lane) + load(biases, lane),
-                )
+                total = load(sums, (start + i) * length + lane) + load(biases, lane)
+                store(values, i * layer.stride + lane, total)
         for lane in range(0, length, LANES):
             activate(net, index, draw, row, height, column + lane)
 

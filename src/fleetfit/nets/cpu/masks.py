@@ -45,9 +45,8 @@ def mask_rows(masks: Value, matrix: Value, stride: int, rows: int, depth: int) -
             zeros = 0
             for lane in range(0, DEPTH, LANES):
                 zeros |= lane_bits(load(matrix, row * stride + start + lane) == 0.0) << lane
-            masks[start // DEPTH * rows + row] = (
-                ~zeros if depth - start >= DEPTH else ~zeros & ~(-1 << (depth - start))
-            )
+            past_the_end = 0 if depth - start >= DEPTH else -1 << (depth - start)
+            masks[start // DEPTH * rows + row] = ~(zeros | past_the_end)
 
 
 @kernel

@@ -32,13 +32,18 @@ def panel_offset(layer: Value, column: int) -> int:
 
 
 @inline
+def is_sparse(net: Value, index: int) -> bool:
+    return index == 0 and net.sparse != 0
+
+
+@inline
 def is_narrow(net: Value, index: int) -> bool:
     """Whether a layer's rows of inputs and of outputs are one vector each.
 
     Such a layer is less work than the loops over panels and tiles would be, so the passes go around those.
     """
     layer = layer_at(net.layers, index)
-    return (layer.stride | layer.source_stride) == LANES and (index > 0 or net.sparse == 0)
+    return (layer.stride | layer.source_stride) == LANES and not is_sparse(net, index)
 
 
 @inline

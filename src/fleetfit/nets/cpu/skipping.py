@@ -52,6 +52,12 @@ def _is_cheaper(density: float, rows: int, depth: int, vectors: int) -> bool:
     return terms + overhead < 0.52 * depth * vectors
 
 
+@inline
+def _even_chunk(rows: int) -> int:
+    chunks = (rows + _CHUNK - 1) // _CHUNK
+    return vectors_in((rows + chunks - 1) // chunks) * LANES
+
+
 def skipping_product(fill_block: Any, finish: Any, transposed: bool = False) -> Any:
     """A kernel that multiplies `left`, transposed if asked, by a matrix that is `units` wide.
 
@@ -66,8 +72,7 @@ def skipping_product(fill_block: Any, finish: Any, transposed: bool = False) -> 
     ) -> None:
         sums, masks = shift(block, _SUMS), as_longs(shift(block, _MASKS))
         row_step, step = (1, stride) if transposed else (stride, 1)
-        chunks = max(rows + _CHUNK - 1, _CHUNK) // _CHUNK
-        chunk = (max(rows + chunks - 1, 1) // chunks + LANES - 1) & -LANES
+        chunk = _even_chunk(max(rows, 1))
         for row in range(0, rows, chunk):
             height, numbers = min(chunk, rows - row), shift(left, row * row_step)
             find_masks(masks, numbers, stride, height, depth)

@@ -7,6 +7,7 @@ from fleetfit.nets.cpu.optimizing import optimize, step_factors
 from fleetfit.nets.cpu.products import (
     copy_rows,
     is_narrow,
+    is_sparse,
     multiply_transposed,
     multiply_transposed_apart,
     panel_offset,
@@ -70,19 +71,15 @@ def _update_wide(
     net: Value, job: Value, index: int, scratch: Value, pile: Value, batch: int, member: int
 ) -> Value:
     keep_apart()
-    layer, space, sparse = (
-        layer_at(net.layers, index),
-        floats_at(net.workspace),
-        index == 0 and net.sparse != 0,
-    )
+    layer, space = layer_at(net.layers, index), floats_at(net.workspace)
+    sparse = is_sparse(net, index)
     source, stride, deltas = shift(space, layer.source), layer.source_stride, shift(space, layer.deltas)
     if not sparse and skipping_pays(source, stride, batch, layer.inputs, layer.outputs, True):
         _apply_pile(job, scratch, pile)
         first, last = _share_of_panel(layer, 0, False, member, job.team)
         out, right = (job, layer, first, scratch), (deltas, layer.stride)
-        _skipping_gradient(
-            out, shift(source, first), stride, right, last - first, batch, layer.outputs, scratch
-        )
+        left = shift(source, first)
+        _skipping_gradient(out, left, stride, right, last - first, batch, layer.outputs, scratch)
         return 0, 0
     for column in range(0, layer.outputs, PANEL):
         width = panel_width(layer.outputs, column)
@@ -90,56 +87,38 @@ def _update_wide(
         while row < last:
             whole = sparse and last * width <= GRADIENT_FLOATS
             rows = last if whole else min(_GRADIENT_ROWS[width // QUAD], last - row)
-            pile, gradient = _add_to_pile(
-                job, scratch, pile, panel_offset(layer, column) + row * width, rows * width
-            )
+            place = panel_offset(layer, column) + row * width
+            pile, gradient = _add_to_pile(job, scratch, pile, place, rows * width)
             if sparse:
                 cursors = as_ints(shift(scratch, GRADIENT_FLOATS + LANES))
                 sparse_gradient(net, gradient, cursors, column, batch, row, row + rows, width)
             else:
-                _dense_gradient(
-                    gradient, layer, shift(source, row), shift(deltas, column), rows, width, batch, scratch
-                )
+                inputs, units = shift(source, row), shift(deltas, column)
+                _dense_gradient(gradient, layer, inputs, units, (rows, width, batch), scratch)
             row += rows
     return pile
 
 
 @pasted
 def _dense_gradient(
-    gradient: Value,
-    layer: Value,
-    source: Value,
-    deltas: Value,
-    rows: int,
-    width: int,
-    batch: int,
-    scratch: Value,
+    out: Value, layer: Value, source: Value, deltas: Value, size: Value, scratch: Value
 ) -> None:
     """Where few outputs would leave most lanes idle, the lanes hold inputs, and the result is transposed."""
+    rows, width, batch = size
     stride, vectors = layer.source_stride, vectors_in(width)
     if 4 * width * vectors_in(rows) > 3 * rows * vectors or batch < LANES:
-        multiply_transposed_apart(
-            gradient, width, source, stride, deltas, layer.stride, (rows, vectors, batch)
-        )
+        multiply_transposed_apart(out, width, source, stride, deltas, layer.stride, (rows, vectors, batch))
         return
     turned = shift(scratch, _PIECE_FLOATS + PANEL * QUAD)
     for row in range(0, rows, PANEL):
         height = min(PANEL, rows - row)
-        shape = width, vectors_in(height), batch
-        multiply_transposed_apart(
-            turned, variable(PANEL), deltas, layer.stride, shift(source, row), stride, shape
-        )
+        inputs, shape = shift(source, row), (width, vectors_in(height), batch)
+        multiply_transposed_apart(turned, variable(PANEL), deltas, layer.stride, inputs, stride, shape)
         # The last vector of a row runs into the next row, so it is stored first.
         for lane in range((vectors - 1) * LANES, -1, -LANES):
-            transpose(
-                shift(gradient, row * width + lane),
-                width,
-                shift(turned, lane * PANEL),
-                PANEL,
-                width - lane,
-                height,
-            )
-    store(gradient, rows * width, 0.0)
+            place, part = shift(out, row * width + lane), shift(turned, lane * PANEL)
+            transpose(place, width, part, PANEL, width - lane, height)
+    store(out, rows * width, 0.0)
 
 
 @inline
