@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import cloudpickle
@@ -232,6 +233,23 @@ def test_a_vanished_coordinator_leaves_no_data_on_the_workers(shared_cluster, tm
     with pytest.raises(FleetfitError, match="Lost the Dask scheduler"):
         scripted_search(client, tmp_path, "hang").fit(X, y)
     wait_for(lambda: not shared_cluster.searches_held())
+
+
+def test_a_result_that_died_with_its_worker_holds_up_no_other(shared_cluster, tmp_path, monkeypatch):
+    shared_cluster.fill(2)
+    gather, calls, is_over = distributed.Client.gather, count(), threading.Event()
+
+    def first_waits_for_ever(client, futures, **options):
+        if next(calls) == 0:
+            next(each for each in shared_cluster.processes[1:] if each.poll() is None).kill()
+            is_over.wait()
+        return gather(client, futures, **options)
+
+    monkeypatch.setattr(distributed.Client, "gather", first_waits_for_ever)
+    try:
+        assert states(scripted_search(shared_cluster.client, tmp_path).fit(X, y)) == ["complete"] * 6
+    finally:
+        is_over.set()
 
 
 def test_the_run_resumes_after_the_scheduler_is_lost(shared_cluster, tmp_path):

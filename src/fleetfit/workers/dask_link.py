@@ -54,9 +54,12 @@ class Link:
         self._search = f"fleetfit-{uuid.uuid4().hex}"
         self._workers: dict[str, Future] = {}  # each with the task that loads the search there
         self._futures: dict[str, Future] = {}
-        self._undelivered: dict[str, Future] = {}
+        self._undelivered: dict[str, tuple[str, Future]] = {}  # each with its worker
+        self._news = threading.Event()
+        self._fetcher: threading.Thread | None = None
         self._cancellations: SimpleQueue[tuple[str, str, int]] = SimpleQueue()
         self._closing = threading.Event()
+        self._replace_fetcher()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 
@@ -75,8 +78,8 @@ class Link:
             )
         except Exception as error:
             raise self._scheduler_lost() from error
-        self._undelivered[pack] = self._futures[pack]
-        self._futures[pack].add_done_callback(self._deliver)
+        self._undelivered[pack] = worker, self._futures[pack]
+        self._futures[pack].add_done_callback(lambda future: self._news.set())
         return pack
 
     def cancel(self, worker: str, pack: str, trial: int) -> None:
@@ -88,15 +91,33 @@ class Link:
 
     def close(self) -> None:
         self._closing.set()
+        self._news.set()
         for pack in list(self._futures):
             self.forget(pack)
         self._watcher.join(_CLOSE_SECONDS)
 
-    def _deliver(self, future: Future) -> None:
-        """Fetch all results that are ready in one round trip. Their own callbacks then find nothing to do."""
-        if future.key not in self._undelivered:
-            return
-        ready = {pack: each for pack, each in self._undelivered.copy().items() if each.done()}
+    def _replace_fetcher(self) -> None:
+        """Dask waits for ever for a result that died with its worker, and all its callbacks share a thread.
+
+        So results are fetched by a thread of ours, which is given up whenever a worker leaves.
+        """
+        self._fetcher = threading.Thread(target=self._fetch, daemon=True)
+        self._fetcher.start()
+
+    def _fetch(self) -> None:
+        while self._fetcher is threading.current_thread() and not self._closing.is_set():
+            undelivered = self._undelivered.copy().items()
+            ready = {
+                pack: each for pack, (worker, each) in undelivered if worker in self._workers and each.done()
+            }
+            if ready and self._client.status == "running":
+                self._deliver(ready)
+            else:
+                self._news.wait(_WATCH_SECONDS)
+                self._news.clear()
+
+    def _deliver(self, ready: dict[str, Future]) -> None:
+        """In one round trip."""
         try:
             outcomes = self._client.gather(ready)
         except Exception:
@@ -126,6 +147,7 @@ class Link:
         for worker in self._workers.keys() - threads.keys():
             self._workers.pop(worker).release()
             self.messages.put(Left(worker))
+            self._replace_fetcher()
         for worker in self._with_our_version([each for each in threads if each not in self._workers]):
             self._install()
             loading = self._client.submit(dask_remote.load, self._search, workers=[worker], pure=False)
