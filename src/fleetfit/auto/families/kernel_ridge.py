@@ -57,11 +57,8 @@ class KernelFit(Fit):
         if problem.weights is not None:
             train = train[problem.weights[train] > 0]
         weights = np.ones(len(train)) if problem.weights is None else problem.weights[train]
-        self._weights, self._held, self._params = (
-            weights / weights.mean(),
-            table.take(held),
-            task.candidate.params,
-        )
+        self._weights = weights / weights.mean()
+        self._held, self._params = table.take(held), task.candidate.params
         self._has_classes, targets = problem.classes is not None, problem.truth[train]
         if problem.classes is not None:
             targets = np.eye(len(problem.classes))[targets]
