@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 
 # Triton reads this when it is first imported, which PyTorch may do.
 os.environ.setdefault("TRITON_INTERPRET", "1")
+
+# A shell starts background jobs with Ctrl-C ignored, and then the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
