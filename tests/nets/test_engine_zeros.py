@@ -54,7 +54,7 @@ def test_wide_relu_gradients_match_plain_backpropagation(widths, rows, density):
 
 @given(st.lists(wide, min_size=3, max_size=4), st.sampled_from([1, 0.2]))
 def test_a_batch_that_skips_zeros_has_the_bits_of_single_rows(widths, density):
-    layers, _, (X, _, _) = make_case(widths, "squared_error", 110, density=density)
+    layers, _, (X, _, _) = make_case(widths, "squared_error", 210, density=density)
     network = Network(mostly_off(layers), "relu")
     assert np.array_equal(network.outputs(X), np.concatenate([network.outputs(row[None]) for row in X]))
 

@@ -277,3 +277,13 @@ def test_usual_rates():
 def test_bad_settings_name_their_cause(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_long_epochs_visit_each_row_once_in_training_and_in_validation(shuffle):
+    targets = np.random.default_rng(0).normal(size=30_000) ** 3
+    examples, rows = Examples(np.zeros((len(targets), 1)), targets), np.arange(len(targets))
+    recipe = Recipe("squared_error", learning_rate=0.0, batch_size=37, epochs=2, shuffle=shuffle)
+    history = trained(recipe, [zero_layer(1, 1)], examples, rows[::2], rows[1::2]).history
+    assert history["loss"] == pytest.approx([np.mean(targets[::2] ** 2)] * 2, rel=1e-6)
+    assert history["val_loss"] == pytest.approx([np.mean(targets[1::2] ** 2)] * 2, rel=1e-6)

@@ -48,13 +48,13 @@ class Examples:
         return self.inputs.nbytes + self.targets.nbytes + (0 if self.weights is None else self.weights.nbytes)
 
     def checked_rows(self, rows: np.ndarray | None) -> np.ndarray:
-        """`rows`, or all rows for None. Engines do not check bounds."""
+        """`rows` as int32, or all rows for None. Engines do not check bounds."""
         if rows is None:
             return np.arange(len(self), dtype=np.int32)
         rows = np.asarray(rows)
         if len(rows) and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= len(self)):
             raise InputError(f"Row numbers must be whole numbers from 0 to {len(self) - 1}.")
-        return rows
+        return np.ascontiguousarray(rows, np.int32)
 
     def total_weight(self, rows: np.ndarray, what: str) -> float:
         total = len(rows) if self.weights is None else self.weights[rows].sum(dtype=np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fleetfit.errors import InputError
 from fleetfit.nets.cpu.choices import staged_entries
-from fleetfit.nets.cpu.inputs import Inputs, padded_order
+from fleetfit.nets.cpu.inputs import Inputs
 from fleetfit.nets.cpu.layout import Plan, Planes, widths_of
 from fleetfit.nets.cpu.predictor import BATCH, run_forward
 from fleetfit.nets.recipe import Layer
@@ -55,7 +55,7 @@ class Network:
         inputs, plan = Inputs(X, scale, may_compress=False), self._dense_plan
         if (entries := staged_entries(inputs, planes.widths[1], count)) is not None:
             plan = Plan(planes, self.activation, BATCH, entries)
-        outputs, finite = run_forward(plan, planes, 0, inputs, padded_order(np.arange(count)), count, softmax)
+        outputs, finite = run_forward(plan, planes, 0, inputs, np.arange(count), softmax)
         if not finite:
             raise InputError(
                 "The net's outputs are not finite: an input is missing, infinite, or far larger than any "

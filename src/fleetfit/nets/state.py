@@ -32,7 +32,7 @@ class State(NamedTuple):
     history: np.ndarray
     job: structs.Job
     examples: Examples
-    rows: tuple[np.ndarray, ...]  # padded: training, validation, and this epoch's order
+    rows: tuple[np.ndarray, ...]  # training, validation, and a window on this epoch's order
     activation: str
     dropout: tuple[float, ...]
     capacity: int  # the most rows in a batch, of training or validation

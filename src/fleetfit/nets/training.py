@@ -13,6 +13,7 @@ from fleetfit.nets.cpu.choices import deferring_pays, staged_entries
 from fleetfit.nets.cpu.compilation import ensure_compiled
 from fleetfit.nets.cpu.inputs import padded_order
 from fleetfit.nets.cpu.layout import Plan, Planes, widths_of
+from fleetfit.nets.cpu.ordering import window_size
 from fleetfit.nets.cpu.predictor import run_forward
 from fleetfit.nets.examples import Examples
 from fleetfit.nets.formulas.optimizers import RULES
@@ -95,11 +96,6 @@ class Training:
             if (classifies or name.endswith("loss")) and (self._validates or not name.startswith("val"))
         }
 
-    @property
-    def nbytes(self) -> int:
-        """The memory that it holds while paused, apart from the examples."""
-        return self._planes.values.nbytes + sum(rows.nbytes for rows in self.state.rows)
-
     def layers(self) -> list[Layer]:
         """The best weights so far under early stopping, otherwise the latest."""
         return self._planes.read(self._result_plane())
@@ -109,7 +105,7 @@ class Training:
 
     def outputs(self, rows: np.ndarray, softmax: bool = False) -> np.ndarray:
         """What the weights of `layers` give for these rows of the examples."""
-        return self._forward(padded_order(self.state.examples.checked_rows(rows)), len(rows), softmax)[0]
+        return self._forward(self.state.examples.checked_rows(rows), softmax)[0]
 
     def advance(self, until_epoch: int | None = None, stop: StopFlag | None = None) -> None:
         """Trains until that many epochs are complete, training ends, or `stop` is set."""
@@ -152,13 +148,13 @@ class Training:
         for plane in set(to) - {source}:
             self._planes.values[plane] = self._planes.values[source]
 
-    def _forward(self, order: np.ndarray, count: int, softmax: bool) -> tuple[np.ndarray, bool]:
+    def _forward(self, rows: np.ndarray, softmax: bool) -> tuple[np.ndarray, bool]:
         plane, inputs = self._result_plane(), self.state.examples.inputs
-        return run_forward(self._plan, self._planes, plane, inputs, order, count, softmax)
+        return run_forward(self._plan, self._planes, plane, inputs, rows, softmax)
 
     def _check_last_step(self) -> None:
         """No loss has seen the last update, which can leave weights that are finite but overflow in use."""
-        _, finite = self._forward(self.state.rows[0], self.state.job.batch_size, softmax=False)
+        _, finite = self._forward(self.state.rows[0][: self.state.job.batch_size], softmax=False)
         if not finite:
             self._progress.phase = structs.DIVERGED
 
@@ -178,7 +174,8 @@ class Training:
         defers = deferring_pays(examples.inputs, planes.widths[1])
         self._plan = Plan(planes, recipe.activation, capacity, entries, dropout, team, defers)
         self._validates = len(val) > 0
-        rows = padded_order(train), padded_order(val), padded_order(train)
+        window = window_size(capacity)
+        rows = train, val, padded_order(np.zeros(window, np.int32))
         job = structs.Job(
             **recipe.settings(len(train)),
             weights=planes.address(0),
@@ -191,6 +188,7 @@ class Training:
             train_rows=rows[0].ctypes.data,
             val_rows=rows[1].ctypes.data,
             order=rows[2].ctypes.data,
+            window=window,
             train_count=len(train),
             val_count=len(val),
             train_weight=train_weight,

@@ -13,15 +13,14 @@ from fleetfit.nets.cpu.jit import inline, kernel, pasted
 from fleetfit.nets.cpu.memory import (
     CACHE_LINE,
     doubles_at,
-    first_lanes,
     floats_at,
     ints_at,
     load,
     shift,
     store,
-    store_words,
 )
 from fleetfit.nets.cpu.optimizing import set_step_factors
+from fleetfit.nets.cpu.ordering import move_window, rows_from
 from fleetfit.nets.cpu.scoring import score
 from fleetfit.nets.cpu.staging import perturb_inputs, stage_inputs, stage_targets
 from fleetfit.nets.cpu.structs import DIVERGED, FINISHED, HISTORY_COLUMNS, TRAINING, VALIDATING
@@ -29,15 +28,14 @@ from fleetfit.nets.cpu.target import LANES
 from fleetfit.nets.cpu.threads import read_shared, wait_for_team
 from fleetfit.nets.cpu.update import update_weights
 from fleetfit.nets.cpu.vector_math import on_scalars, on_vectors
-from fleetfit.nets.cpu.vectors import any_lane, as_floats, as_words, lane_numbers, lane_sum, where
+from fleetfit.nets.cpu.vectors import as_floats, as_words, lane_sum
 from fleetfit.nets.formulas import optimizers, randomness
 from fleetfit.nets.formulas.primitives import Value
-from fleetfit.nets.formulas.randomness import INPUT_STREAM, SHUFFLE_STREAM
+from fleetfit.nets.formulas.randomness import INPUT_STREAM
 
 _HISTORY_WIDTH = len(HISTORY_COLUMNS)
 
 _average_share = on_scalars(optimizers.average_share)
-_shuffled_place = on_vectors(randomness.shuffled_place)
 _stream_key = on_vectors(randomness.stream_key)
 
 
@@ -65,12 +63,12 @@ def _prepare_batch(net: Value, job: Value, progress: Value) -> None:
     stopped = job.batches_left <= 0 or read_shared(job.stop) != 0
     job.running = wanted and (job.open_steps > 0 or not stopped)
     job.batches_left -= 1
+    if job.running:
+        move_window(net, job, progress)
     if job.running and progress.phase == TRAINING:
-        if progress.cursor == 0 and job.shuffle_bits:
-            _shuffle(job, progress.epoch)
         set_step_factors(job, progress)
         following = progress.cursor + job.batch_size
-        net.next_rows, net.next_count = job.order + 4 * following, job.train_count - following
+        net.next_rows, net.next_count = rows_from(job, following), job.train_count - following
         if net.bands:
             ends = following >= job.train_count
             record_step(net, job, stopped or ends or _is_time_to_average(job, progress.step + 1))
@@ -81,22 +79,6 @@ def _is_time_to_average(job: Value, step: int) -> bool:
     return job.average_every != 0 and step % job.average_every == 0
 
 
-@kernel
-def _shuffle(job: Value, epoch: int) -> None:
-    count, order, rows = job.train_count, ints_at(job.order), ints_at(job.train_rows)
-    bits = job.shuffle_bits
-    key = _stream_key(as_words(job.seed), SHUFFLE_STREAM, epoch)
-    for start in range(0, count, LANES):
-        places = where(first_lanes(count - start), lane_numbers() + start, 0)
-        outside = first_lanes(LANES)
-        while any_lane(outside):
-            places = where(outside, _shuffled_place(places, key, (1 << bits) - 1, bits >> 1), places)
-            outside = places >= count
-        store_words(order, start, places)
-    for place in range((count + LANES - 1) // LANES * LANES):
-        order[place] = rows[order[place]]
-
-
 @pasted
 def _run_batch(net: Value, job: Value, progress: Value, member: int) -> int:
     training = progress.phase == TRAINING
@@ -104,7 +86,7 @@ def _run_batch(net: Value, job: Value, progress: Value, member: int) -> int:
         batch = min(job.batch_size, job.train_count - progress.cursor)
     else:
         batch = min(net.capacity, job.val_count - progress.cursor)
-    order = shift(ints_at(job.order if training else job.val_rows), progress.cursor)
+    order = ints_at(rows_from(job, progress.cursor))
     weights = floats_at(job.weights if training else job.averaged)
     scratch = shift(floats_at(net.workspace), net.scratch + member * net.scratch_size)
     step = progress.step + 1 if training else 0

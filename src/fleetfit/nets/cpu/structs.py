@@ -43,9 +43,9 @@ class Job(ctypes.Structure):
     _fields_ = _fields(
         """
         weights plane averaged best targets target_width row_weights
-        train_rows train_count val_rows val_count order history stop tallies barrier
+        train_rows train_count val_rows val_count order window history stop tallies barrier
         classifies rule batch_size schedule schedule_epochs shuffle_bits seed average_every
-        patience last_epoch team until_epoch batches_left running step_number open_steps
+        patience last_epoch team until_epoch batches_left running step_number open_steps window_start
         """,
         """
         rate momentum coupled_decay decoupled_decay input_dropout input_noise label_smoothing average_span
