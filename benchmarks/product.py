@@ -5,6 +5,7 @@ python benchmarks/product.py --feature fit --input usual long  some rows
 """
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from product_cases import all_cases
 from product_cases.inputs import INPUTS, Data
 from product_cases.measuring import peak_megabytes, time_sides
 
+import fleetfit
 from fleetfit.nets.cpu.compilation import ensure_compiled
 
 HEADER = [
@@ -68,6 +70,8 @@ def main():
     cases = all_cases()
     options = read_options(cases)
     ensure_compiled()
+    # pip does this for the peers, but not for an editable install.
+    compileall.compile_dir(Path(fleetfit.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         print_table(HEADER, rows(cases, options, Path(scratch)))
 

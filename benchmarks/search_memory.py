@@ -52,7 +52,7 @@ def peak(name, folds, trials, workers):
     model, parameter = MODELS[name]
     options = {"sampler": "random", "n_trials": trials, "cv": folds, "n_jobs": workers, "random_state": 0}
     search = SearchCV(model, {parameter: Float(1e-3, 1e-2)}, **options)
-    warm_up = clone(search).set_params(trial_timeout=100)  # The limit makes it start its processes.
+    warm_up = clone(search).set_params(trial_timeout=100, prune=False)  # The limit starts its processes.
     warm_up.fit(*table(2000))
     while "SGD" in name and count_idle_workers() < workers:
         warm_up.set_params(n_trials=2 * warm_up.n_trials).fit(*table(2000))

@@ -26,6 +26,7 @@ from fleetfit.records import Result, Task
 from fleetfit.workers.child import Assignment, serve
 
 SECONDS_TO_START = 1.5  # about what a new process needs to import scikit-learn
+_SECONDS_OF_GRACE = 0.03
 
 
 class _Worker:
@@ -118,6 +119,11 @@ class ProcessWorkers:
                 worker.end_at = time.monotonic() + SECONDS_TO_START
 
     def close(self) -> None:
+        """A pruned trial's last task is often about to end, and then its worker can serve the next search."""
+        deadline = time.monotonic() + _SECONDS_OF_GRACE
+        while any(worker.task for worker in self._workers) and (left := deadline - time.monotonic()) > 0:
+            with suppress(FleetfitError):
+                self.collect(left)
         for worker in self._waiting():
             worker.send(None)
             worker.is_ready = False
