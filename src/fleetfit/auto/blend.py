@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fleetfit.data.table import Table
+from fleetfit.data.table import Table, map_blocks
 from fleetfit.nets.cores import prediction_threads
 
 _BLOCK_ROWS = 3968
@@ -75,9 +74,9 @@ class Blend:
         if len(table) <= _BLOCK_ROWS:
             return predict_block(table)
         size = math.ceil(len(table) / math.ceil(len(table) / _BLOCK_ROWS))
-        blocks = [slice(first, first + size) for first in range(0, len(table), size)]
-        with ThreadPoolExecutor(prediction_threads(n_jobs)) as pool, threadpool_limits(1, user_api="blas"):
-            return np.concatenate(list(pool.map(lambda rows: predict_block(table.take(rows)), blocks)))
+        threads = prediction_threads(n_jobs)
+        with threadpool_limits(1, user_api="blas"):
+            return map_blocks(predict_block, table, size, threads)
 
     def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
         """From each model's predictions in turn."""

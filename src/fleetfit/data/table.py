@@ -1,6 +1,7 @@
 """The plain table that every model family reads: numbers and category codes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -135,3 +136,17 @@ def tiles(numbers: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.nda
     for block in row_blocks(len(rows), _FEWEST_ROWS_A_BLOCK):
         for columns in row_blocks(numbers.shape[1], len(rows[block])):
             yield columns, take_rows(numbers[:, columns], rows[block])
+
+
+def map_blocks(job: Callable[[Table], np.ndarray], table: Table, block_rows: int, threads: int) -> np.ndarray:
+    """`job(table)`, for a job that treats each row alone, worked out a block of rows at a time."""
+    if len(table) <= block_rows:
+        return job(table)
+    blocks = [slice(start, start + block_rows) for start in range(0, len(table), block_rows)]
+    with ThreadPoolExecutor(threads) as pool:
+        parts = (map if threads == 1 else pool.map)(lambda block: job(table.take(block)), blocks)
+        for block, part in zip(blocks, parts, strict=True):
+            if block.start == 0:
+                results = np.empty((len(table), *part.shape[1:]), part.dtype)
+            results[block] = part
+    return results

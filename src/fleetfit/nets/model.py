@@ -1,7 +1,6 @@
 """A trained net with its preprocessing: from a plain table to predictions."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,7 +10,7 @@ import numpy as np
 from fleetfit.data.embedding import Ramps
 from fleetfit.data.encoding import Encoder, OneHot
 from fleetfit.data.scaling import ColumnScale, SharedScale
-from fleetfit.data.table import Table
+from fleetfit.data.table import Table, map_blocks
 from fleetfit.data.targets import TargetScale
 from fleetfit.nets.cpu.predictor import BATCH
 from fleetfit.nets.formulas.activations import ACTIVATIONS
@@ -55,18 +54,7 @@ class NetModel:
     def _in_blocks(self, job: Callable[[Table], np.ndarray], table: Table, threads: int) -> np.ndarray:
         most_rows = _MOST_OUTPUTS_AT_ONCE // len(self.layers[-1][1]) + BATCH
         block_rows = min(-(-len(table) // threads), most_rows, _MOST_ROWS_ENCODED_AT_ONCE)
-        if len(table) <= block_rows:
-            return job(table)
-        blocks = [slice(start, start + block_rows) for start in range(0, len(table), block_rows)]
-        sample = job(table.take(slice(0, 1)))
-        results = np.empty((len(table), *sample.shape[1:]), sample.dtype)
-
-        def fill(block: slice) -> None:
-            results[block] = job(table.take(block))
-
-        with ThreadPoolExecutor(threads) as pool:
-            list((map if threads == 1 else pool.map)(fill, blocks))
-        return results
+        return map_blocks(job, table, block_rows, threads)
 
     def _predict_block(self, table: Table) -> np.ndarray:
         network, inputs = self._network_and_inputs(table)

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit, softmax
 
 from fleetfit.auto.trees.arrays import Trees
 from fleetfit.auto.trees.sources import from_lightgbm
 from fleetfit.data.encoding import Encoder
-from fleetfit.data.table import Table
+from fleetfit.data.table import Table, dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,5 +63,4 @@ class ExtraTrees:
 
 
 def dense_inputs(encoder: Encoder, table: Table) -> np.ndarray:
-    inputs = encoder.transform(table)
-    return np.asarray(inputs.toarray() if sparse.issparse(inputs) else inputs, np.float32)
+    return np.asarray(dense(encoder.transform(table)), np.float32)
