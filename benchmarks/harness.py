@@ -1,10 +1,13 @@
-"""Timing and printing shared by the benchmarks."""
+"""Measuring and printing shared by the benchmarks."""
 
 import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 
 def add_data_argument(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +29,15 @@ def interleaved_medians(jobs: Mapping[str, Callable[[], object]], repeats: int =
 
 def median_seconds(job: Callable[[], object], repeats: int = 5) -> float:
     return interleaved_medians({"job": job}, repeats)["job"]
+
+
+def tree_memory(process: psutil.Process) -> int:
+    """Of a process and its children, in proportional set sizes, so that a shared page counts once."""
+    total = 0
+    for member in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += member.memory_full_info().pss
+    return total
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
-from harness import print_table
+from harness import print_table, tree_memory
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
 from sklearn.linear_model import SGDClassifier
@@ -42,11 +42,6 @@ def table(rows):
     return X, (X[:, 0] + X[:, 1] * X[:, 2] > 0).astype(int)
 
 
-def shared_memory(process):
-    """Proportional set sizes, so that a page which workers share counts once."""
-    return sum(member.memory_full_info().pss for member in (process, *process.children()))
-
-
 def peak(name, folds, trials, workers):
     """Above the imports, those of the worker processes too. The data is made afterwards, so it counts."""
     model, parameter = MODELS[name]
@@ -57,11 +52,11 @@ def peak(name, folds, trials, workers):
     while "SGD" in name and count_idle_workers() < workers:
         warm_up.set_params(n_trials=2 * warm_up.n_trials).fit(*table(2000))
     process, is_done = psutil.Process(), threading.Event()
-    samples = [shared_memory(process)]
+    samples = [tree_memory(process)]
 
     def watch():
         while not is_done.wait(0.01):
-            samples.append(shared_memory(process))
+            samples.append(tree_memory(process))
 
     threading.Thread(target=watch, daemon=True).start()
     X, y = table(2_000_000)

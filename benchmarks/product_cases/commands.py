@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 import optuna
+from samplers import NET_SPACE
 
-from fleetfit import Float, Int, Layers
 from fleetfit.records import FoldScore, Trial
 from fleetfit.report.page import write_report
 from fleetfit.search.proposers import make_proposer
@@ -18,20 +18,11 @@ from product_cases.cases import case, fleetfit, script
 
 TRIALS = {"usual": 100, "tenfold": 1000}
 FOLDS, EPOCHS = 5, 30
-SPACE = {
-    "hidden": Layers(depth=(1, 4), width=(4, 64)),
-    "learning_rate": Float(1e-5, 1, log=True),
-    "weight_decay": Float(1e-7, 1e-1, log=True),
-    "dropout": Float(0, 0.6),
-    "batch_size": Int(16, 256, log=True),
-    "activation": ["relu", "selu", "tanh", "sigmoid"],
-    "optimizer": ["adam", "sgd", "rmsprop", "adagrad"],
-}
 
 
 def record_run(folder, n_trials):
     """Made-up scores and curves for real candidates."""
-    generator, space = np.random.default_rng(0), Space(SPACE)
+    generator, space = np.random.default_rng(0), Space(NET_SPACE)
     proposer = make_proposer("random", space, 0)
     with RunStore(folder) as store:
         store.put(metric={"name": "log_loss", "sign": -1}, space=space.describe(), n_folds=FOLDS)

@@ -1,6 +1,7 @@
 """Fitting one net."""
 
 import warnings
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,9 @@ TOO_LARGE_DENSE = ("levels", "sparse")
 
 def sklearn_encoder(X):
     """What `preprocess="auto"` does, ending in float32 so that the peer's products are as fast as can be."""
-    to_float32 = FunctionTransformer(lambda values: values.astype(np.float32, copy=False))
+    to_float32 = FunctionTransformer(
+        methodcaller("astype", np.float32, copy=False)
+    )  # a lambda would not pickle
     if not isinstance(X, pd.DataFrame):
         return make_pipeline(to_float32, StandardScaler(with_mean=isinstance(X, np.ndarray)))
     numbers = make_pipeline(to_float32, SimpleImputer(add_indicator=True), StandardScaler())

@@ -3,9 +3,9 @@
 import multiprocessing
 import statistics
 import time
-from contextlib import suppress
 
 import psutil
+from harness import tree_memory
 
 MOST_ROUNDS = 7
 
@@ -37,10 +37,10 @@ def peak_megabytes(case, data):
     there.close()
     here.recv()
     process = psutil.Process(child.pid)
-    before = peak = _memory(process)
+    before = peak = tree_memory(process)
     here.send("go")
     while not here.poll(0.005):
-        peak = max(peak, _memory(process))
+        peak = max(peak, tree_memory(process))
     here.recv()
     child.join()
     return (peak - before) / 1e6
@@ -55,12 +55,3 @@ def _run_when_told(case, data, pipe):
     pipe.recv()
     job()
     pipe.send("done")
-
-
-def _memory(process):
-    """Proportional set sizes, so that a page which workers share counts once."""
-    total = 0
-    for member in (process, *process.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            total += member.memory_full_info().pss
-    return total

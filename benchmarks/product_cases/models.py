@@ -7,7 +7,6 @@ import json
 import warnings
 from copy import deepcopy
 from functools import lru_cache
-from operator import methodcaller
 
 import joblib
 import numpy as np
@@ -65,12 +64,9 @@ open(sys.argv[2], "wb").write(model.SerializeToString())
 
 
 def peer_encoder(X):
-    """One that can be pickled, and is dense unless nearly all is zero: the peers predict faster so."""
+    """One that is dense unless nearly all is zero: the peers predict faster so."""
     encoder = sklearn_encoder(X)
-    if isinstance(X, pd.DataFrame):
-        encoder.set_params(sparse_threshold=0.1)
-    functions = [name for name in encoder.get_params() if name.endswith("__func")]
-    return encoder.set_params(**dict.fromkeys(functions, methodcaller("astype", np.float32, copy=False)))
+    return encoder.set_params(sparse_threshold=0.1) if isinstance(X, pd.DataFrame) else encoder
 
 
 def training_rows(name):
