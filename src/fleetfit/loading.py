@@ -33,6 +33,7 @@ _CLASSES = {
     "one_hot": "data.encoding.OneHot",
     "parsed": "data.parsed.ParsedModel",
     "ramps": "data.embedding.Ramps",
+    "random_features": "auto.kernel_model.RandomFeatures",
     "screened": "auto.screening.Screened",
     "shared_scale": "data.scaling.SharedScale",
     "squared": "auto.blend.Squared",

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import kernel_ridge
 from sklearn.gaussian_process.kernels import Matern
@@ -26,22 +24,29 @@ def fitted(X, y, weights=None):
     return fit.model(), table, problem.folds[0].train
 
 
-@settings(max_examples=10, deadline=None)
-@given(st.integers(0, 1000), st.sampled_from([(), (2,)]))
-def test_it_predicts_as_scikit_learns_weighted_kernel_ridge_on_its_scaled_inputs(seed, outputs):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("outputs", [(), (2,)])
+def test_it_imitates_scikit_learns_weighted_kernel_ridge_on_its_scaled_inputs(seed, outputs):
     random = np.random.default_rng(seed)
-    X, y, weights = (
-        random.normal(size=(80, 4)),
-        random.normal(size=(80, *outputs)),
-        random.uniform(0.2, 3, 80),
-    )
+    X, weights = random.normal(size=(400, 3)), random.exponential(size=400) ** 2
+    y = np.sin(X @ random.normal(size=(3, *outputs))) + random.normal(0, 0.5, (400, *outputs))
     model, table, train = fitted(X, y, weights)
     inputs, weights = model.encoder.to_dense(table) * model.scales, weights[train] / weights[train].mean()
     kernel, mean = Matern(np.sqrt(3), nu=1.5)(inputs, inputs[train]), np.average(y[train], 0, weights)
-    reference = kernel_ridge.KernelRidge(0.3, kernel="precomputed").fit(
-        kernel[train], y[train] - mean, weights
-    )
-    np.testing.assert_allclose(model.predict(table), reference.predict(kernel) + mean, atol=1e-4)
+
+    def gap(weights):
+        reference = kernel_ridge.KernelRidge(0.3, kernel="precomputed")
+        expected = reference.fit(kernel[train], y[train] - mean, weights).predict(kernel) + mean
+        return np.sqrt(np.mean((model.predict(table) - expected) ** 2))
+
+    assert gap(weights) < min(0.1 * y.std(), gap(None) / 2)
+
+
+def test_a_row_predicts_the_same_alone_and_in_a_batch():
+    X = np.random.default_rng(0).normal(size=(300, 20))
+    model, table, _ = fitted(X, np.sin(X[:, 0]))
+    alone = [model.predict(table.take(np.array([row])))[0] for row in range(20)]
+    np.testing.assert_allclose(alone, model.predict(table)[:20], rtol=0, atol=1e-12)
 
 
 def test_inputs_that_do_not_matter_shrink():

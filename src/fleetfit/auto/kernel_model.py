@@ -1,5 +1,6 @@
-"""A fitted kernel ridge regression. `families.kernel_ridge` makes one."""
+"""The kernel family's fitted models. `families.kernel_ridge` makes them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,25 +12,59 @@ from fleetfit.data.table import Table, row_blocks
 
 
 @dataclass(frozen=True, eq=False)
-class KernelRidge:
-    plain_kind: ClassVar[str] = "kernel_ridge"
+class BasisModel(ABC):
+    """A weighted sum of basis functions of the centred and scaled inputs."""
 
     encoder: Encoder
     centre: np.ndarray
     scales: np.ndarray
-    points: np.ndarray  # the training rows, centred and scaled
-    coefficients: np.ndarray  # a row for each
+    coefficients: np.ndarray  # a row for each basis function
     base: np.ndarray  # the target's mean, or the classes' shares
     link: np.ndarray | None  # for classes: the weights of `link_terms`
+
+    @abstractmethod
+    def basis(self, inputs: np.ndarray) -> np.ndarray: ...
 
     def predict(self, table: Table) -> np.ndarray:
         # Coefficients of both signs cancel, so in float32 a row's result would vary with its neighbours.
         inputs = (self.encoder.to_dense(table).astype(np.float64) - self.centre) * self.scales
-        points, coefficients = self.points.astype(np.float64), self.coefficients.astype(np.float64)
-        blocks = (inputs[rows] for rows in row_blocks(len(inputs), 2 * len(points)))
-        sums = np.concatenate([matern(block, points)[0] @ coefficients for block in blocks])
+        blocks = (inputs[rows] for rows in row_blocks(len(inputs), 2 * len(self.coefficients)))
+        sums = np.concatenate([self.basis(block) @ self.coefficients for block in blocks])
         fitted = sums.reshape(len(table), *self.base.shape) + self.base
         return fitted if self.link is None else softmax(link_terms(fitted, self.base) @ self.link, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomFeatures(BasisModel):
+    """Its basis functions are drawn without a look at the rows, so none of them marks a row's place."""
+
+    plain_kind: ClassVar[str] = "random_features"
+
+    planes: np.ndarray
+
+    def basis(self, inputs: np.ndarray) -> np.ndarray:
+        return random_features(inputs, self.planes)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelRidge(BasisModel):
+    """As fleetfit 0.2 stored a kernel model. It holds the training rows, so it is read but never made."""
+
+    plain_kind: ClassVar[str] = "kernel_ridge"
+
+    points: np.ndarray
+
+    def basis(self, inputs: np.ndarray) -> np.ndarray:
+        return matern(inputs, self.points.astype(np.float64))[0]
+
+
+def random_features(inputs: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """A constant, the inputs, and the distance to each plane: a column of an offset and then a normal."""
+    features = np.empty((len(inputs), sum(planes.shape)))
+    linear, distances = np.hsplit(features, [len(planes)])
+    linear[:, 0], linear[:, 1:] = 1, inputs
+    np.abs(linear @ planes, out=distances)
+    return features
 
 
 def matern(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

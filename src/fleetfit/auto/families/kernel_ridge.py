@@ -2,9 +2,9 @@
 
 It is the recursive feature machine of Radhakrishnan, Beaglehole, Pandit and Belkin (2024), with a diagonal
 metric and a Matérn kernel. Its errors are unlike those of nets and trees, and it needs no early stopping.
-"""
 
-from dataclasses import replace
+A kernel model consists of its training rows. So what is kept is a model of random features that imitates it.
+"""
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
@@ -12,10 +12,10 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from fleetfit.auto.families.kind import Kind, Params, Unprepared
-from fleetfit.auto.kernel_model import KernelRidge, link_terms, matern
+from fleetfit.auto.kernel_model import KernelRidge, RandomFeatures, link_terms, matern, random_features
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.features import Features
-from fleetfit.data.table import Table
+from fleetfit.data.table import Table, row_blocks
 from fleetfit.evaluate.fits import Fit
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
@@ -34,6 +34,11 @@ _WEIGHT_RANGE = (1e-9, 30)  # beyond it, float32 could not factor the matrix
 _RELEVANCE_POWER = 0.35
 _PLAIN_LINK = np.array([0.0, 1.0, 0.0])  # the fitted shares, as they are
 _LINK_PENALTY = 0.3
+_MAX_PLANES = 512
+_OFFSET_SPREAD = 0.5  # of the planes from the centre, relative to the rows' own
+_SAMPLES_PER_PLANE = 4
+_JITTER = 0.3  # times the difference of two rows
+_DISTILLATION_RIDGE = 0.04
 
 
 def _fit_link(terms: np.ndarray, indicators: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -46,10 +51,38 @@ def _fit_link(terms: np.ndarray, indicators: np.ndarray, weights: np.ndarray) ->
     return minimize(loss_and_slope, _PLAIN_LINK, jac=True, method="L-BFGS-B").x
 
 
+def _sizes(rows: int) -> tuple[int, int]:
+    """How many planes, and made-up rows to fit them on. More planes than rows could trace single rows."""
+    planes = min(rows, _MAX_PLANES)
+    return planes, _SAMPLES_PER_PLANE * planes + rows
+
+
+def _distil(
+    points: np.ndarray, coefficients: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Random planes, and the coefficients with which their features imitate the kernel model.
+
+    They are fitted on made-up rows, which are thrown away. Fitted on the real rows, the coefficients would
+    satisfy equations that can be solved for some of those rows.
+    """
+    n_planes, n_samples = _sizes(len(points))
+    planes = random.standard_normal((1 + points.shape[1], n_planes), np.float32)
+    planes[0] *= _OFFSET_SPREAD * np.sqrt(points.var(axis=0).sum())
+    planes *= 2 / np.sqrt(n_planes)
+    near, towards, away = random.integers(len(points), size=(3, n_samples))
+    samples = points[near] + _JITTER * (points[towards] - points[away])
+    blocks = (samples[rows] for rows in row_blocks(n_samples, len(points)))
+    targets = np.concatenate([matern(block, points)[0] @ coefficients for block in blocks])
+    features = random_features(samples, planes)
+    gram = features.T @ features
+    gram[np.diag_indices(len(gram))] += _DISTILLATION_RIDGE
+    return planes, cho_solve((cholesky(gram), False), features.T @ targets)
+
+
 class KernelFit(Fit):
     """A step solves the ridge regression, with each input scaled by the slopes of the step before."""
 
-    _model: KernelRidge
+    _model: RandomFeatures
 
     def __init__(self, problem: Problem, table: Table, task: Task) -> None:
         assert problem.truth is not None
@@ -68,6 +101,7 @@ class KernelFit(Fit):
         inputs = self._encoder.to_dense(table.take(train))
         self._centre = inputs.mean(axis=0)
         self._inputs = inputs - self._centre
+        self._random = np.random.default_rng(task.seed)
         self.total_steps = self._params["solves"]
 
     def advance(self, until: int | None, stop: Stop) -> None:
@@ -78,8 +112,11 @@ class KernelFit(Fit):
             if self.step == self.total_steps or stop.is_set():
                 break
             relevance = self._squared_slopes(decays) ** _RELEVANCE_POWER
-        if self._has_classes:
-            self._model = replace(self._model, link=self._link(factor))
+        link = self._link(factor) if self._has_classes else None
+        planes, coefficients = _distil(self._points, self._coefficients, self._random)
+        self._model = RandomFeatures(
+            self._encoder, self._centre, self._scales, coefficients, self._base, link, planes
+        )
         self.finished = self.step == self.total_steps
 
     def pauses(self) -> list[int]:
@@ -88,40 +125,39 @@ class KernelFit(Fit):
     def predictions(self) -> np.ndarray:
         return self._model.predict(self._held)
 
-    def model(self) -> KernelRidge:
+    def model(self) -> RandomFeatures:
         return self._model
 
     def _solve(self, relevance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Makes the model. Gives the kernel matrix's Cholesky factor, and its decays."""
+        """Fits the kernel model. Gives the kernel matrix's Cholesky factor, and its decays."""
         usual_distance = np.sqrt(2 * self._inputs.var(axis=0) @ relevance**2) or 1.0
-        scales = (relevance / (usual_distance * self._params["bandwidth"])).astype(np.float32)
-        points = self._inputs * scales
+        self._scales = (relevance / (usual_distance * self._params["bandwidth"])).astype(np.float32)
+        self._points = points = self._inputs * self._scales
         kernel, decays = matern(points, points)
         kernel[np.diag_indices(len(points))] += self._params["ridge"] / self._weights.clip(*_WEIGHT_RANGE)
         factor = cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-        coefficients = cho_solve((factor, True), self._targets.astype(np.float32), check_finite=False)
-        self._model = KernelRidge(self._encoder, self._centre, scales, points, coefficients, self._base, None)
+        self._coefficients = cho_solve((factor, True), self._targets.astype(np.float32), check_finite=False)
         return factor, decays
 
     def _squared_slopes(self, decays: np.ndarray) -> np.ndarray:
         """Of the fitted function along each input, summed over the training rows and the outputs."""
-        model, total = self._model, np.zeros(len(self._centre))
-        for each in model.coefficients.T[: 1 if self._has_classes and len(self._base) == 2 else None]:
-            slopes = decays @ (each[:, None] * model.points) - (decays @ each)[:, None] * model.points
+        points, total = self._points, np.zeros(len(self._centre))
+        for each in self._coefficients.T[: 1 if self._has_classes and len(self._base) == 2 else None]:
+            slopes = decays @ (each[:, None] * points) - (decays @ each)[:, None] * points
             total += np.square(slopes, dtype=np.float64).sum(axis=0)
-        return total * np.square(model.scales, dtype=np.float64)
+        return total * np.square(self._scales, dtype=np.float64)
 
     def _link(self, factor: np.ndarray) -> np.ndarray:
         """Fitted to what each training row would get if it were left out, which has a closed form."""
         inverse, _ = lapack.strtri(factor, lower=True, overwrite_c=True)
         indicators = self._targets + self._base
-        left_out = indicators - self._model.coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
+        left_out = indicators - self._coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
         return _fit_link(link_terms(left_out, self._base), indicators, self._weights)
 
 
 class KernelKind(Kind):
     name = "kernel"
-    parts = (KernelRidge, *PARTS)
+    parts = (RandomFeatures, KernelRidge, *PARTS)
     least_share = 0.1
 
     def starts(self) -> list[Params]:
@@ -136,7 +172,11 @@ class KernelKind(Kind):
 
     def step_seconds(self, params: Params, rows: int) -> float:
         products = self.shape.inputs * (1 + (self.shape.outputs if self.shape.outputs > 2 else 1))
-        return 5e-4 + rows**2 * (3e-9 + products * 1.2e-11 + rows * 3e-12)
+        solving = 5e-4 + rows**2 * (3e-9 + products * 1.2e-11 + rows * 3e-12)
+        planes, samples = _sizes(rows)
+        inputs = self.shape.inputs
+        distilling = samples * ((planes + inputs) ** 2 * 2.5e-11 + rows * (2e-9 + inputs * 2e-11))
+        return solving + distilling / self.steps(params, rows)  # which is done once, after the last step
 
     def open(self, problem: Problem, features: Features, table: Table, cache_bytes: int) -> Unprepared:
         return Unprepared(KernelFit, problem, table)
