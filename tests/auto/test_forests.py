@@ -3,23 +3,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
-from fleetfit.auto.families.forests import ForestFit
+from fleetfit.auto.families.forests import MIN_LEAF_ROWS, ForestFit
 from fleetfit.auto.objective import scoring_for
 from fleetfit.data.features import Features
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.protocol import Stop
 from fleetfit.records import Candidate, Task
 
-TREE = {"min_samples_leaf": 2, "max_features": 0.6}
+TREE = {"min_samples_leaf": 6, "max_features": 0.6}
 
 
-def grown(X, y, seed):
+def grown(X, y, seed, weights=None, tree=TREE):
     classes = np.unique(y) if y.dtype.kind == "i" else None
+    scoring = scoring_for(None, classes)
     problem = Problem.of(
-        X, y, is_classification=classes is not None, scoring=scoring_for(None, classes), cv=2
+        X, y, is_classification=classes is not None, scoring=scoring, cv=2, sample_weight=weights
     )
     table = Features.learn(X)[1]
-    fit = ForestFit(problem, table, Task(0, 0, Candidate(TREE | {"n_estimators": 5}, {}), seed))
+    fit = ForestFit(problem, table, Task(0, 0, Candidate(tree | {"n_estimators": 5}, {}), seed))
     fit.advance(None, Stop())
     return fit.model(), table, problem.folds[0].train
 
@@ -48,3 +49,24 @@ def test_a_classification_forest_counts_the_class_shares_as_one_more_tree():
     inputs, trees = scikit_learn_trees(ExtraTreeClassifier, forest, table, train, y, 0)
     expected = (sum(tree.predict_proba(inputs) for tree in trees) + np.bincount(y[train]) / len(train)) / 6
     np.testing.assert_allclose(forest.predict(table), expected, atol=1e-3)
+
+
+def test_a_leaf_stands_for_several_distinct_rows_of_positive_weight_whatever_is_asked():
+    random = np.random.default_rng(0)
+    X, weights = random.normal(size=(120, 4)), random.integers(3, size=120).astype(float)
+    copies = np.tile(np.arange(120), 12)
+    # Each row has a target column of its own, so a leaf's value shows which rows it stands for.
+    tree = TREE | {"min_samples_leaf": 1}
+    forest, _, _ = grown(X[copies], np.eye(120)[copies], 0, weights[copies], tree)
+    shares = forest.trees.values * 5 + forest.base
+    assert len(shares) > 20
+    assert (shares > 1e-4).sum(axis=1).min() == MIN_LEAF_ROWS
+    np.testing.assert_allclose(shares[:, weights == 0], 0, atol=1e-6)
+
+
+def test_copies_of_a_row_add_up_their_weights():
+    random = np.random.default_rng(0)
+    X, y = np.zeros((4, 1)), random.normal(size=4)
+    copies = random.choice(4, 100, p=[0.7, 0.1, 0.1, 0.1])
+    forest, table, train = grown(X[copies], y[copies], 0)
+    np.testing.assert_allclose(forest.predict(table), y[copies][train].mean(), atol=1e-6)

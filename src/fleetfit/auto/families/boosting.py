@@ -93,7 +93,7 @@ class BoostKind(Kind):
         return {
             "learning_rate": Float(0.01, 0.08, log=True),
             "num_leaves": Int(3, 512, log=True),
-            "min_data_in_leaf": Int(1, 200, log=True),
+            "min_data_in_leaf": Int(3, 200, log=True),
             "feature_fraction": Float(0.15, 1.0),
             "bagging_fraction": Float(0.5, 1.0),
             "lambda_l2": Float(0.01, 30.0, log=True),

@@ -24,7 +24,9 @@ from fleetfit.records import Task
 
 # Thresholds are drawn evenly between a node's extremes, so outliers are reined in first.
 _ENCODING = EncodingOptions(scaling="robust", clip=3.0)
-_STARTS = ((32, 1, 0.6), (64, 1, 0.8), (48, 3, 0.6), (96, 1, 0.4))  # trees, rows in a leaf, share of columns
+# A leaf of one row holds that row's target, and the paths to it in all trees close in on its inputs.
+MIN_LEAF_ROWS = 5
+_STARTS = ((32, 5, 0.6), (64, 5, 0.8), (48, 8, 0.6), (96, 5, 0.4))  # trees, rows in a leaf, share of columns
 _FEWEST_TREES = 16
 _MOST_INPUTS = 64
 _MOST_LEAF_VALUES = 60_000  # in one tree; beyond it, forests are slow and their files large
@@ -59,6 +61,13 @@ class Forest:
         return Tree.of_nodes(columns, self.thresholds[nodes], left, right, self.values[jumps[columns < 0]])
 
 
+def _merge_copies(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Weights with which a row's first copy stands for all. Rows of no weight do not count towards a leaf."""
+    whole_rows = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
+    _, firsts, originals = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return np.bincount(firsts[originals], weights, len(rows)).astype(np.float64)
+
+
 class ForestFit(Fit):
     def __init__(self, problem: Problem, table: Table, task: Task) -> None:
         assert problem.truth is not None
@@ -74,7 +83,9 @@ class ForestFit(Fit):
         else:
             counts = np.bincount(truth, self._weights, len(self._classes))
             self._base, self._targets = (counts / counts.mean() + 1e-3) / len(counts), truth
+        self._weights = _merge_copies(np.column_stack([self._inputs, truth]), self._weights)
         self._params = dict(task.candidate.params)
+        self._params["min_samples_leaf"] = max(self._params["min_samples_leaf"], MIN_LEAF_ROWS)
         self.total_steps = self._params.pop("n_estimators")
         self._random = np.random.RandomState(task.seed)
         self._trees: list[Tree] = []
