@@ -1,0 +1,87 @@
+"""Tries to read the training rows back from the files of a run with the default families."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_diabetes
+
+from fleetfit import AutoRegressor
+from fleetfit.auto.families import BoostKind
+from fleetfit.auto.shape import Shape
+from fleetfit.data.features import Features
+from fleetfit.formats.model_files import MANIFEST, read_model
+from fleetfit.formats.plain import restore
+
+
+@pytest.fixture(scope="module")
+def patients():
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    X[0] *= 3  # an outlier, which would get a centre or a leaf to itself
+    return X[:200], y[:200] + np.random.default_rng(0).random(200)
+
+
+@pytest.fixture(scope="module")
+def stored(patients, tmp_path_factory):
+    """The kind and fields of each object in the model, and in the trials that might have entered it."""
+    out, objects = tmp_path_factory.mktemp("run"), []
+    model = AutoRegressor(timeout=None, n_trials=8, n_jobs=1, random_state=0, out=out).fit(*patients)
+    assert set(model.trials_["family"]) == {"boost", "net", "forest", "kernel"}
+
+    def note(kind, fields):
+        objects.append((kind, fields))
+        return fields
+
+    for manifest in out.rglob(MANIFEST):
+        restore(read_model(manifest.parent), note)
+    return objects
+
+
+def unscaled(vectors, encoder):
+    """The rows that the encoder would turn into these vectors."""
+    scale = encoder["numbers"]
+    if scale["clip"] is not None:
+        vectors = vectors / np.sqrt((1 - np.square(vectors / scale["clip"])).clip(1e-9))
+    return vectors / scale["factors"] + scale["shifts"]
+
+
+def stored_vectors(fields, width):
+    """Each row or column of an array that is about as long as a training row, from either end."""
+    for value in fields.values():
+        if isinstance(value, dict):
+            yield from stored_vectors(value, width)
+        elif isinstance(value, list):
+            yield from stored_vectors(dict(enumerate(value)), width)
+        elif isinstance(value, np.ndarray) and value.ndim in (1, 2):
+            for matrix in (np.atleast_2d(value), np.atleast_2d(value).T):
+                if 0 <= matrix.shape[1] - width <= 1:
+                    yield from (matrix[:, :width], matrix[:, -width:])
+
+
+def test_no_stored_vector_lies_near_a_training_row(patients, stored):
+    X = patients[0]
+    guesses = []
+    for fields in (fields for _, fields in stored if "encoder" in fields):
+        for vectors in stored_vectors(fields, X.shape[1]):
+            guesses += [vectors, unscaled(vectors, fields["encoder"])]
+            if "scales" in fields:
+                guesses.append(unscaled(vectors / fields["scales"] + fields["centre"], fields["encoder"]))
+    distances = cdist(X / X.std(axis=0), np.vstack(guesses) / X.std(axis=0), "chebyshev")
+    assert distances.shape[1] > 1000
+    assert (distances.min(axis=1) < 0.2).sum() == 0
+
+
+def test_no_leaf_holds_a_single_rows_target(patients, stored):
+    forests = [fields for kind, fields in stored if kind == "extra_trees"]
+    assert forests
+    for forest in forests:
+        trees = forest["trees"]
+        leaves = trees["values"].astype(float) * (len(trees["starts"]) - 1) + forest["base"]
+        # A mean of several targets may meet one by chance.
+        assert (cdist(patients[1][:, None], leaves).min(axis=1) < 1e-4).mean() < 0.03
+
+
+def test_boosting_never_asks_for_leaves_of_one_or_two_rows(patients):
+    X, y = patients
+    kind = BoostKind(Shape.of(Features.learn(X)[1], y, None))
+    assert min(start["min_data_in_leaf"] for start in kind.starts()) >= 3
+    assert kind.ranges()["min_data_in_leaf"].from_unit(0) >= 3
