@@ -10,7 +10,7 @@ from fleetfit.evaluate.metrics import Metric, find_metric
 from fleetfit.evaluate.predictions import Predictions
 from fleetfit.jobs.classifying import labels_and_probabilities
 from fleetfit.jobs.dataset import Sample
-from fleetfit.jobs.intervals import bootstrap, wilson
+from fleetfit.jobs.intervals import score_interval
 
 _MOST_CONFUSED_CLASSES = 50
 _MOST_RESIDUALS = 2000
@@ -115,21 +115,9 @@ class Judge:
         return {"name": "constant", "label": "a constant", "score": self.score(answers)}
 
     def interval(self, answers: Answers) -> list[float] | None:
-        """95%: Wilson's for plain accuracy, else a bootstrap over rows, groups or stretches of time."""
-        score, units = self.score(answers), self._independent_units()
-        if score is None or not units.any():
-            return None
-        if self.metric.name == "accuracy" and self.test.weights is None and units.max() + 1 == len(units):
-            return wilson(score, len(units))
-        return bootstrap(score, units, answers.values[0].size, lambda rows: self.score(answers, rows))
-
-    def _independent_units(self) -> np.ndarray:
-        """Each row's unit. Rows of one group, or close in time, tend to err together."""
-        if self.test.groups is not None:
-            return pd.factorize(self.test.groups)[0]
-        if self.test.times is None:
-            return np.arange(len(self.test))
-        return np.argsort(np.argsort(self.test.times, kind="stable")) // round(len(self.test) ** 0.4)
+        """95%, or None where these rows cannot support one."""
+        score = self.score(answers)
+        return None if score is None else score_interval(self.metric, score, self.truth, answers, self.test)
 
     def _confusion(self, answers: Answers) -> dict[str, Any] | None:
         assert self.classes is not None
