@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss
 
 from fleetfit import AutoClassifier
 from fleetfit.auto.estimators import compile_for
-from fleetfit.data.arrays import read_arrays
+from fleetfit.io.arrays import read_arrays
 
 
 def million_rows(data):

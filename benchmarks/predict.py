@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from fleetfit import NetClassifier
-from fleetfit.data.arrays import read_arrays
+from fleetfit.io.arrays import read_arrays
 
 SINGLE_ROWS = 500
 

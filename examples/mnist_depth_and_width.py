@@ -8,7 +8,7 @@ import plotly.express as px
 from study import argument_parser, save_picture
 
 from fleetfit import Layers, NetClassifier, SearchCV
-from fleetfit.data.arrays import read_arrays
+from fleetfit.io.arrays import read_arrays
 
 parser = argument_parser(__doc__, "the folder of MNIST's IDX files")
 parser.add_argument("--seconds", type=float, default=30, help="for each search")

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 from study import argument_parser, save_picture, timed
 
 from fleetfit import NetClassifier
-from fleetfit.data.arrays import read_arrays
+from fleetfit.io.arrays import read_arrays
 
 parser = argument_parser(__doc__, "the folder of MNIST's IDX files")
 parser.add_argument("--epochs", type=int, default=25)

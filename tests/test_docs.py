@@ -14,7 +14,7 @@ from sklearn.datasets import load_wine
 
 import fleetfit
 from fleetfit.cli.app import app
-from fleetfit.data.options import ReadOptions
+from fleetfit.io.options import ReadOptions
 
 ROOT = Path(__file__).resolve().parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from fleetfit import NetClassifier, SearchCV, load
-from fleetfit.data import delimited
+from fleetfit.io import delimited
 
 TRAIN = "train shops.csv --target busy --drop sales --set hidden=16 --set learning_rate=0.02 --out run"
 
@@ -31,7 +31,7 @@ def trained(fleetfit, shops):
 
 def test_the_same_rows_saved_another_way_get_the_same_predictions(fleetfit, shops, trained, monkeypatch):
     expected = trained.predict_proba(shops)[:, 1]
-    monkeypatch.setattr(delimited, "block_size", lambda *_: 1000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
     other = shops.iloc[:, ::-1].assign(
         town=" " + shops["town"].str.upper(), zip=shops["zip"].astype(int), more=1
     )
@@ -143,7 +143,7 @@ def test_a_model_of_arrays_takes_a_table_by_position_a_batch_at_a_time(fleetfit,
     np.savez("shops.npz", X=X, y=shops["sales"])
     assert fleetfit("train shops.npz --set epochs=2 --out run").status == 0
     shops[["size", "id", "chain"]].to_csv("rows.csv", index=False)
-    monkeypatch.setattr(delimited, "block_size", lambda *_: 500)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 500)
     monkeypatch.setattr("fleetfit.jobs.predict.read_cells", None)  # which reads a file whole
     found = pd.read_csv(io.StringIO(fleetfit("predict run rows.csv --copy id").out))
     assert found["prediction"].to_numpy() == pytest.approx(load("run").predict(X), rel=1e-5)

@@ -9,11 +9,12 @@ from pyarrow import parquet
 
 from fleetfit import read_table
 from fleetfit.data.columns import Column
-from fleetfit.data.options import ReadOptions
-from fleetfit.data.parsed import ParsedModel, parse_batches
-from fleetfit.data.sources import open_cells
-from fleetfit.data.writing import write_table
+from fleetfit.data.parsed import ParsedModel
+from fleetfit.data.reading import parse_batches
 from fleetfit.errors import InputError
+from fleetfit.io.options import ReadOptions
+from fleetfit.io.sources import open_cells
+from fleetfit.io.writing import write_table
 
 COLUMNS = [
     Column("size", "number", "."),
@@ -37,7 +38,7 @@ PARSED = pd.DataFrame(
         "size": [0.5, np.nan, 2],
         "city": pd.Categorical(["Oslo", None, "Rome"], ["Bern", "Oslo", "Rome"]),
         "price": [1200, np.nan, 3.5],
-        "sold": pd.to_datetime(["2024-04-03", None, "2024-05-06"]),
+        "sold": pd.to_datetime(["2024-04-03", None, "2024-05-06"]).as_unit("us"),
         "rooms": [3.0, 1, 2],
     }
 )
@@ -48,7 +49,7 @@ def parsed(frame, missing=()):
 
 
 def test_a_frame_and_files_of_it_are_parsed_by_the_rules_of_training(tmp_path):
-    assert_frame_equal(parsed(RAW), PARSED)
+    assert_frame_equal(parsed(RAW), PARSED.astype({"size": "float32", "rooms": "int64"}))
     RAW.to_csv(tmp_path / "new.csv", index=False)
     RAW.drop(columns="extra").to_parquet(tmp_path / "new.parquet")
     for path in tmp_path.iterdir():
@@ -82,7 +83,7 @@ def test_a_missing_word_applies_to_stored_numbers():
     ("frame", "cause"),
     [
         (RAW[:0], "no rows"),
-        (RAW.assign(size=[1, np.inf, 2]), "row 2, column 'size'.*infinite"),
+        (RAW.assign(size=["1", "inf", "2"]), "row 2, column 'size'.*infinite"),
         (RAW[["size"]], "lacks the columns 'city', 'price'"),
     ],
 )

@@ -16,8 +16,9 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 from fleetfit import read_table
-from fleetfit.data import dates, delimited, gathering, limits, numerals, reading
+from fleetfit.data import columns
 from fleetfit.errors import InputError
+from fleetfit.io import delimited, limits
 
 CLEAN = "city,price,rooms,sold\nKöln,1234.5,3,Yes\nParis,2.25,1,No\nKöln,,2,Yes\nParis,-7.5,4,No\n"
 EXPECTED = pd.DataFrame(
@@ -158,7 +159,7 @@ def test_a_late_accent_settles_the_encoding(read):
 
 def test_a_long_column_of_ids_stays_text_and_one_of_many_levels_is_a_category(read):
     frame = read("id,shop\n" + "".join(f"A{row},S{row % 15_000}\n" for row in range(30_000)))
-    assert frame["id"].dtype == "str" and frame["id"].iloc[-1] == "A29999"
+    assert frame["id"].dtype == pd.Series(["text"]).dtype and frame["id"].iloc[-1] == "A29999"
     assert len(frame["shop"].cat.categories) == 15_000
 
 
@@ -226,16 +227,14 @@ def test_any_written_table_comes_back_whatever_the_block_size(tmp_path_factory, 
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator).writerows([("word", "count", "amount"), *rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "block_size", lambda *_: size)
+        patch.setattr(delimited, "BLOCK_BYTES", size)
         assert list(read_table(path, decimal=".").itertuples(index=False, name=None)) == rows
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(delimited, "block_size", lambda *_: 1000)
-    monkeypatch.setattr(gathering, "_ROWS_ENCODED_AT_ONCE", 100)
-    monkeypatch.setattr(gathering, "_SAMPLE_SIZE", 50)
-    monkeypatch.setattr(reading, "_FEWEST_ROWS_FOR_THREADS", 1)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(columns, "SAMPLE_ROWS", 50)
 
 
 LATE_CELLS = [
@@ -257,8 +256,8 @@ EARLY_CELLS = [["7", "8"], ["1.5", "2"], [""], ["2024-01-31"], ["a", "b "], ["tr
 
 @given(st.lists(st.tuples(st.sampled_from(EARLY_CELLS), st.sampled_from(LATE_CELLS)), min_size=2, max_size=4))
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
-def test_guesses_from_the_first_rows_change_no_result(read, small_blocks, columns):
-    cells = [[*islice(cycle(early), 520), late, late, late] for early, late in columns]
+def test_the_quick_way_changes_no_result(read, small_blocks, pairs):
+    cells = [[*islice(cycle(early), 520), late, late, late] for early, late in pairs]
     lines = [f"{row}," + ",".join(values) for row, values in enumerate(zip(*cells, strict=True))]
     content = "\n".join([",".join("rabcd"[: 1 + len(cells)]), *lines, ""])
 
@@ -270,12 +269,12 @@ def test_guesses_from_the_first_rows_change_no_result(read, small_blocks, column
 
     guessed = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reading, "guess_types", lambda head, *_: dict.fromkeys(head.column_names, pa.string()))
+        patch.setattr(columns, "_bare_values", lambda *_: None)
         assert_frame_equal(guessed, outcome())
 
 
 def test_line_breaks_in_cells_and_rows_of_spaces_stay_on_the_fast_path(read, small_blocks, monkeypatch):
-    monkeypatch.setattr(delimited.Delimited, "batches", delimited.Delimited._regular_batches)
+    monkeypatch.setattr(delimited.Delimited, "batches", lambda cells, _: cells._regular_batches())
     frame = read("n,note\n" + '1,"one,\n""two"",\nthree"\n  \n2,plain\n' * 300)
     assert frame["note"].tolist() == ['one,\n"two",\nthree', "plain"] * 300
 
@@ -319,7 +318,7 @@ def test_a_sheet_with_cells_of_mixed_types(tmp_path):
         "typed as text": [1, 2, np.nan],
         "codes": pd.Categorical(["007", "12", "12"]),
         "flag": pd.array([True, False, None]),
-        "day": pd.to_datetime(["2024-02-29", None, "2024-03-01"]),
+        "day": pd.to_datetime(["2024-02-29", None, "2024-03-01"]).as_unit("us"),
     }
     assert_frame_equal(read_table(tmp_path / "book.xlsx"), pd.DataFrame(expected))
 
@@ -369,13 +368,6 @@ def test_the_frame_can_be_changed_like_any_other(read):
         del each["a"]
     assert_frame_equal(frame, expected)
     assert frame.iloc[0].tolist() == row[1:]
-
-
-@given(st.lists(st.text("019.,-+/: e%$aAprM\u2019\uff11é", max_size=10).map(str.strip), max_size=8))
-def test_python_and_arrow_match_patterns_alike(texts):
-    few, many = pa.array(texts, pa.string()), pa.array(texts + [""] * 100, pa.string())
-    for test in (dates.look_like_dates, numerals.are_codes, lambda each: numerals.Numerals.of(each).fit(",")):
-        assert test(few).tolist() == test(many)[: len(texts)].tolist()
 
 
 def test_real_tables(shared_data):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fleetfit.auto.blend import Blend
-from fleetfit.data.atomic import write_atomically
 from fleetfit.data.features import Features
+from fleetfit.io.writing import write_atomically
 from fleetfit.nets.model import NetModel
 
 

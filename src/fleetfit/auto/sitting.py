@@ -16,9 +16,9 @@ from fleetfit.auto.schedule import Schedule, core_seconds
 from fleetfit.auto.shape import Shape
 from fleetfit.auto.validation import BlendRace, plan_folds, planned_folds
 from fleetfit.data.features import Features
-from fleetfit.data.limits import count_workers
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.evaluate.problem import Problem
+from fleetfit.io.limits import count_workers
 from fleetfit.records import Candidate, Result, Trial
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import Loop

@@ -54,15 +54,17 @@ def flag(name: str, help: str) -> Any:
 
 
 def reading_options(
-    missing: Annotated[list[str] | None, option("TEXT", "A further text that means a missing value.")] = None,
+    missing: Annotated[
+        list[str] | None, option("TEXT", "A further missing value; COL=TEXT for one column.")
+    ] = None,
     encoding: Annotated[str | None, option("NAME", "If it is not UTF-8, UTF-16 or cp1252.")] = None,
     sheet: Annotated[str | None, option("NAME", "The workbook's sheet.")] = None,
     separator: Annotated[str | None, option("CHAR", "If it is not a comma, semicolon, tab or bar.")] = None,
     decimal: Annotated[str | None, option(".|,", "The decimal mark, where the file leaves it open.")] = None,
-    date_order: Annotated[str | None, option("dmy|mdy", "How to read dates such as 03/04/2024.")] = None,
+    date_order: Annotated[str | None, option("dmy|mdy|ymd", "How to read dates such as 03/04/2024.")] = None,
     no_header: Annotated[bool, flag("--no-header", "The columns are column1, column2, ...")] = False,
 ) -> Any:
-    from fleetfit.data.options import ReadOptions
+    from fleetfit.io.options import ReadOptions
 
     return ReadOptions(
         missing=missing or (),

@@ -1,1 +1,1 @@
-"""Files, column types, splits and encoding."""
+"""Column types, splits and encoding."""

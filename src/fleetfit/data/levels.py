@@ -1,53 +1,59 @@
 """Which spellings in a text column mean the same level."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
+from unicodedata import normalize
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from fleetfit.io.sources import cell_text
 
-from fleetfit.data.numerals import is_ascii, matches, normalized
+TRUE_WORDS, FALSE_WORDS = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
+_ENDING = re.compile(r"^(-?\d+)\.0$|^(.*[^.])\.$|^(\d{4}-\d\d-\d\d)(?: 00:00:00|( [\d:]{8}))(?:\.0+)?$")
+_LONG_FRACTION = re.compile(r"-?\d+\.\d{12,}")
 
 
-def case_matters(texts: pa.Array, count: Callable[[], np.ndarray]) -> bool:
+def case_matters(texts: Sequence[str], counts: Sequence[int]) -> bool:
     """True for short codes such as Aa and AA, unless one case is a rare slip or they are a pair like y/N."""
-    if (pc.max(pc.utf8_length(texts)).as_py() or 0) > 2:
+    if any(len(text) > 2 for text in texts):
         return False
-    folded = pc.dictionary_encode(pc.utf8_lower(texts))
-    if len(folded.dictionary) in (2, len(texts)):
-        return False
-    counts, commonest = count(), np.zeros(len(folded.dictionary))
-    np.maximum.at(commonest, np.asarray(folded.indices), counts)
-    return bool(commonest.sum() < 0.95 * counts.sum())
+    commonest = {text.lower(): count for count, text in sorted(zip(counts, texts, strict=True))}
+    return len(commonest) != 2 and sum(commonest.values()) < 0.95 * sum(counts)
 
 
-def commonest_spellings(texts: pa.Array, count: Callable[[], np.ndarray], match_case: bool) -> pa.Array:
-    """One text for each level, sorted. `count` gives each text's rows; it is called only when needed."""
-    keys = pc.dictionary_encode(_keys(texts, match_case))
-    commonest = texts
-    if len(keys.dictionary) < len(texts):
-        by_use = np.lexsort((np.asarray(pc.rank(texts)), -count()))
-        commonest = texts.take(by_use[np.unique(np.asarray(keys.indices)[by_use], return_index=True)[1]])
-    if not is_ascii(commonest):
-        commonest = pc.utf8_normalize(commonest, "NFC")
-    return commonest.sort()
+def commonest_spellings(texts: Sequence[str], counts: Sequence[int], match_case: bool) -> list[str]:
+    """One text for each level, sorted."""
+    best: dict[str, tuple[int, str]] = {}
+    for text, count in zip(texts, counts, strict=True):
+        key = _key(text, match_case)
+        if key not in best or (-count, text) < best[key]:
+            best[key] = (-count, text)
+    return sorted(normalize("NFC", text) for _, text in best.values())
 
 
-def find_levels(texts: pa.Array, levels: pa.Array, match_case: bool) -> pa.Array:
-    """Each text's index in `levels`, or null."""
-    found = pc.index_in(texts, levels)
-    if found.null_count:
-        keys, level_keys = _keys(texts, match_case), _keys(levels, match_case)
-        # Spreadsheets and data frames turn the code 01234 into 1234.
-        unpadded = (pc.replace_substring_regex(each, r"^0+(\d+)$", r"\1") for each in (keys, level_keys))
-        found = pc.coalesce(found, pc.index_in(keys, level_keys), pc.index_in(*unpadded))
-    return found
+def lenient_codes(levels: Sequence[str], match_case: bool) -> dict[str, int]:
+    """Each level's position, under all the keys that `find_level` tries. The first of equals wins."""
+    codes = {_key(level, match_case): code for code, level in reversed(list(enumerate(levels)))}
+    is_flag = codes.keys() <= {*TRUE_WORDS, *FALSE_WORDS}
+    others = {_loose_key(key): code for key, code in codes.items()}
+    for words in (TRUE_WORDS, FALSE_WORDS) if is_flag else ():
+        others |= {word: codes[key] for key in words if key in codes for word in words}
+    return others | codes
 
 
-def _keys(texts: pa.Array, match_case: bool) -> pa.Array:
-    """Without what typing varies: Unicode form, case, spacing, a final dot, and the .0 of 12.0."""
-    texts = pc.utf8_trim_whitespace(normalized(texts))
-    if matches(texts, "\\.0?$|\\s\\s|[\t\r\n\u2019]").any():
-        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0$|^(.*[^.])\.$", r"\1\2")
-        texts = pc.replace_substring_regex(pc.replace_substring(texts, "\u2019", "'"), r"\s+", " ")
-    return texts if match_case else pc.utf8_lower(texts)
+def find_level(text: str, codes: dict[str, int], match_case: bool) -> int | None:
+    key = _key(text, match_case)
+    return codes.get(key, codes.get(_loose_key(key)))
+
+
+def _key(text: str, match_case: bool) -> str:
+    """Without what typing varies: Unicode form, case, spacing, a final dot, the .0 of 12.0, and midnight."""
+    text = " ".join(normalize("NFKC", text).replace("\u2019", "'").split())
+    if "." in text or ":" in text:
+        text = _ENDING.sub(r"\1\2\3\4", text)
+    return text if match_case else text.lower()
+
+
+def _loose_key(key: str) -> str:
+    """Spreadsheets and data frames turn the code 01234 into 1234, and widen the float32 0.1."""
+    if key.isdecimal():
+        return key.lstrip("0") or "0"
+    return cell_text(float(key)) if _LONG_FRACTION.fullmatch(key) else key

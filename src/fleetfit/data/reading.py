@@ -1,31 +1,54 @@
-"""Read a table whole, deciding each column's type from all of its values."""
+"""Type the columns of a file or a table in memory, and read new rows by the rules that were found."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from decimal import Decimal
+from itertools import chain, islice
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fleetfit.data.arrays import holds_arrays, read_arrays
-from fleetfit.data.cells import REPEATED_TEXT, Cells, Wishes
-from fleetfit.data.columns import CellError, Column, Texts, as_category, infer_column, parse_column
-from fleetfit.data.frames import Block, frame_of
-from fleetfit.data.gathering import TextColumn, column_of, texts_of
-from fleetfit.data.glance import DATES, FRACTIONS, WHOLE, evident_decimal, guess_types
-from fleetfit.data.limits import check_limit, check_memory
-from fleetfit.data.options import ReadOptions, find_columns
-from fleetfit.data.plain import PlainColumns, PlainRules, are_whole
-from fleetfit.data.sources import naming_damage, open_cells
-from fleetfit.data.threads import in_parallel
+from fleetfit.data import dates
+from fleetfit.data.columns import (
+    CellError,
+    Column,
+    Problem,
+    Texts,
+    Values,
+    as_text,
+    check_fractions,
+    is_number,
+    is_text,
+    number_column,
+    parse_column,
+    type_column,
+)
+from fleetfit.data.numerals import Numerals
 from fleetfit.errors import InputError
+from fleetfit.io.arrays import holds_arrays, read_arrays
+from fleetfit.io.cells import Cells, check_names, naming_damage
+from fleetfit.io.limits import check_limit, check_memory
+from fleetfit.io.options import ReadOptions, find_columns, names_in
+from fleetfit.io.sources import (
+    MIN_CODE,
+    Source,
+    TableLike,
+    as_table,
+    cell_text,
+    columns_of,
+    is_categorical,
+    open_cells,
+    to_cells,
+    type_of,
+)
 
-_FEWEST_ROWS_FOR_THREADS = 50_000
-_MUCH_MEMORY = 24_000_000
+MAX_LISTED_COLUMNS, MAX_LISTED_TEXTS = 20, 8
 
 
 @dataclass(frozen=True)
@@ -34,175 +57,331 @@ class TypedFrame:
     columns: dict[str, Column]
 
 
-def read_table(path: str | Path, **options: Any) -> pd.DataFrame:
-    """Read a file as a data frame of numbers, categories, booleans, dates and text.
+def read_table(source: Source, **options: Any) -> pd.DataFrame:
+    """Read a table as a data frame of numbers, categories, booleans, dates and text.
 
     Parameters
     ----------
-    path : str or Path
+    source : str, Path, or a pandas, polars or Arrow table
         CSV or TSV (gzipped too), Parquet, a workbook, JSON Lines, ``.npz``, a folder of IDX files,
         ``sklearn:NAME`` or ``openml:NAME``. Arrays give columns ``x0``, ``x1``, ... and ``target``.
-    drop : list of str, optional
+    drop : list of str, default ()
         Columns to leave unread.
-    categorical : list of str, optional
+    categorical : list of str, default ()
         Columns to read as categories, whatever they hold.
-    missing : list of str, optional
-        Further texts that stand for a missing value, in every column.
-    encoding, separator, sheet : str, optional
+    missing : list of str, or dict of such lists, default ()
+        Further texts that stand for a missing value: in every column, or in the columns that are the keys.
+    encoding, separator, sheet : str, default None
         Found from the file by default.
-    decimal : {".", ","}, optional
+    decimal : {".", ","}, default None
         The decimal mark, where the file leaves it open.
-    date_order : {"dmy", "mdy"}, optional
-        The order in dates such as 03/04/2024, where a column leaves it open.
+    date_order : {"dmy", "mdy", "ymd"}, default None
+        The order in dates such as 03/04/2024 or 24-03-15, where a column leaves it open.
     header : bool, default True
-        With False, the columns are called ``column1``, ``column2``, ...
+        With False, the columns of a text file or a sheet are called ``column1``, ``column2``, ...
 
     Raises
     ------
     InputError
-        If the file is damaged or ambiguous. The message names the place and the remedy.
+        If the table is damaged or ambiguous. The message names the places and the remedy.
+
+    Examples
+    --------
+    >>> raw = pd.DataFrame({"price": ["$1,200", "$950", "ask"], "share": ["5%", "12%", "?"]})
+    >>> read_table(raw, missing={"price": ["ask"]}).to_dict("list")
+    {'price': [1200.0, 950.0, nan], 'share': [0.05, 0.12, nan]}
     """
     settings = ReadOptions(**options)
-    if holds_arrays(path):
-        frame = read_arrays(path).as_frame()
+    if holds_arrays(source):
+        frame = read_arrays(str(source)).as_frame()
         categorical = dict.fromkeys(find_columns(settings.categorical, list(frame)), "category")
         frame = frame.astype(categorical) if categorical else frame
         return frame.drop(columns=find_columns(settings.drop, list(frame)))
-    return read_cells(open_cells(path, settings), settings).frame
+    return read_cells(open_cells(source, settings), settings).frame
 
 
 def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
-    dropped = set(find_columns(options.drop, cells.names))
+    """The whole table. Each column's type is decided from all of its values."""
+    dropped, missing = set(find_columns(options.drop, cells.names)), options.missing_words(cells.names)
     names = [name for name in cells.names if name not in dropped]
+    categorical = {*find_columns(options.categorical, cells.names), *cells.categorical}
     check_limit("rows", cells.estimated_rows // 2)  # Halved, since the estimate can be high.
-    size = 8 * cells.estimated_rows * len(names)
-    check_memory(size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
+    check_memory(
+        8 * cells.estimated_rows * len(names), f"Reading {cells.label}", "Use fewer rows, or --drop columns."
+    )
+    columns, values, strays = {}, {}, _Strays(cells)
     with naming_damage(cells.label):
-        blocks, columns = _read_columns(cells, names, options)
-    frame = frame_of(blocks, names)
-    for name in names:
-        if name.startswith("Unnamed: ") and frame[name].isna().all():
-            del frame[name]
-    return TypedFrame(frame, {name: columns[name] for name in frame.columns.tolist()})
+        decimal = options.decimal or _decimal_of(cells, names) or cells.default_decimal
+        unread = _whole_columns(cells, names) if names else {}
+        for name in names:
+            kind: Any = "category" if name in categorical else "text"
+            given = Column(name, kind, decimal, date_order=options.date_order, missing=missing[name])
+            raw = unread.pop(name)  # So that its text is let go once it is typed.
+            with strays.of(name, raw):
+                column, typed = type_column(given, raw)
+                _check_last_row(cells, column, raw)
+                if not (name.startswith("Unnamed: ") and pd.isna(typed).all()):
+                    columns[name], values[name] = column, _whole_as_integers(typed)
+            _release_memory(raw.nbytes if len(names) < 100 else 0)
+        strays.refuse()
+    _release_memory(8 * cells.estimated_rows * len(names))
+    return TypedFrame(pd.DataFrame(values), columns)
 
 
-def _read_columns(
-    cells: Cells, names: list[str], options: ReadOptions
-) -> tuple[list[Block], dict[str, Column]]:
-    head = cells.head().select(names)
-    decimal = options.decimal or cells.decimal or evident_decimal(head, names) or cells.usual_decimal
-    options = replace(options, decimal=decimal)
-    categorical = set(find_columns(options.categorical, cells.names))
-    categorical |= {field.name for field in head.schema if pa.types.is_dictionary(field.type)}
-    blocks, texts = _gather(cells, guess_types(head, categorical, options), options)
-    pool = pa.default_memory_pool()
-    if min(pool.max_memory(), 8 * cells.estimated_rows * len(names)) > _MUCH_MEMORY:
-        pool.release_unused()  # Arrow keeps what it freed, and NumPy cannot use that.
-    columns = {name: _rules_of_plain(name, block, decimal) for block in blocks for name in block.names}
-    for column, values in _all_typed(cells, texts, categorical, options):
-        columns[column.name] = column
-        blocks.append(Block([column.name], values))
-    return blocks, columns
+def type_frame(table: TableLike) -> TypedFrame:
+    """Type a table in memory as a file would be, row for row. Stored numbers are not copied."""
+    table, names = as_table(table)
+    check_names(names, "X")
+    if _holds_only_numbers(table) and not any(map(_are_codes, columns_of(table.select_dtypes(["i8", "u8"])))):
+        return TypedFrame(_renamed(table, names), {name: number_column(name) for name in names})
+    columns, values, strays = {}, {}, _Strays()
+    for name, raw in zip(names, columns_of(table), strict=True):
+        if not _are_codes(raw) and (numbers := _stored_numbers(raw)) is not None:
+            columns[name], values[name] = number_column(name), numbers
+            continue
+        given = Column(name, "category" if is_categorical(type_of(raw)) else "text", ".")
+        with strays.of(name, cells := to_cells(raw)):
+            columns[name], typed = type_column(given, cells)
+            values[name] = _whole_as_integers(typed)
+    strays.refuse()
+    return TypedFrame(pd.DataFrame(values, copy=False), columns)
 
 
-@contextmanager
-def naming_the_cell(cells: Cells, name: str, texts: Texts, first_row: int = 0) -> Iterator[None]:
-    try:
-        yield
-    except CellError as error:
-        row = int(np.argmax(error.wrong[texts.codes]))
-        text = texts.values[int(texts.codes[row])].as_py()[:60]
-        raise InputError(
-            f"{cells.place(first_row + row)}, column {name!r}: {text!r} {error.problem}"
-        ) from None
+def parse_frame(table: TableLike, columns: Sequence[Column]) -> pd.DataFrame:
+    """New rows by stored rules, each on its own, in the order of `columns`. Stored numbers are not copied."""
+    table, present = as_table(table)
+    wanted = [column.name for column in columns]
+    names = names_in(present, wanted, "X")
+    if names == present and all(map(_takes_any_number, columns)) and _holds_only_numbers(table):
+        return _renamed(table, wanted)
+    if len(set(present)) < len(present):
+        check_names([name for name in present if name in names], "X")
+    raws, values, strays = dict(zip(present, columns_of(table), strict=True)), {}, _Strays()
+    for name, column in zip(names, columns, strict=True):
+        with strays.of(name, raws[name]):
+            values[column.name] = _parse_in_memory(column, raws[name])
+    strays.refuse()
+    return pd.DataFrame(values, pd.RangeIndex(len(table)), copy=False)
 
 
-def _gather(
-    cells: Cells, types: dict[str, pa.DataType], options: ReadOptions
-) -> tuple[list[Block], dict[str, TextColumn]]:
-    """Columns are taken as plain for as long as they are. One that stops being so is read again, as text."""
-    numbers = _plain_columns(cells, types, (FRACTIONS, WHOLE), options)
-    dates = _plain_columns(cells, types, (DATES,), options)
-    are_plain = {*numbers.names, *dates.names}
-    texts = {name: TextColumn(options.missing) for name in types if name not in are_plain}
-    if options.missing:  # Such a word may look like a number, so only its text can tell.
-        types = types | dict.fromkeys(are_plain, pa.string())
-    _collect(cells, Wishes(types, options.decimal), [numbers, dates], texts)
-    if again := {name: TextColumn(options.missing) for name in numbers.failed | dates.failed}:
-        _collect(cells, Wishes(dict.fromkeys(again, REPEATED_TEXT), options.decimal), [], again)
-    texts |= again
-    return numbers.finish() + dates.finish(), {name: texts[name] for name in types if name in texts}
+def parse_batches(
+    cells: Cells, columns: Sequence[Column], options: ReadOptions, copied: Sequence[str] = ()
+) -> Iterator[pd.DataFrame]:
+    """Frames of just these columns, one for each batch. `copied` ones are added unparsed, by `copy_key`.
+
+    A file may show another decimal mark or date order than training did. That is settled before the first batch.
+    """
+    names = names_in(cells.names, [column.name for column in columns], cells.label)
+    strays, done = _Strays(cells), 0
+    with naming_damage(cells.label):
+        head, decimal, missing = (
+            cells.head(names),
+            _decimal_of(cells, names),
+            options.missing_words(cells.names),
+        )
+        rules = []
+        for name, column in zip(names, columns, strict=True):
+            column = replace(column, missing=[*column.missing, *missing[name]]) if missing[name] else column
+            rules.append((name, *_as_written(column, cells, head.select([name]), decimal, options)))
+        for batch in filter(len, cells.batches(list(dict.fromkeys([*names, *copied])))):
+            values = {}
+            for name, column, trusts_grouping in rules:
+                with strays.of(name, batch[name], done):
+                    values[column.name] = parse_column(column, batch[name], trusts_grouping)
+            done += len(batch)
+            if not strays.found:  # Or else the rest is read only to list them all.
+                yield pd.DataFrame(values | {copy_key(name): _as_stored(batch[name]) for name in copied})
+        strays.refuse()
 
 
-def _plain_columns(
-    cells: Cells, types: dict[str, pa.DataType], kinds: tuple[pa.DataType, ...], options: ReadOptions
-) -> PlainColumns:
-    names = [name for name, kind in types.items() if kind in kinds]
-    return PlainColumns(
-        names, PlainRules(DATES in kinds, options.decimal, options.missing), cells.estimated_rows
+def copy_key(name: str) -> str:
+    """No column's name has a line break, so this cannot clash with one."""
+    return f"\n{name}"
+
+
+class _Strays:
+    """Collects the cells that cannot be parsed, for one message. `cells` is None where there are no options."""
+
+    def __init__(self, cells: Cells | None = None) -> None:
+        self._cells = cells
+        self.found: dict[tuple[str, Problem], dict[str, int]] = {}
+
+    @contextmanager
+    def of(self, name: str, raw: pd.Series | pa.ChunkedArray, first_row: int = 0) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            for problem, wrong in error.rows.items():
+                texts, first_rows = (
+                    Texts.of(to_cells(raw).filter(wrong)),
+                    self.found.setdefault((name, problem), {}),
+                )
+                firsts = np.sort(np.unique(texts.codes, return_index=True)[1])[: MAX_LISTED_TEXTS + 1]
+                for code, row in zip(
+                    texts.codes[firsts], np.flatnonzero(wrong)[firsts].tolist(), strict=True
+                ):
+                    first_rows.setdefault(texts.values[code].as_py()[:60], first_row + row)
+
+    def refuse(self) -> None:
+        if not self.found:
+            return
+        listed, cells = dict(islice(self.found.items(), MAX_LISTED_COLUMNS)), self._cells
+        rows = {row for texts in listed.values() for row in texts.values()}
+        unit, numbers = (
+            (cells.unit, cells.row_numbers(rows)) if cells else ("row", {row: row + 1 for row in rows})
+        )
+        parts = []
+        for (name, problem), texts in listed.items():
+            (text, row), *others = islice(texts.items(), MAX_LISTED_TEXTS)
+            more = [f"{other!r} in {unit} {numbers[at]}" for other, at in others] + ["more"] * (
+                len(texts) > MAX_LISTED_TEXTS
+            )
+            also = f" (also {', '.join(more)})" if more else ""
+            parts.append(f"{unit} {numbers[row]}, column {name!r}: {text!r} {problem.fault}{also}")
+        if n_unlisted := len(self.found) - len(listed):
+            parts.append(f"and {n_unlisted:,} more columns")
+        label, remedy, way = (
+            (cells.label, "Correct the data", "pass")
+            if cells
+            else ("X", "Convert the column", "use fleetfit.read_table with")
+        )
+        if options := dict.fromkeys(problem.options for _, problem in listed if problem.options):
+            remedy += f", or {way} {'; and '.join(options)}"
+        raise InputError(f"{label}, {'; '.join(parts)}. {remedy}" + "." * (not remedy.endswith(",")))
+
+
+def _whole_columns(cells: Cells, names: list[str]) -> dict[str, pa.ChunkedArray]:
+    batches, n_rows = [], 0
+    for batch in filter(len, cells.batches(names)):
+        check_limit("rows", n_rows := n_rows + len(batch))
+        batches.append(batch)
+    if not batches:
+        raise InputError(f"{cells.label} has column names but no rows.")
+    if all(batch.schema == batches[0].schema for batch in batches):
+        return dict(zip(names, pa.concat_tables(batches).columns, strict=True))
+    # From an irregular block on, text is no longer encoded.
+    parts = {name: chain.from_iterable(batch[name].chunks for batch in batches) for name in names}
+    return {name: pa.chunked_array(map(as_text, parts[name])) for name in names}
+
+
+def _release_memory(n_bytes: int) -> None:
+    """Arrow keeps what it freed, and NumPy cannot use that."""
+    if n_bytes > 2**22:
+        pa.default_memory_pool().release_unused()
+
+
+def _decimal_of(cells: Cells, names: list[str]) -> str | None:
+    """The format's decimal mark, or that of the columns whose first rows show theirs, if they agree."""
+    if cells.decimal:
+        return cells.decimal
+    columns = [Numerals.of(Texts.of(each).filled()) for each in cells.head(names[:200]).columns]
+    marks = {mark for each in columns if (mark := each.evident_decimal()) and each.fit(mark).mean() > 0.9}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _check_last_row(cells: Cells, column: Column, raw: pa.ChunkedArray) -> None:
+    """Catch a row of totals, and a file cut off inside its very last value."""
+    if column.name not in (cells.names[0], cells.names[-1]) or not is_text(raw.type):
+        return
+    last, fault = (raw[-1].as_py() or "").strip(), None
+    may_be_cut = cells.ends_abruptly and column.name == cells.names[-1] and 10 * len(column.levels) < len(raw)
+    if column.name == cells.names[0] and re.fullmatch(r"(grand )?totals?:?|sum", last, re.IGNORECASE):
+        fault = "starts a row of totals, which must be removed"
+    elif may_be_cut and last and any(level != last and level.startswith(last) for level in column.levels):
+        fault = "looks cut off (if it is whole, end the file with a line break)"
+    if fault and (texts := Texts.of(raw)).counts[texts.codes[-1]] == 1:
+        raise CellError({Problem(fault, ""): texts.codes == texts.codes[-1]})
+
+
+def _whole_as_integers(values: Values) -> Values:
+    if values.dtype != float:
+        return values
+    is_whole = (
+        (values[:50] % 1 == 0).all()
+        and (values == np.floor(values)).all()
+        and np.abs(values).max(initial=0) < 2**53
+    )
+    return values.astype(np.int64) if is_whole else values
+
+
+def _as_written(
+    column: Column, cells: Cells, head: pa.Table, file_decimal: str | None, options: ReadOptions
+) -> tuple[Column, bool]:
+    """The rules for this file's way of writing the column, and whether a thousands mark can be trusted."""
+    if column.kind not in ("number", "date") or not is_text(head[0].type):
+        return column, True
+    if column.kind == "number":
+        written = Numerals.of(Texts.of(head[0], column.missing).filled(), column.unit)
+        certain = written.evident_decimal() or options.decimal
+        decimal = certain or file_decimal or column.decimal
+        return replace(column, decimal=decimal), bool(certain) or file_decimal == column.decimal
+    texts = Texts.of(head[0], column.missing).filled()
+    if dates.need_an_order(texts).any():  # In sorted rows, the first day past the 12th can come late.
+        for batch in cells.batches(head.column_names):
+            if len(dates.possible_orders(texts)) == 1:
+                break
+            later = Texts.of(batch[0], column.missing).filled()
+            texts = pa.concat_arrays([texts, pc.replace_substring_regex(later, "[ ,T].*", "")]).unique()
+    return replace(column, date_order=dates.find_order(texts, options.date_order, column.date_order)), True
+
+
+def _as_stored(cells: pa.ChunkedArray) -> pd.Series:
+    """Left to itself, pandas turns integers with gaps into floats, which long ids do not survive."""
+    cells = cells.cast(pa.string()).fill_null("") if is_text(cells.type) else cells
+    return cells.to_pandas(
+        types_mapper=pd.ArrowDtype if pa.types.is_integer(cells.type) and cells.null_count else None
     )
 
 
-def _collect(cells: Cells, wishes: Wishes, plain: list[PlainColumns], texts: dict[str, TextColumn]) -> None:
-    n_rows = 0
-    for batch in filter(len, cells.batches(wishes)):
-        n_rows += len(batch)
-        check_limit("rows", n_rows)
-        for columns in plain:
-            columns.add(batch)
-        for name, column in texts.items():
-            column.add(column_of(batch, name))
-        del batch  # Or it would be held while the next is awaited.
+def _parse_in_memory(column: Column, raw: pd.Series | pa.ChunkedArray) -> Values:
+    if column.kind == "number" and not column.missing and (numbers := _stored_numbers(raw)) is not None:
+        check_fractions(column, numbers)
+        return numbers
+    if column.kind == "number" and isinstance(raw, pd.Series) and raw.dtype in (object, "category"):
+        # Numbers among text need no decimal mark or sign, just as they would not in a batch of their own.
+        objects = raw.to_numpy(object)
+        are_stored = np.array([isinstance(each, Real | Decimal) for each in objects], bool)
+        stored = pa.chunked_array([np.where(are_stored, objects, np.nan).astype(float)])
+        written = to_cells(pd.Series(np.where(are_stored, None, objects), dtype=object))
+        return np.where(are_stored, parse_column(column, stored), parse_column(column, written))
+    if column.exact_levels and isinstance(raw, pd.Series) and raw.dtype.kind not in "iuf":
+        raw = raw.astype(object).map(
+            lambda each: cell_text(each) if isinstance(each, float) else str(each), "ignore"
+        )
+    return parse_column(column, to_cells(raw))
 
 
-def _rules_of_plain(name: str, block: Block, decimal: str | None) -> Column:
-    if block.values.dtype.kind == "M":
-        return Column(name, "date", why="dates")
-    return Column(name, "number", decimal, why="numbers")
+def _stored_numbers(raw: pd.Series | pa.ChunkedArray) -> np.ndarray | None:
+    """With their own dtype, unless gaps need floats."""
+    kind = type_of(raw)
+    if isinstance(kind, np.dtype):
+        return raw.to_numpy() if kind.kind in "iuf" else None
+    is_numeric = (
+        is_number(kind) and not pa.types.is_decimal(kind)
+        if isinstance(kind, pa.DataType)
+        else kind.kind in "iuf"
+    )
+    return to_cells(raw).to_numpy() if is_numeric else None
 
 
-def _all_typed(
-    cells: Cells, texts: dict[str, TextColumn], categorical: set[str], options: ReadOptions
-) -> Iterator[tuple[Column, Any]]:
-    """Each collected column is let go as soon as it is typed."""
-
-    def typed(name: str) -> tuple[Column, Any]:
-        return _typed(cells, name, texts.pop(name), name in categorical, options)
-
-    return (in_parallel if cells.estimated_rows >= _FEWEST_ROWS_FOR_THREADS else map)(typed, list(texts))
+def _are_codes(raw: pd.Series | pa.ChunkedArray) -> bool:
+    """Whether these are integers too long for a float."""
+    return (
+        str(type_of(raw)).lower() in ("int64", "uint64") and (pc.max(to_cells(raw)).as_py() or 0) >= MIN_CODE
+    )
 
 
-def _typed(
-    cells: Cells, name: str, collected: TextColumn, is_category: bool, options: ReadOptions
-) -> tuple[Column, Any]:
-    sample = None if is_category else collected.sample_if_all_differ()
-    if sample and (column := infer_column(name, sample, options.decimal, options.date_order)).kind == "text":
-        written = collected.as_text()
-        with naming_the_cell(cells, name, last := texts_of(written[-1:].combine_chunks()), len(written) - 1):
-            _check_last_row(cells, column, last)
-        return column, pd.array(written, "str")
-    texts = collected.finish()
-    if is_category:
-        column = as_category(name, texts, "marked as a category")
-    else:
-        column = infer_column(name, texts, options.decimal, options.date_order)
-    with naming_the_cell(cells, name, texts):
-        _check_last_row(cells, column, texts)
-        values = parse_column(column, texts)
-    is_whole = column.kind == "number" and are_whole(values) and np.abs(values).max() < 2**53
-    return column, values.astype(np.int64) if is_whole else values
+def _takes_any_number(column: Column) -> bool:
+    return column.kind == "number" and not column.missing and not column.max_fraction
 
 
-def _check_last_row(cells: Cells, column: Column, texts: Texts) -> None:
-    """Catch a row of totals, and a file cut off inside its very last value."""
-    if column.name not in (cells.names[0], cells.names[-1]):
-        return
-    code = int(texts.codes[-1])
-    last, is_last = texts.values[code].as_py(), np.arange(len(texts.values)) == code
-    is_total = column.name == cells.names[0] and re.fullmatch(r"(grand )?totals?:?|sum", last, re.IGNORECASE)
-    if is_total and texts.counts[code] == 1:
-        raise CellError(is_last, "starts a row of totals. Remove that row.")
-    ends_in_a_level = column.name == cells.names[-1] and last and 10 * len(column.levels) < len(texts.codes)
-    is_stub = ends_in_a_level and any(level != last and level.startswith(last) for level in column.levels)
-    if is_stub and texts.counts[code] == 1 and cells.ends_abruptly():
-        raise CellError(is_last, "looks cut off. If it is whole, end the file with a line break.")
+def _holds_only_numbers(table: pd.DataFrame | pa.Table) -> bool:
+    dtypes = set(table.dtypes.tolist()) if isinstance(table, pd.DataFrame) else {None}
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+
+
+def _renamed(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """A view that keeps the frame's blocks, so that thousands of columns remain one matrix."""
+    view = frame.copy(deep=False)
+    view.columns, view.index = names, pd.RangeIndex(len(frame))
+    return view

@@ -15,9 +15,9 @@ from typing import Any
 import safetensors.numpy
 
 import fleetfit
-from fleetfit.data.atomic import write_atomically
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.formats.plain import Plain, flatten
+from fleetfit.io.writing import write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"

@@ -8,17 +8,16 @@ import numpy as np
 import pandas as pd
 
 from fleetfit.data import roles
-from fleetfit.data.arrays import Arrays, holds_arrays, read_arrays
-from fleetfit.data.cells import Cells
-from fleetfit.data.columns import Column
-from fleetfit.data.gathering import column_of, texts_of
-from fleetfit.data.limits import check_limit
+from fleetfit.data.columns import Column, Texts
 from fleetfit.data.numerals import matches
-from fleetfit.data.options import ReadOptions, find_column, find_columns
 from fleetfit.data.reading import TypedFrame, read_cells
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION
-from fleetfit.data.sources import open_cells
 from fleetfit.errors import InputError, unknown_name
+from fleetfit.io.arrays import Arrays, holds_arrays, read_arrays
+from fleetfit.io.cells import Cells
+from fleetfit.io.limits import check_limit
+from fleetfit.io.options import ReadOptions, find_column, find_columns
+from fleetfit.io.sources import open_cells
 
 FEATURE, TIME_FEATURE, DROPPED = "feature", "time, feature", "dropped"
 
@@ -205,7 +204,7 @@ def _decide_task(dataset: Dataset, table: TypedFrame, cells: Cells, options: Dat
 
 
 def _is_written_plainly(cells: Cells, name: str, values: pd.Series) -> bool:
-    first_texts = texts_of(column_of(cells.head(), name)).filled()
+    first_texts = Texts.of(cells.head([name])[name]).filled()
     are_whole = values.dtype.kind in "iuf" and (values % 1 == 0).all()
     return bool(are_whole and matches(first_texts, r"^-?\d+$").all())
 

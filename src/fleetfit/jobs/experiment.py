@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fleetfit.data.arrays import holds_arrays, read_arrays
-from fleetfit.data.limits import check_memory
-from fleetfit.data.options import match_column
-from fleetfit.data.parsed import parse_batches
+from fleetfit.data.reading import parse_batches
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION
-from fleetfit.data.sources import open_cells
 from fleetfit.data.splits import Rows, holdout
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.evaluate.metrics import Metric, find_metric
+from fleetfit.io.arrays import holds_arrays, read_arrays
+from fleetfit.io.limits import check_memory
+from fleetfit.io.options import match_column
+from fleetfit.io.sources import open_cells
 from fleetfit.jobs.dataset import DataOptions, Dataset, Sample, array_sample, load_dataset, table_sample
 from fleetfit.jobs.models import named_estimator, task_of_model
 from fleetfit.jobs.options import Protocol

@@ -4,8 +4,8 @@ import io
 import tempfile
 from pathlib import Path
 
-from fleetfit.data.atomic import write_atomically
 from fleetfit.errors import InputError, import_extra, unknown_name
+from fleetfit.io.writing import write_atomically
 from fleetfit.jobs.paths import check_is_one_run, check_output
 from fleetfit.store.run import read_run
 
@@ -31,7 +31,7 @@ def export_run(run_dir: Path, form: str, path: Path | None, raw: bool) -> Path:
 
 
 def _write_trials(run_dir: Path, path: Path, raw: bool) -> None:
-    from fleetfit.data.writing import write_table
+    from fleetfit.io.writing import write_table
     from fleetfit.store.frames import trials_frame
 
     write_table([trials_frame(read_run(run_dir))], path, raw)

@@ -9,19 +9,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from fleetfit.data.arrays import holds_arrays, read_arrays
-from fleetfit.data.cells import Cells
 from fleetfit.data.columns import Column, parse_column
 from fleetfit.data.features import CATEGORY, DATE, Features
-from fleetfit.data.gathering import texts_of
-from fleetfit.data.options import ReadOptions, find_columns
-from fleetfit.data.parsed import ParsedModel, copy_key, names_in, parse_batches
-from fleetfit.data.reading import read_cells
-from fleetfit.data.sources import open_cells
-from fleetfit.data.writing import is_delimited, write_table
+from fleetfit.data.parsed import ParsedModel
+from fleetfit.data.reading import copy_key, parse_batches, read_cells
 from fleetfit.errors import InputError, shell_word
+from fleetfit.io.arrays import holds_arrays, read_arrays
+from fleetfit.io.cells import Cells
+from fleetfit.io.options import ReadOptions, find_columns, names_in
+from fleetfit.io.sources import open_cells, to_cells
+from fleetfit.io.writing import is_delimited, write_table
 from fleetfit.jobs.classifying import labels_and_probabilities
 from fleetfit.jobs.paths import check_is_one_run, check_output
 from fleetfit.loading import load_bare
@@ -152,8 +150,7 @@ def _inputs_without_rules(model: ParsedModel, frame: pd.DataFrame) -> Any:
     frame = frame[names_in(list(frame.columns), wanted, "The data")].set_axis(wanted, axis="columns")
     for name, levels in _encoded_levels(model.model):
         if name in wanted and not pd.api.types.is_numeric_dtype(frame[name]):
-            texts = texts_of(pa.array(frame[name].astype("str"), pa.string()))
-            frame[name] = parse_column(Column(name, "category", levels=levels), texts)
+            frame[name] = parse_column(Column(name, "category", levels=levels), to_cells(frame[name]))
     return frame.astype(dict.fromkeys(frame.select_dtypes("category"), object))
 
 

@@ -11,12 +11,12 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from fleetfit.data.atomic import write_atomically
 from fleetfit.data.features import Features
 from fleetfit.data.splits import Rows, holdout
 from fleetfit.data.table import Table
 from fleetfit.data.targets import check_same_length, weight_vector
 from fleetfit.errors import InputError
+from fleetfit.io.writing import write_atomically
 from fleetfit.nets.cores import prediction_threads, training_threads
 from fleetfit.nets.dataset import Dataset, Prepared
 from fleetfit.nets.fitting import Fitting

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from fleetfit.data.limits import count_workers
+from fleetfit.io.limits import count_workers
 
 
 def training_threads(n_jobs: Any) -> int:

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from fleetfit.data.limits import check_limit
 from fleetfit.errors import InputError
+from fleetfit.io.limits import check_limit
 from fleetfit.nets.formulas import ACTIVATIONS
 from fleetfit.nets.recipe import Layer, check_amount, check_count, check_name
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetfit.data.limits import check_memory
+from fleetfit.io.limits import check_memory
 from fleetfit.nets.cpu import structs, trainer
 from fleetfit.nets.cpu.choices import deferring_pays, staged_entries
 from fleetfit.nets.cpu.compilation import ensure_compiled

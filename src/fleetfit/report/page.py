@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from fleetfit import __version__
-from fleetfit.data.atomic import write_atomically
+from fleetfit.io.writing import write_atomically
 from fleetfit.records import RunRecord
 from fleetfit.report import answer, wording
 from fleetfit.report.charts.catalogue import charts_of

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from fleetfit.data.limits import count_workers
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.evaluate.cache import count_bytes, is_large, release_free_memory
 from fleetfit.evaluate.fits import FitEvaluator
@@ -18,6 +17,7 @@ from fleetfit.evaluate.pacing import OPENING_TRIALS
 from fleetfit.evaluate.problem import Problem
 from fleetfit.formats.foreign import ByState
 from fleetfit.formats.model_files import MANIFEST, save_model
+from fleetfit.io.limits import count_workers
 from fleetfit.records import Candidate, Result, RunRecord, Trial
 from fleetfit.search import evaluators
 from fleetfit.search.budget import Budget

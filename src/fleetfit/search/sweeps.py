@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import pandas as pd
 from sklearn.base import clone
 
-from fleetfit.data.limits import count_workers
 from fleetfit.data.splits import Folds, folds
 from fleetfit.errors import InputError
 from fleetfit.evaluate.problem import Problem
 from fleetfit.evaluate.scoring import Scoring, classifies
 from fleetfit.evaluate.sweeps import SweepEvaluator
 from fleetfit.formats.tensorboard import write_hparams
+from fleetfit.io.limits import count_workers
 from fleetfit.records import RunRecord
 from fleetfit.search import evaluators
 from fleetfit.search.budget import Budget

@@ -4,8 +4,8 @@ from functools import partial
 from multiprocessing import current_process
 from typing import Any
 
-from fleetfit.data.limits import count_workers
 from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.io.limits import count_workers
 from fleetfit.workers.head_start import HeadStart
 from fleetfit.workers.processes import ProcessWorkers, count_idle_workers
 from fleetfit.workers.protocol import Workers

@@ -1,23 +1,55 @@
-"""Write tables batch by batch. The file appears only once it is whole."""
+"""Write files so that they appear whole or not at all, and tables batch by batch."""
 
 import gzip
+import os
+import secrets
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetfit.data.atomic import open_atomically
-from fleetfit.data.sources import JSON_LINES_EXTENSIONS, PARQUET_EXTENSIONS, extension_of
 from fleetfit.errors import InputError
+from fleetfit.io.cells import JSON_LINES_EXTENSIONS, PARQUET_EXTENSIONS, extension_of
 
 _FORMULA_START = "^(\\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r])"  # Their full-width forms too.
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+@contextmanager
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` once the block ends without an error.
+
+    Missing folders are made. A link is followed. A pipe or a device is written as it is.
+    """
+    if path.exists() and not path.is_file():
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
+    try:
+        with unfinished.open("xb") as file:
+            if path.exists():
+                unfinished.chmod(path.stat().st_mode | stat.S_IWUSR)  # A private file stays private.
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with open_atomically(path) as file:
+        file.write(content)
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: Path | None, raw: bool = False) -> None:
@@ -79,7 +111,7 @@ def _delimited(frame: pd.DataFrame, separator: str, raw: bool) -> pa.Buffer:
 def _cells(values: pd.Series, raw: bool) -> pa.Array:
     if values.dtype.kind in "iuf":
         return pc.cast(pa.array(values, from_pandas=True), pa.string()).fill_null("")
-    codes, distinct = pd.factorize(values.astype("str"), use_na_sentinel=False)
+    codes, distinct = pd.factorize(values.astype(str).where(values.notna()), use_na_sentinel=False)
     texts = pa.array(distinct.to_numpy(object), pa.string(), from_pandas=True).fill_null("")
     if not raw:
         risky = pc.and_not(

@@ -3,10 +3,10 @@
 import codecs
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from fleetfit.errors import InputError, unknown_name
+from fleetfit.errors import InputError, listed, unknown_name
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class ReadOptions:
 
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    missing: Sequence[str] = ()
+    missing: Sequence[str] | Mapping[str, Sequence[str]] = ()
     encoding: str | None = None
     sheet: str | None = None
     separator: str | None = None
@@ -25,7 +25,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         for name in ("drop", "categorical", "missing"):
-            if isinstance(value := getattr(self, name), str):
+            if isinstance(value := getattr(self, name), str | int | float):
                 object.__setattr__(self, name, (value,))
         if self.separator in ("tab", "\\t"):
             object.__setattr__(self, "separator", "\t")
@@ -33,12 +33,28 @@ class ReadOptions:
             raise InputError(f"The separator must be one ASCII character or 'tab', not {self.separator!r}.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
-        if self.date_order not in (None, "dmy", "mdy"):
-            raise InputError(f"The date order must be 'dmy' or 'mdy', not {self.date_order!r}.")
+        if self.date_order not in (None, "dmy", "mdy", "ymd"):
+            raise InputError(f"The date order must be 'dmy', 'mdy' or 'ymd', not {self.date_order!r}.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"Unknown encoding {self.encoding!r}.") from None
+
+    def missing_words(self, names: Collection[str]) -> dict[str, list[str]]:
+        """Each column's further missing words. An entry COL=TEXT is for that column alone, if there is one."""
+        words: dict[str, list[str]] = {name: [] for name in names}
+        if isinstance(self.missing, Mapping):
+            for name, own in self.missing.items():
+                words[find_column(str(name), words)] += map(
+                    str, [own] if isinstance(own, str | int | float) else own
+                )
+            return words
+        for entry in map(str, self.missing):
+            start, is_pair, word = entry.rpartition("=")
+            column = match_column(start, words) if is_pair else None
+            for name in [column] if column else names:
+                words[name].append(word if column else entry)
+        return words
 
 
 def match_column(name: str, names: Collection[str]) -> str | None:
@@ -58,8 +74,17 @@ def find_column(name: str, names: Collection[str]) -> str:
 
 def find_columns(wanted: Sequence[str], names: Collection[str]) -> list[str]:
     """Several columns. An entry that is not itself a name may list names with commas between them."""
-    parts = ([entry] if match_column(entry, names) else entry.split(",") for entry in wanted)
-    return [find_column(name, names) for listed in parts for name in listed]
+    parts = ([entry] if match_column(entry, names) else entry.split(",") for entry in map(str, wanted))
+    return [find_column(name, names) for part in parts for name in part]
+
+
+def names_in(present: Sequence[str], wanted: Sequence[str], label: str) -> list[str]:
+    """What a source calls each wanted column."""
+    known = dict.fromkeys(present)
+    names = {name: match_column(name, known) for name in wanted}
+    if absent := [repr(name) for name, found in names.items() if found is None]:
+        raise InputError(f"{label} lacks the column{'s' * (len(absent) > 1)} {listed(absent, 10)}.")
+    return [name for name in names.values() if name is not None]
 
 
 def _loosely(name: str) -> str:

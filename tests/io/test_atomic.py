@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fleetfit.data.atomic import open_atomically, write_atomically
+from fleetfit.io.writing import open_atomically, write_atomically
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

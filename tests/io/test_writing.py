@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetfit import read_table
-from fleetfit.data.writing import write_table
+from fleetfit.io.writing import write_table
 
 
 def written(path, frames, **options):

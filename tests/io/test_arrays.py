@@ -8,8 +8,8 @@ from sklearn import datasets
 from sklearn.utils import Bunch
 
 from fleetfit import read_table
-from fleetfit.data.arrays import read_arrays
 from fleetfit.errors import InputError
+from fleetfit.io.arrays import read_arrays
 
 IMAGES = np.arange(5 * 2 * 3, dtype=np.uint8).reshape(5, 2, 3)
 LABELS = np.array([0, 1, 0, 1, 2], dtype=np.uint8)

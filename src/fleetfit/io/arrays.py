@@ -5,15 +5,15 @@ import re
 import struct
 import zipfile
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fleetfit.data.limits import check_limit, check_memory
-from fleetfit.data.sources import naming_damage
-from fleetfit.data.text_files import open_bytes
 from fleetfit.errors import InputError
+from fleetfit.io.cells import naming_damage, open_bytes
+from fleetfit.io.limits import check_limit, check_memory
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _IDX_FILE = re.compile(r"idx\d-ubyte(\.gz)?$", re.IGNORECASE)
@@ -34,14 +34,14 @@ class Arrays:
         if self.y is None:
             return frame
         targets = (
-            pd.DataFrame({"target": self.y})
-            if self.y.ndim == 1
-            else pd.DataFrame(self.y).add_prefix("target")
+            pd.DataFrame(self.y).add_prefix("target") if self.y.ndim > 1 else pd.Series(self.y, name="target")
         )
         return pd.concat([frame, targets], axis=1)
 
 
-def holds_arrays(source: str | Path) -> bool:
+def holds_arrays(source: object) -> bool:
+    if not isinstance(source, str | PathLike):
+        return False
     path = Path(source).expanduser()
     return path.is_dir() or path.suffix.lower() in (".npz", ".npy") or bool(_IDX_FILE.search(path.name))
 
@@ -62,14 +62,9 @@ def read_arrays(source: str | Path, target: str | None = None) -> Arrays:
         raise InputError(
             f"{path.name} must hold arrays called X and {target or 'y'}, but has: {', '.join(stored)}."
         )
-    test_keys = [
-        (key.replace("train", "test") if "train" in key else f"{key}_test") for key in (x_key, y_key or "y")
-    ]
-    test = (
-        _checked(path.name, stored[test_keys[0]], stored.get(test_keys[1]))
-        if test_keys[0] in stored
-        else None
-    )
+    keys = (x_key, y_key or "y")
+    x_test, y_test = (key.replace("train", "test") if "train" in key else f"{key}_test" for key in keys)
+    test = _checked(path.name, stored[x_test], stored.get(y_test)) if x_test in stored else None
     return _checked(path.name, stored[x_key], stored.get(y_key or ""), test)
 
 

@@ -1,0 +1,1 @@
+"""Reading and writing files, as cells that have no type yet."""
