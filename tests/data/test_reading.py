@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 from fleetfit import read_table
-from fleetfit.data import columns
+from fleetfit.data import inference
 from fleetfit.errors import InputError
 from fleetfit.io import delimited, limits
 
@@ -234,7 +234,7 @@ def test_any_written_table_comes_back_whatever_the_block_size(tmp_path_factory, 
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(columns, "SAMPLE_ROWS", 50)
+    monkeypatch.setattr(inference, "SAMPLE_ROWS", 50)
 
 
 LATE_CELLS = [
@@ -269,7 +269,7 @@ def test_the_quick_way_changes_no_result(read, small_blocks, pairs):
 
     guessed = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(columns, "_bare_values", lambda *_: None)
+        patch.setattr(inference, "bare_values", lambda *_: None)
         assert_frame_equal(guessed, outcome())
 
 

@@ -1,9 +1,9 @@
-"""Decide what kind of values a column holds, and parse any column by that decision."""
+"""A column's rules, and how its cells are parsed by them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,9 +19,7 @@ MISSING_WORDS = (
     *("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n"),
     *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
-SAMPLE_ROWS = 20_000
 _PADDING = " \t\r\n\0\xa0\u200b\u3000\ufeff"
-_LETTERED_CODE = r"^[A-Za-z]{1,3}-?\d[\d.]*[A-Za-z]?$"
 _WRITTEN_SPANS = {"time": numerals.seconds, "interval": numerals.midpoints}
 
 Values: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
@@ -81,7 +79,7 @@ class Column:
 
     @cached_property
     def level_dtype(self) -> pd.CategoricalDtype:
-        return pd.CategoricalDtype(pd.Index(self.levels, dtype=str))
+        return (_shared_dtype if len(self.levels) < 20 else _dtype_of)(tuple(self.levels))
 
     @cached_property
     def exact_codes(self) -> dict[str, int]:
@@ -103,12 +101,10 @@ class Texts:
 
     @classmethod
     def of(cls, cells: pa.ChunkedArray, missing: Sequence[str] = (), trim: bool = True) -> "Texts":
-        encoded = cells.dictionary_encode().combine_chunks()
-        codes = (
-            encoded.indices.to_numpy()
-            if not encoded.null_count
-            else encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
-        )
+        encoded = cells.dictionary_encode()
+        encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
+        indices, blank = encoded.indices, len(encoded.dictionary)
+        codes = (indices.fill_null(blank) if indices.null_count else indices).to_numpy()
         counts = np.bincount(codes)
         used = np.flatnonzero(counts)
         texts = pa.concat_arrays([as_text(encoded.dictionary), pa.array([""])]).take(used)
@@ -116,22 +112,17 @@ class Texts:
         positions = np.zeros(len(counts), np.int32)
         positions[used] = merged.indices.to_numpy()
         codes = codes if len(merged.dictionary) == len(counts) else positions.take(codes)
-        return cls(
-            merged.dictionary,
-            codes,
-            np.bincount(positions, counts).astype(int)[: len(merged.dictionary)],
-            missing,
-        )
+        return cls(merged.dictionary, codes, np.bincount(positions, counts).astype(int), missing)
 
     @cached_property
     def are_missing(self) -> np.ndarray:
         """Missing in a column of numbers, dates or booleans."""
-        return _is_one_of(self.values, [*MISSING_WORDS, *self.missing])
+        return is_one_of(self.values, [*MISSING_WORDS, *self.missing])
 
     @cached_property
     def are_empty(self) -> np.ndarray:
         """Missing in a text column, where None or NA can be a real level."""
-        return _is_one_of(self.values, ["", *self.missing])
+        return is_one_of(self.values, ["", *self.missing])
 
     def filled(self) -> pa.Array:
         return self.values.filter(~self.are_missing)
@@ -163,34 +154,6 @@ def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
 
 
-def type_column(given: Column, cells: pa.ChunkedArray) -> tuple[Column, Values]:
-    """A column's rules and values, from all of its cells.
-
-    `given` holds what options say: the missing words, the kind "category", and the decimal mark and date
-    order for where the cells leave those open.
-    """
-    if given.kind == "category":
-        column = _as_category(given, texts := Texts.of(cells, given.missing), "marked as a category")
-        return column, _levels(column, texts)
-    if stored := _stored_column(given, cells):
-        return stored, parse_column(stored, cells)
-    if is_text(cells.type):
-        for column in (number_column(given.name, given.decimal, given.missing), _date_column(given)):
-            if (values := _bare_values(column, cells)) is not None and not pd.isna(values).all():
-                return column, values
-    if (sample := _sample_of_ids(cells, given.missing)) and (column := _infer(given, sample)).kind == "text":
-        return column, parse_column(column, cells)
-    column = _infer(given, texts := Texts.of(cells, given.missing))
-    values = parse_column(column, cells) if column.kind == "text" else _from_texts(column, texts)
-    if column.notation == "percent":
-        column = replace(column, max_fraction=max(1.0, float(np.ceil(2 * np.nanmax(np.abs(values))))))
-    return column, values
-
-
-def number_column(name: str, decimal: str | None = ".", missing: Sequence[str] = ()) -> Column:
-    return Column(name, "number", decimal, why="numbers", missing=missing, notation="plain")
-
-
 def parse_column(column: Column, cells: pa.ChunkedArray, trusts_grouping: bool = True) -> Values:
     """New cells by a column's rules, each on its own. Without `trusts_grouping`, 1,234 is never 1234."""
     if column.kind == "text":
@@ -205,16 +168,16 @@ def parse_column(column: Column, cells: pa.ChunkedArray, trusts_grouping: bool =
         if "" in column.exact_codes:
             values[cells.is_null().to_numpy()] = None
         return values
-    values = _bare_values(column, cells) if is_text(cells.type) else _stored_values(column, cells)
+    values = bare_values(column, cells) if is_text(cells.type) else _stored_values(column, cells)
     if values is not None:
         return values
     texts = Texts.of(cells, column.missing)
     if column.kind == "number" and column.notation in ("any", "plain") and not column.unit:
         for word, digit in (("true", "1"), ("false", "0")):  # A flag may have been 0 and 1 in training.
             texts = replace(
-                texts, values=pc.if_else(pa.array(_is_one_of(texts.values, [word])), digit, texts.values)
+                texts, values=pc.if_else(pa.array(is_one_of(texts.values, [word])), digit, texts.values)
             )
-    return _from_texts(column, texts, trusts_grouping)
+    return from_texts(column, texts, trusts_grouping)
 
 
 def check_fractions(column: Column, values: np.ndarray) -> None:
@@ -227,23 +190,6 @@ def check_fractions(column: Column, values: np.ndarray) -> None:
                 ): wrong
             }
         )
-
-
-def _date_column(given: Column, zone: str | None = None) -> Column:
-    return Column(
-        given.name, "date", date_order=given.date_order, why="dates", missing=given.missing, zone=zone
-    )
-
-
-def _stored_column(given: Column, cells: pa.ChunkedArray) -> Column | None:
-    """For cells whose format gives them a type."""
-    kind, number = cells.type, number_column(given.name, given.decimal, given.missing)
-    if is_number(kind):
-        are_whole = pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0
-        return None if are_whole and (pc.max(cells).as_py() or 0) >= MIN_CODE else number
-    if pa.types.is_time(kind) or pa.types.is_duration(kind):
-        return replace(number, notation="time", why="times, in seconds")
-    return _date_column(given, getattr(kind, "tz", None)) if pa.types.is_temporal(kind) else None
 
 
 def _stored_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
@@ -281,137 +227,39 @@ def _stored_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
     )
 
 
-def _bare_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
-    """The quick way: None unless Arrow takes each text as it is, for an ISO date or a number that is no code."""
+def bare_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way: None unless Arrow takes each text as it is, for an ISO date or a plain number."""
     if column.kind == "boolean" or column.notation not in ("any", "plain"):
         return None
-    if len(cells) > SAMPLE_ROWS and _bare_values(column, cells[:20].cast(pa.string())) is None:
-        return None  # Arrow goes on after a text fails, and each failure is slow.
     if pa.types.is_dictionary(cells.type):
         encoded = cells.combine_chunks()
-        values = _bare_values(column, pa.chunked_array([encoded.dictionary]))
-        return (
-            None if values is None else pa.array(values).take(encoded.indices).to_numpy(zero_copy_only=False)
-        )
-    if column.kind == "number" and column.decimal != ".":
-        if pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
-    for is_blanked in (True,) if column.missing else (False, True):
-        texts = _blanked(cells, [*MISSING_WORDS, *column.missing]) if is_blanked else cells
+        values = bare_values(column, pa.chunked_array([encoded.dictionary]))
+        return None if values is None else np.asarray(pa.array(values).take(encoded.indices))
+    for words in ([] if column.missing else [[]]) + [[*MISSING_WORDS, *column.missing]]:
         with suppress(pa.ArrowInvalid):
-            if column.kind == "date":
-                return texts.cast(pa.timestamp("us")).to_numpy()
-            values = (
-                (pc.replace_substring(texts, ",", ".") if column.decimal == "," else texts)
-                .cast(pa.float64())
-                .to_numpy()
-            )
-            may_be_codes = (
-                not (values > np.floor(values)).any()
-                and pc.any(
-                    pc.and_(pc.starts_with(texts, "0"), pc.greater(pc.binary_length(texts), 1))
-                ).as_py()
-                and pc.any(pc.match_substring_regex(texts, numerals.CODE)).as_py()
-            )
-            return None if may_be_codes or (np.abs(values) >= MIN_CODE).any() else values
+            if len(cells) > 2000:  # Arrow goes on after a text fails, and each failure is slow.
+                _cast(column, cells[:30], words)
+            return _cast(column, cells, words)
     return None
 
 
-def _sample_of_ids(cells: pa.ChunkedArray, missing: Sequence[str]) -> Texts | None:
-    """A random sample of a long column, if it repeats so little that nearly all rows must differ."""
-    if len(cells) <= SAMPLE_ROWS or cells.type != pa.string():
-        return None
-    chosen = np.zeros(len(cells), bool)
-    chosen[np.random.default_rng(0).choice(len(cells), SAMPLE_ROWS, replace=False)] = True
-    sample = Texts.of(cells.filter(chosen), missing)
-    return (
-        sample if np.sum(sample.counts[~sample.are_empty] - 1) < 0.05 * SAMPLE_ROWS**2 / len(cells) else None
+def _cast(column: Column, cells: pa.ChunkedArray, blanks: Sequence[str]) -> np.ndarray | None:
+    texts = _blanked(cells, blanks) if blanks else cells
+    if column.kind == "date":
+        return texts.cast(pa.timestamp("us")).to_numpy()
+    if column.decimal != ".":  # A dot may be a thousands mark, so it is made to fail.
+        texts = pc.replace_substring(texts, ".", "?")
+        texts = pc.replace_substring(texts, ",", ".") if column.decimal else texts
+    values = texts.cast(pa.float64()).to_numpy()
+    # Without fractions, a number that starts with a zero is a code.
+    may_be_codes = not (values > np.floor(values)).any() and (
+        np.sum(pc.starts_with(texts, "0").fill_null(False).to_numpy() & (values != 0))
+        or pc.any(pc.starts_with(texts, "00")).as_py()
     )
+    return None if may_be_codes or (np.abs(values) >= MIN_CODE).any() else values
 
 
-def _infer(given: Column, texts: Texts) -> Column:
-    filled, number = texts.filled(), number_column(given.name, given.decimal, given.missing)
-    if not len(filled):
-        return _as_category(given, texts, "text")
-    if (
-        len(filled) < 50
-        and _is_one_of(filled, ["true", "false"]).any()
-        and _is_one_of(filled, ["true", "false", "0", "1", "0.0", "1.0"]).all()
-    ):
-        return Column(given.name, "boolean", why="true or false", missing=given.missing)
-    # A sample spares large text columns the full tests.
-    sample = filled.take(np.linspace(0, len(filled) - 1, 200).astype(int)) if len(filled) > 200 else filled
-    if not matches(sample, "[0-9\uff10-\uff19]").any():
-        return _text_or_category(given, texts, "text")
-    if dates.look_like_dates(sample).any() and _mostly(texts, dates.look_like_dates(texts.values)):
-        column = _date_column(given, "UTC" if dates.have_offsets(filled).any() else None)
-        return replace(column, date_order=dates.find_order(filled, given.date_order))
-    if matches(sample, r"\d:\d\d|^P.*S$").any() and _mostly(texts, ~np.isnan(numerals.seconds(texts.values))):
-        return replace(number, notation="time", why="times, in seconds")
-    if matches(sample, r"^[(\[].*,").any() and _mostly(texts, ~np.isnan(numerals.midpoints(texts.values))):
-        return replace(number, notation="interval", why="intervals, as their midpoints")
-    unit = numerals.commonest_unit(sample)
-    if not any(map(np.any, map(Numerals.of(sample, unit).fit, ".,"))):
-        return _text_or_category(given, texts, "text")
-    written = Numerals.of(texts.values, unit)
-    fitting = written.fit(".") | written.fit(",") | matches(texts.values, numerals.INFINITY)
-    if code := _a_code_among(texts, fitting, matches(sample, numerals.FRACTION).mean()):
-        return _text_or_category(given, texts, f"codes such as {code}")
-    if not _mostly(texts, fitting):
-        return _text_or_category(given, texts, "text")
-    number = replace(number, decimal=written.evident_decimal() or given.decimal, unit=unit)
-    if written.is_percent[~texts.are_missing].any():
-        has_both = (fitting & ~texts.are_missing & ~written.is_percent & matches(written.bare, "[1-9]")).any()
-        return replace(number, notation="any" if has_both else "percent", why="percentages, as fractions")
-    return replace(number, why=f"numbers in {unit.strip()}") if unit else number
-
-
-def _a_code_among(texts: Texts, are_numbers: np.ndarray, share_of_fractions: float) -> str | None:
-    """A text that shows the numbers to be codes. One odd text among fractions is more likely a slip."""
-    codes = matches(texts.values, numerals.CODE) & (share_of_fractions <= 0.1)
-    strays = ~are_numbers & ~texts.are_missing
-    if not codes.any() and _mostly(texts, are_numbers):
-        # 12K and 3M are more likely amounts.
-        codes = strays & matches(texts.values, _LETTERED_CODE + r"|^\d+[A-JLN-Z]$")
-        is_slip = codes.sum() == 1 and (
-            share_of_fractions > 0 or not matches(texts.values.filter(codes), _LETTERED_CODE)[0]
-        )
-        codes &= 2 * codes.sum() > strays.sum() and not is_slip
-    return texts.values[int(np.argmax(codes))].as_py() if codes.any() else None
-
-
-def _mostly(texts: Texts, fitting: np.ndarray) -> bool:
-    """Whether the texts that do not fit are slips in a column of this kind, not levels of a category."""
-    strays = ~fitting & ~texts.are_missing
-    n_fitting, n_strays = texts.counts[fitting].sum(), texts.counts[strays].sum()
-    if fitting.sum() > 20:
-        return bool(strays.sum() <= 3 or n_strays <= 0.05 * n_fitting)
-    return bool(n_strays <= 2 and n_fitting > 2 * n_strays)
-
-
-def _text_or_category(given: Column, texts: Texts, why: str) -> Column:
-    n_rows = texts.counts[~texts.are_empty].sum()
-    if n_rows >= 20 and np.sum(~texts.are_empty) >= 0.9 * n_rows:
-        return Column(given.name, "text", why=f"{why}, nearly all different", missing=given.missing)
-    return _as_category(given, texts, why)
-
-
-def _as_category(given: Column, texts: Texts, why: str) -> Column:
-    values, counts = (
-        texts.values.filter(~texts.are_empty).to_pylist(),
-        texts.counts[~texts.are_empty].tolist(),
-    )
-    match_case = levels.case_matters(values, counts)
-    spellings = levels.commonest_spellings(values, counts, match_case)
-    merged = len(values) - len(spellings)
-    why += f", {len(spellings):,} level{'s' * (len(spellings) != 1)}"
-    why += f" after merging {merged:,} other spelling{'s' * (merged != 1)}" if merged else ""
-    return Column(
-        given.name, "category", levels=spellings, match_case=match_case, why=why, missing=given.missing
-    )
-
-
-def _from_texts(column: Column, texts: Texts, trusts_grouping: bool = True) -> Values:
+def from_texts(column: Column, texts: Texts, trusts_grouping: bool = True) -> Values:
     if column.kind == "category":
         return _levels(column, texts)
     if column.kind == "number":
@@ -426,8 +274,8 @@ def _from_texts(column: Column, texts: Texts, trusts_grouping: bool = True) -> V
             }
         )
         return values.take(texts.codes)
-    true = _is_one_of(texts.values, levels.TRUE_WORDS)
-    texts.refuse({_NO_TRUTH: ~true & ~_is_one_of(texts.values, levels.FALSE_WORDS)})
+    true = is_one_of(texts.values, levels.TRUE_WORDS)
+    texts.refuse({_NO_TRUTH: ~true & ~is_one_of(texts.values, levels.FALSE_WORDS)})
     return (pd.arrays.BooleanArray(true, texts.are_missing) if texts.are_missing.any() else true).take(
         texts.codes
     )
@@ -469,24 +317,33 @@ def _levels(column: Column, texts: Texts) -> pd.Categorical:
         exact[text] if text in exact and not (column.missing and text.lower() in blanks) else find(text)
         for text in texts.values.to_pylist()
     ]
-    dtype = (
-        pd.CategoricalDtype(pd.Index([*column.levels, *unknown], dtype=str))
-        if unknown
-        else column.level_dtype
-    )
+    dtype = _dtype_of([*column.levels, *unknown]) if unknown else column.level_dtype
     codes = np.array(found, np.min_scalar_type(-len(dtype.categories) - 1)).take(texts.codes)
     return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
 
 
-def _is_one_of(texts: pa.Array | pa.ChunkedArray, words: Sequence[str]) -> np.ndarray:
-    lowered = pc.utf8_lower(texts) if any(words) else texts
-    return np.asarray(
-        pc.is_in(lowered, pc.utf8_lower(pa.array([word.strip() for word in words], pa.string())))
-    )
+def _dtype_of(names: Sequence[str]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(names, dtype=str))
+
+
+_shared_dtype = lru_cache(_dtype_of)  # The columns of a wide table often have the same few levels.
+
+
+def is_one_of(texts: pa.Array | pa.ChunkedArray, words: Sequence[str]) -> np.ndarray:
+    lower, options = _word_set(tuple(words))
+    return np.asarray(pc.is_in(lower(texts), options=options))
+
+
+@lru_cache
+def _word_set(words: tuple[str, ...]) -> tuple[Callable[..., pa.Array], pc.SetLookupOptions]:
+    """The quickest way to lower case that finds these words, and the words."""
+    is_ascii = "".join(filter(str.isalpha, "".join(words))).isascii()
+    lowered = pa.array([word.strip().lower() for word in words], pa.string())
+    return pc.ascii_lower if is_ascii else pc.utf8_lower, pc.SetLookupOptions(lowered)
 
 
 def _blanked(cells: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:
     """Trimmed, and with nulls in place of these words."""
     texts = pc.utf8_trim(cells, _PADDING)
-    are_blank = _is_one_of(texts, words)
+    are_blank = is_one_of(texts, words)
     return pc.if_else(pa.array(are_blank), None, texts) if are_blank.any() else texts

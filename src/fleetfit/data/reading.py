@@ -22,13 +22,13 @@ from fleetfit.data.columns import (
     Texts,
     Values,
     as_text,
+    bare_values,
     check_fractions,
     is_number,
     is_text,
-    number_column,
     parse_column,
-    type_column,
 )
+from fleetfit.data.inference import number_column, type_column
 from fleetfit.data.numerals import Numerals
 from fleetfit.errors import InputError
 from fleetfit.io.arrays import holds_arrays, read_arrays
@@ -132,7 +132,7 @@ def type_frame(table: TableLike) -> TypedFrame:
     """Type a table in memory as a file would be, row for row. Stored numbers are not copied."""
     table, names = as_table(table)
     check_names(names, "X")
-    if _holds_only_numbers(table) and not any(map(_are_codes, columns_of(table.select_dtypes(["i8", "u8"])))):
+    if _holds_only_numbers(table) and not (table.select_dtypes(["i8", "u8"]).max() >= MIN_CODE).any():
         return TypedFrame(_renamed(table, names), {name: number_column(name) for name in names})
     columns, values, strays = {}, {}, _Strays()
     for name, raw in zip(names, columns_of(table), strict=True):
@@ -174,11 +174,8 @@ def parse_batches(
     names = names_in(cells.names, [column.name for column in columns], cells.label)
     strays, done = _Strays(cells), 0
     with naming_damage(cells.label):
-        head, decimal, missing = (
-            cells.head(names),
-            _decimal_of(cells, names),
-            options.missing_words(cells.names),
-        )
+        head, missing = cells.head(names), options.missing_words(cells.names)
+        decimal = _decimal_of(cells, cells.names)
         rules = []
         for name, column in zip(names, columns, strict=True):
             column = replace(column, missing=[*column.missing, *missing[name]]) if missing[name] else column
@@ -311,6 +308,8 @@ def _as_written(
     if column.kind not in ("number", "date") or not is_text(head[0].type):
         return column, True
     if column.kind == "number":
+        if column.decimal == (options.decimal or file_decimal) and bare_values(column, head[0]) is not None:
+            return column, True
         written = Numerals.of(Texts.of(head[0], column.missing).filled(), column.unit)
         certain = written.evident_decimal() or options.decimal
         decimal = certain or file_decimal or column.decimal

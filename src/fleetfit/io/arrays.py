@@ -75,12 +75,12 @@ def _read_numpy(path: Path) -> dict[str, np.ndarray]:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         check_memory(size, f"Reading {path.name}", "Use fewer rows.")
-        with naming_damage(path.name), np.load(path) as stored:
-            return {key.lower(): stored[key] for key in stored}
+        with np.load(path) as stored:
+            return {key.lower(): np.asarray(stored[key]) for key in stored}
     except InputError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path.name} does not hold plain NumPy arrays: {error}") from error
+    except Exception as error:  # A damaged header reaches Python's own parser, which raises all kinds.
+        raise InputError(f"{path.name} is damaged or does not hold plain NumPy arrays: {error}") from error
 
 
 def _read_idx_folder(folder: Path) -> Arrays:
@@ -127,5 +127,5 @@ def _checked(label: str, X: np.ndarray, y: np.ndarray | None, test: Arrays | Non
     if test is not None and test.X[0].size != X[0].size:
         raise InputError(f"{label}: test rows have shape {test.X.shape[1:]}, training rows {X.shape[1:]}.")
     if y is not None and y.dtype.kind == "S":
-        y = np.char.decode(y, "utf-8")
+        y = np.char.decode(y, "utf-8", "replace")
     return Arrays(X, y.ravel() if y is not None and y.shape[1:] == (1,) else y, test)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from itertools import islice, product
 from os import PathLike
@@ -65,7 +64,7 @@ class Sheet(Grid):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         import python_calamine as calamine
 
-        merged = []
+        has_merges = extension_of(path) != ".ods"  # The library cannot tell them there.
         try:
             with calamine.CalamineWorkbook.from_path(path) as book:
                 names = book.sheet_names
@@ -73,12 +72,11 @@ class Sheet(Grid):
                     raise unknown_name("sheet", options.sheet, names)
                 visible = calamine.SheetVisibleEnum.Visible
                 shown = [each.name for each in book.sheets_metadata if each.visible == visible] or names
-                load = cache(book.get_sheet_by_name)
+                load = cache(partial(book.get_sheet_by_name, load_merged_cells=has_merges))
                 tables = (sheet.name for sheet in map(load, shown) if sheet.width > 1 and sheet.height > 2)
                 sheet = load(options.sheet or next(tables, shown[0]))
                 self._rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-                with suppress(calamine.MergedCellsNotSupported):
-                    merged = sheet.merged_cell_ranges
+                merged = sheet.merged_cell_ranges if has_merges else []
         except calamine.CalamineError as error:
             raise InputError(f"{path.name} cannot be opened as a workbook: {error}") from error
         super().__init__(f"{path.name}, sheet {sheet.name!r}")
@@ -163,6 +161,8 @@ class Json(Cells):
                 except json.JSONDecodeError as error:
                     line = error.lineno if is_array else number
                     raise InputError(f"{self.label}, line {line} is not valid JSON: {error.msg}.") from None
+                except (RecursionError, ValueError) as error:
+                    raise InputError(f"{self.label}, line {number} cannot be read: {error}.") from None
                 if not all(isinstance(record, dict) for record in records):
                     raise InputError(f"{self.label}, line {number}: each row must be a JSON object.")
                 yield from records
@@ -270,10 +270,8 @@ def cell_text(value: object) -> str:
 
 def _from_pandas(values: pd.Series) -> pa.Array | pa.ChunkedArray:
     if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, used = pd.factorize(values.array.codes)
-        levels = to_cells(pd.Series(values.array.categories.take(used[used >= 0]))).combine_chunks()
-        positions = (np.cumsum(used >= 0, dtype=np.int32) - 1)[codes]
-        return pa.DictionaryArray.from_arrays(pa.array(positions, mask=values.array.codes < 0), levels)
+        codes, levels = values.array.codes, to_cells(pd.Series(values.array.categories, copy=False))
+        return pa.DictionaryArray.from_arrays(pa.array(codes, pa.int32(), codes < 0), levels.combine_chunks())
     if isinstance(values.dtype, pd.SparseDtype):
         values = values.sparse.to_dense()
     if values.dtype == object and pd.api.types.infer_dtype(values) in ("datetime", "period"):
