@@ -76,6 +76,7 @@ def typed(values):
         (pd.Categorical([3.0, None, 10.0]), "category", ["3", None, "10"]),
         (pd.Categorical(np.float32([0.1, 0.2])), "category", ["0.1", "0.2"]),
         (pd.Categorical(np.float32([0.1, 0.2]).astype(float)), "category", ["0.1", "0.2"]),
+        (pd.Categorical(pd.PeriodIndex(["2020Q1"], freq="Q")), "category", ["2020Q1"]),
         (pd.Categorical([None, None]), "category", [None, None]),
         ([[1, 2], {"a": 1}], "category", ["[1, 2]", "{'a': 1}"]),
     ],

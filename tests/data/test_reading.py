@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 from fleetfit import read_table
-from fleetfit.data import inference
+from fleetfit.data import columns, inference
 from fleetfit.errors import InputError
 from fleetfit.io import delimited, limits
 
@@ -177,6 +177,7 @@ def test_a_long_column_of_ids_stays_text_and_one_of_many_levels_is_a_category(re
         (CLEAN.replace(",2,", ",two,"), "line 4, column 'rooms': 'two'"),
         (CLEAN.replace("2.25", "inf"), "line 3, column 'price'.*infinite"),
         (CLEAN + "Total,1229.25,10,\n", "line 6.*totals"),
+        ("n,x\n1,2\n2,2\n3,2\nTotal,6\n", "line 5.*totals"),
         ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "--no-header"),
         ("5.1,3.5,4.4,a\n4.9,3.0,1.4,b\n", "--no-header"),
         (column("03/04/2024", "05/04/2024"), "column 'x'.*--date-order"),
@@ -269,7 +270,7 @@ def test_the_quick_way_changes_no_result(read, small_blocks, pairs):
 
     guessed = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(inference, "bare_values", lambda *_: None)
+        patch.setattr(columns, "bare_values", lambda *_: None)
         assert_frame_equal(guessed, outcome())
 
 

@@ -38,6 +38,7 @@ _NO_DATE = Problem("is not a date like the rest", _STRAY_OPTIONS)
 _NO_TRUTH = Problem("is neither true nor false", _STRAY_OPTIONS)
 _INFINITE = Problem("is infinite", _STRAY_OPTIONS)
 _NO_PERCENT = Problem("lacks the % sign that the column had in training", "")
+_NO_FRACTION = Problem("is too large for the percentages of training: write 5% or 0.05, not 5", "")
 _PERCENT = Problem("has a % sign, which the column did not have in training", "")
 _OPEN_MARK = Problem("could have a decimal mark or a thousands mark", "--decimal . or --decimal ,")
 _OPEN_ORDER = Problem(
@@ -157,11 +158,7 @@ def is_number(kind: pa.DataType) -> bool:
 def parse_column(column: Column, cells: pa.ChunkedArray, trusts_grouping: bool = True) -> Values:
     """New cells by a column's rules, each on its own. Without `trusts_grouping`, 1,234 is never 1234."""
     if column.kind == "text":
-        texts = (
-            cells.cast(pa.string())
-            if is_text(cells.type)
-            else pa.chunked_array(map(as_text, cells.chunks), pa.string())
-        )
+        texts = pa.chunked_array(map(as_text, cells.chunks), pa.string())
         return _blanked(texts, ["", *column.missing]).to_pandas().array
     if column.kind == "category":
         values = _levels(column, Texts.of(cells, column.missing, trim=not column.exact_levels))
@@ -174,22 +171,15 @@ def parse_column(column: Column, cells: pa.ChunkedArray, trusts_grouping: bool =
     texts = Texts.of(cells, column.missing)
     if column.kind == "number" and column.notation in ("any", "plain") and not column.unit:
         for word, digit in (("true", "1"), ("false", "0")):  # A flag may have been 0 and 1 in training.
-            texts = replace(
-                texts, values=pc.if_else(pa.array(is_one_of(texts.values, [word])), digit, texts.values)
-            )
+            is_word = pa.array(is_one_of(texts.values, [word]))
+            texts = replace(texts, values=pc.if_else(is_word, digit, texts.values))
     return from_texts(column, texts, trusts_grouping)
 
 
 def check_fractions(column: Column, values: np.ndarray) -> None:
     """A stored number in a column of percentages is a fraction, as `read_table` gives it."""
     if column.max_fraction and (wrong := np.abs(values) > column.max_fraction).any():
-        raise CellError(
-            {
-                Problem(
-                    "is too large for a fraction of the percentages in training: write 5% or 0.05", ""
-                ): wrong
-            }
-        )
+        raise CellError({_NO_FRACTION: wrong})
 
 
 def _stored_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
@@ -197,16 +187,12 @@ def _stored_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
     kind = cells.type
     if column.kind == "number" and is_number(kind):
         # Arrow's own cast of decimals is not rounded to the nearest float.
-        values = (
-            (cells.cast(pa.string()) if pa.types.is_decimal(kind) else cells)
-            .cast(pa.float64(), safe=False)
-            .to_numpy()
-        )
+        cells = cells.cast(pa.string()) if pa.types.is_decimal(kind) else cells
+        values = cells.cast(pa.float64(), safe=False).to_numpy()
         if column.missing:
-            words = pd.to_numeric(list(column.missing), errors="coerce").astype(
-                np.float32 if kind == pa.float32() else float
-            )
-            values = np.where(np.isin(values, words), np.nan, values)
+            words = pd.to_numeric(column.missing, errors="coerce")
+            is_word = np.isin(values, words.astype("f4" if kind == pa.float32() else "f8"))
+            values = np.where(is_word, np.nan, values)
         if np.isinf(values).any():
             raise CellError({_INFINITE: np.isinf(values)})
         check_fractions(column, values)
@@ -222,9 +208,8 @@ def _stored_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
         return (ticks / (np.timedelta64(1, "s") / np.timedelta64(1, kind.unit))).round(9)
     if column.kind == "number" and column.notation == "any" and pa.types.is_duration(kind):
         return cells.cast(pa.int64()).to_numpy().astype(float)  # Rules without a notation knew the ticks.
-    return (
-        cells.to_numpy() if column.kind == "boolean" and kind == pa.bool_() and not cells.null_count else None
-    )
+    is_ready = column.kind == "boolean" and kind == pa.bool_() and not cells.null_count
+    return cells.to_numpy() if is_ready else None
 
 
 def bare_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
@@ -235,7 +220,8 @@ def bare_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
         encoded = cells.combine_chunks()
         values = bare_values(column, pa.chunked_array([encoded.dictionary]))
         return None if values is None else np.asarray(pa.array(values).take(encoded.indices))
-    for words in ([] if column.missing else [[]]) + [[*MISSING_WORDS, *column.missing]]:
+    blanks = (*MISSING_WORDS, *column.missing)
+    for words in [blanks] if column.missing else [(), blanks]:  # Own words may look like numbers.
         with suppress(pa.ArrowInvalid):
             if len(cells) > 2000:  # Arrow goes on after a text fails, and each failure is slow.
                 _cast(column, cells[:30], words)
@@ -267,18 +253,13 @@ def from_texts(column: Column, texts: Texts, trusts_grouping: bool = True) -> Va
     if column.kind == "date":
         values = np.full(len(texts.values), np.datetime64("NaT", "us"))
         values[~texts.are_missing] = dates.parse_dates(texts.filled(), column.date_order, column.zone)
-        texts.refuse(
-            {
-                _OPEN_ORDER: dates.need_an_order(texts.values) & (column.date_order is None),
-                _NO_DATE: np.isnat(values),
-            }
-        )
+        is_open = dates.need_an_order(texts.values) & (column.date_order is None)
+        texts.refuse({_OPEN_ORDER: is_open, _NO_DATE: np.isnat(values)})
         return values.take(texts.codes)
     true = is_one_of(texts.values, levels.TRUE_WORDS)
     texts.refuse({_NO_TRUTH: ~true & ~is_one_of(texts.values, levels.FALSE_WORDS)})
-    return (pd.arrays.BooleanArray(true, texts.are_missing) if texts.are_missing.any() else true).take(
-        texts.codes
-    )
+    flags = pd.arrays.BooleanArray(true, texts.are_missing) if texts.are_missing.any() else true
+    return flags.take(texts.codes)
 
 
 def _numbers(column: Column, texts: Texts, trusts_grouping: bool) -> np.ndarray:

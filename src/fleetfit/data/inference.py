@@ -8,40 +8,29 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetfit.data import dates, levels, numerals
-from fleetfit.data.columns import (
-    MISSING_WORDS,
-    Column,
-    Texts,
-    Values,
-    bare_values,
-    from_texts,
-    is_number,
-    is_one_of,
-    is_text,
-    parse_column,
-)
+from fleetfit.data import columns, dates, levels, numerals
+from fleetfit.data.columns import Column, Texts, Values, from_texts, is_number, is_one_of, parse_column
 from fleetfit.data.numerals import Numerals, matches
 from fleetfit.io.sources import MIN_CODE
 
 SAMPLE_ROWS = 20_000
+_FLAGS = ("true", "false", "0", "1", "0.0", "1.0")
 _LETTERED_CODE = r"^[A-Za-z]{1,3}-?\d[\d.]*[A-Za-z]?$"
 
 
-def type_column(given: Column, cells: pa.ChunkedArray) -> tuple[Column, Values]:
+def type_column(given: Column, cells: pa.ChunkedArray, is_category: bool) -> tuple[Column, Values]:
     """A column's rules and values, from all of its cells.
 
-    `given` holds what options say: the missing words, the kind "category", and the decimal mark and date
-    order for where the cells leave those open.
+    `given` has the missing words, and the decimal mark and date order for cells that leave them open.
     """
-    if given.kind == "category":
+    if is_category:
         column = _as_category(given, texts := Texts.of(cells, given.missing), "marked as a category")
         return column, from_texts(column, texts)
     if stored := _stored_column(given, cells):
         return stored, parse_column(stored, cells)
-    if is_text(cells.type) and len(cells) and _may_be_bare(cells[0].as_py() or "", given.missing):
+    if columns.is_text(cells.type) and len(cells) and _may_be_bare(cells[0].as_py(), given):
         for column in (number_column(given.name, given.decimal, given.missing), _date_column(given)):
-            if (values := bare_values(column, cells)) is not None and not pd.isna(values).all():
+            if (values := columns.bare_values(column, cells)) is not None and not pd.isna(values).all():
                 return column, values
     if (sample := _sample_of_ids(cells, given.missing)) and (column := _infer(given, sample)).kind == "text":
         return column, parse_column(column, cells)
@@ -57,9 +46,7 @@ def number_column(name: str, decimal: str | None = ".", missing: Sequence[str] =
 
 
 def _date_column(given: Column, zone: str | None = None) -> Column:
-    return Column(
-        given.name, "date", date_order=given.date_order, why="dates", missing=given.missing, zone=zone
-    )
+    return replace(given, kind="date", decimal=None, why="dates", zone=zone)
 
 
 def _stored_column(given: Column, cells: pa.ChunkedArray) -> Column | None:
@@ -73,8 +60,10 @@ def _stored_column(given: Column, cells: pa.ChunkedArray) -> Column | None:
     return _date_column(given, getattr(kind, "tz", None)) if pa.types.is_temporal(kind) else None
 
 
-def _may_be_bare(text: str, missing: Sequence[str]) -> bool:
-    return bool(missing) or text.strip().lower() in MISSING_WORDS or text.strip()[-1] in "0123456789."
+def _may_be_bare(first: str | None, given: Column) -> bool:
+    """A look at the first cell spares each column of words two failed casts."""
+    text = (first or "").strip().lower()
+    return bool(given.missing) or text in columns.MISSING_WORDS or text[-1] in "0123456789."
 
 
 def _sample_of_ids(cells: pa.ChunkedArray, missing: Sequence[str]) -> Texts | None:
@@ -84,20 +73,15 @@ def _sample_of_ids(cells: pa.ChunkedArray, missing: Sequence[str]) -> Texts | No
     chosen = np.zeros(len(cells), bool)
     chosen[np.random.default_rng(0).choice(len(cells), SAMPLE_ROWS, replace=False)] = True
     sample = Texts.of(cells.filter(chosen), missing)
-    return (
-        sample if np.sum(sample.counts[~sample.are_empty] - 1) < 0.05 * SAMPLE_ROWS**2 / len(cells) else None
-    )
+    n_repeats = np.sum(sample.counts[~sample.are_empty] - 1)
+    return sample if n_repeats < 0.05 * SAMPLE_ROWS**2 / len(cells) else None
 
 
 def _infer(given: Column, texts: Texts) -> Column:
     filled, number = texts.filled(), number_column(given.name, given.decimal, given.missing)
     if not len(filled):
         return _as_category(given, texts, "text")
-    if (
-        len(filled) < 50
-        and is_one_of(filled, ["true", "false"]).any()
-        and is_one_of(filled, ["true", "false", "0", "1", "0.0", "1.0"]).all()
-    ):
+    if is_one_of(filled, _FLAGS).all() and is_one_of(filled, ["true", "false"]).any():
         return Column(given.name, "boolean", why="true or false", missing=given.missing)
     # A sample spares large text columns the full tests.
     sample = filled.take(np.linspace(0, len(filled) - 1, 200).astype(int)) if len(filled) > 200 else filled

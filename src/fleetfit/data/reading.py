@@ -24,29 +24,18 @@ from fleetfit.data.columns import (
     as_text,
     bare_values,
     check_fractions,
-    is_number,
     is_text,
     parse_column,
 )
 from fleetfit.data.inference import number_column, type_column
 from fleetfit.data.numerals import Numerals
 from fleetfit.errors import InputError
+from fleetfit.io import sources
 from fleetfit.io.arrays import holds_arrays, read_arrays
 from fleetfit.io.cells import Cells, check_names, naming_damage
 from fleetfit.io.limits import check_limit, check_memory
 from fleetfit.io.options import ReadOptions, find_columns, names_in
-from fleetfit.io.sources import (
-    MIN_CODE,
-    Source,
-    TableLike,
-    as_table,
-    cell_text,
-    columns_of,
-    is_categorical,
-    open_cells,
-    to_cells,
-    type_of,
-)
+from fleetfit.io.sources import MIN_CODE, Source, TableLike, open_cells, to_cells
 
 MAX_LISTED_COLUMNS, MAX_LISTED_TEXTS = 20, 8
 
@@ -106,42 +95,43 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     names = [name for name in cells.names if name not in dropped]
     categorical = {*find_columns(options.categorical, cells.names), *cells.categorical}
     check_limit("rows", cells.estimated_rows // 2)  # Halved, since the estimate can be high.
-    check_memory(
-        8 * cells.estimated_rows * len(names), f"Reading {cells.label}", "Use fewer rows, or --drop columns."
-    )
+    size = 8 * cells.estimated_rows * len(names)
+    check_memory(size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
     columns, values, strays = {}, {}, _Strays(cells)
     with naming_damage(cells.label):
         decimal = options.decimal or _decimal_of(cells, names) or cells.default_decimal
         unread = _whole_columns(cells, names) if names else {}
         for name in names:
-            kind: Any = "category" if name in categorical else "text"
-            given = Column(name, kind, decimal, date_order=options.date_order, missing=missing[name])
+            given = Column(name, "text", decimal, date_order=options.date_order, missing=missing[name])
             raw = unread.pop(name)  # So that its text is let go once it is typed.
             with strays.of(name, raw):
-                column, typed = type_column(given, raw)
-                _check_last_row(cells, column, raw)
+                if name == cells.names[0]:
+                    _check_for_totals(raw)
+                column, typed = type_column(given, raw, name in categorical)
+                if name == cells.names[-1] and cells.ends_abruptly and column.levels:
+                    _check_for_a_stub(raw, column.levels)
                 if not (name.startswith("Unnamed: ") and pd.isna(typed).all()):
                     columns[name], values[name] = column, _whole_as_integers(typed)
-            _release_memory(raw.nbytes if len(names) < 100 else 0)
+            _release_memory(8 * len(raw))
         strays.refuse()
-    _release_memory(8 * cells.estimated_rows * len(names))
+    _release_memory(size)
     return TypedFrame(pd.DataFrame(values), columns)
 
 
 def type_frame(table: TableLike) -> TypedFrame:
     """Type a table in memory as a file would be, row for row. Stored numbers are not copied."""
-    table, names = as_table(table)
+    table, names = sources.as_table(table)
     check_names(names, "X")
     if _holds_only_numbers(table) and not (table.select_dtypes(["i8", "u8"]).max() >= MIN_CODE).any():
         return TypedFrame(_renamed(table, names), {name: number_column(name) for name in names})
     columns, values, strays = {}, {}, _Strays()
-    for name, raw in zip(names, columns_of(table), strict=True):
-        if not _are_codes(raw) and (numbers := _stored_numbers(raw)) is not None:
+    for name, raw in zip(names, sources.columns_of(table), strict=True):
+        if (numbers := _stored_numbers(raw)) is not None and not _are_codes(raw):
             columns[name], values[name] = number_column(name), numbers
             continue
-        given = Column(name, "category" if is_categorical(type_of(raw)) else "text", ".")
-        with strays.of(name, cells := to_cells(raw)):
-            columns[name], typed = type_column(given, cells)
+        is_category = sources.is_categorical(sources.type_of(raw))
+        with strays.of(name, raw):
+            columns[name], typed = type_column(Column(name, "text", "."), to_cells(raw), is_category)
             values[name] = _whole_as_integers(typed)
     strays.refuse()
     return TypedFrame(pd.DataFrame(values, copy=False), columns)
@@ -149,14 +139,14 @@ def type_frame(table: TableLike) -> TypedFrame:
 
 def parse_frame(table: TableLike, columns: Sequence[Column]) -> pd.DataFrame:
     """New rows by stored rules, each on its own, in the order of `columns`. Stored numbers are not copied."""
-    table, present = as_table(table)
+    table, present = sources.as_table(table)
     wanted = [column.name for column in columns]
     names = names_in(present, wanted, "X")
     if names == present and all(map(_takes_any_number, columns)) and _holds_only_numbers(table):
         return _renamed(table, wanted)
     if len(set(present)) < len(present):
         check_names([name for name in present if name in names], "X")
-    raws, values, strays = dict(zip(present, columns_of(table), strict=True)), {}, _Strays()
+    raws, values, strays = dict(zip(present, sources.columns_of(table), strict=True)), {}, _Strays()
     for name, column in zip(names, columns, strict=True):
         with strays.of(name, raws[name]):
             values[column.name] = _parse_in_memory(column, raws[name])
@@ -169,7 +159,7 @@ def parse_batches(
 ) -> Iterator[pd.DataFrame]:
     """Frames of just these columns, one for each batch. `copied` ones are added unparsed, by `copy_key`.
 
-    A file may show another decimal mark or date order than training did. That is settled before the first batch.
+    A file may show another decimal mark or date order than training did. That is settled first.
     """
     names = names_in(cells.names, [column.name for column in columns], cells.label)
     strays, done = _Strays(cells), 0
@@ -197,7 +187,7 @@ def copy_key(name: str) -> str:
 
 
 class _Strays:
-    """Collects the cells that cannot be parsed, for one message. `cells` is None where there are no options."""
+    """Collects the cells that cannot be parsed, for one message. Without `cells`, there are no options."""
 
     def __init__(self, cells: Cells | None = None) -> None:
         self._cells = cells
@@ -209,41 +199,29 @@ class _Strays:
             yield
         except CellError as error:
             for problem, wrong in error.rows.items():
-                texts, first_rows = (
-                    Texts.of(to_cells(raw).filter(wrong)),
-                    self.found.setdefault((name, problem), {}),
-                )
-                firsts = np.sort(np.unique(texts.codes, return_index=True)[1])[: MAX_LISTED_TEXTS + 1]
-                for code, row in zip(
-                    texts.codes[firsts], np.flatnonzero(wrong)[firsts].tolist(), strict=True
-                ):
-                    first_rows.setdefault(texts.values[code].as_py()[:60], first_row + row)
+                texts, rows = Texts.of(to_cells(raw).filter(wrong)), first_row + np.flatnonzero(wrong)
+                first_rows = self.found.setdefault((name, problem), {})
+                for at in np.sort(np.unique(texts.codes, return_index=True)[1])[: MAX_LISTED_TEXTS + 1]:
+                    first_rows.setdefault(texts.values[texts.codes[at]].as_py()[:60], int(rows[at]))
 
     def refuse(self) -> None:
         if not self.found:
             return
         listed, cells = dict(islice(self.found.items(), MAX_LISTED_COLUMNS)), self._cells
         rows = {row for texts in listed.values() for row in texts.values()}
-        unit, numbers = (
-            (cells.unit, cells.row_numbers(rows)) if cells else ("row", {row: row + 1 for row in rows})
-        )
+        numbers = cells.row_numbers(rows) if cells else {row: row + 1 for row in rows}
+        label, unit = (cells.label, cells.unit) if cells else ("X", "row")
         parts = []
         for (name, problem), texts in listed.items():
             (text, row), *others = islice(texts.items(), MAX_LISTED_TEXTS)
-            more = [f"{other!r} in {unit} {numbers[at]}" for other, at in others] + ["more"] * (
-                len(texts) > MAX_LISTED_TEXTS
-            )
-            also = f" (also {', '.join(more)})" if more else ""
+            also = ", ".join(f"{other!r} in {unit} {numbers[at]}" for other, at in others)
+            also = also and f" (also {also}{', and more' * (len(texts) > MAX_LISTED_TEXTS)})"
             parts.append(f"{unit} {numbers[row]}, column {name!r}: {text!r} {problem.fault}{also}")
         if n_unlisted := len(self.found) - len(listed):
             parts.append(f"and {n_unlisted:,} more columns")
-        label, remedy, way = (
-            (cells.label, "Correct the data", "pass")
-            if cells
-            else ("X", "Convert the column", "use fleetfit.read_table with")
-        )
-        if options := dict.fromkeys(problem.options for _, problem in listed if problem.options):
-            remedy += f", or {way} {'; and '.join(options)}"
+        remedy = "Correct the data" if cells else "Convert the column"
+        if options := "; and ".join(dict.fromkeys(each.options for _, each in listed if each.options)):
+            remedy += f", or {'pass' if cells else 'use fleetfit.read_table with'} {options}"
         raise InputError(f"{label}, {'; '.join(parts)}. {remedy}" + "." * (not remedy.endswith(",")))
 
 
@@ -276,29 +254,32 @@ def _decimal_of(cells: Cells, names: list[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _check_last_row(cells: Cells, column: Column, raw: pa.ChunkedArray) -> None:
-    """Catch a row of totals, and a file cut off inside its very last value."""
-    if column.name not in (cells.names[0], cells.names[-1]) or not is_text(raw.type):
-        return
-    last, fault = (raw[-1].as_py() or "").strip(), None
-    may_be_cut = cells.ends_abruptly and column.name == cells.names[-1] and 10 * len(column.levels) < len(raw)
-    if column.name == cells.names[0] and re.fullmatch(r"(grand )?totals?:?|sum", last, re.IGNORECASE):
-        fault = "starts a row of totals, which must be removed"
-    elif may_be_cut and last and any(level != last and level.startswith(last) for level in column.levels):
-        fault = "looks cut off (if it is whole, end the file with a line break)"
-    if fault and (texts := Texts.of(raw)).counts[texts.codes[-1]] == 1:
-        raise CellError({Problem(fault, ""): texts.codes == texts.codes[-1]})
+def _check_for_totals(raw: pa.ChunkedArray) -> None:
+    last = raw[-1].as_py() if is_text(raw.type) else None
+    if last and re.fullmatch(r"(grand )?totals?:?|sum", last.strip(), re.IGNORECASE):
+        _refuse_a_lone_last_cell(raw, "starts a row of totals, which must be removed")
+
+
+def _check_for_a_stub(raw: pa.ChunkedArray, levels: Sequence[str]) -> None:
+    """Catch a file that is cut off inside its very last value."""
+    last = (raw[-1].as_py() or "").strip()
+    if (
+        last
+        and 10 * len(levels) < len(raw)
+        and any(each != last and each.startswith(last) for each in levels)
+    ):
+        _refuse_a_lone_last_cell(raw, "looks cut off (if it is whole, end the file with a line break)")
+
+
+def _refuse_a_lone_last_cell(raw: pa.ChunkedArray, fault: str) -> None:
+    codes = Texts.of(raw).codes
+    if np.sum(is_last := codes == codes[-1]) == 1:
+        raise CellError({Problem(fault, ""): is_last})
 
 
 def _whole_as_integers(values: Values) -> Values:
-    if values.dtype != float:
-        return values
-    is_whole = (
-        (values[:50] % 1 == 0).all()
-        and (values == np.floor(values)).all()
-        and np.abs(values).max(initial=0) < 2**53
-    )
-    return values.astype(np.int64) if is_whole else values
+    is_whole = values.dtype == float and all((part == np.floor(part)).all() for part in (values[:50], values))
+    return values.astype(np.int64) if is_whole and np.abs(values).max(initial=0) < 2**53 else values
 
 
 def _as_written(
@@ -327,9 +308,8 @@ def _as_written(
 def _as_stored(cells: pa.ChunkedArray) -> pd.Series:
     """Left to itself, pandas turns integers with gaps into floats, which long ids do not survive."""
     cells = cells.cast(pa.string()).fill_null("") if is_text(cells.type) else cells
-    return cells.to_pandas(
-        types_mapper=pd.ArrowDtype if pa.types.is_integer(cells.type) and cells.null_count else None
-    )
+    has_gaps = pa.types.is_integer(cells.type) and cells.null_count
+    return cells.to_pandas(types_mapper=pd.ArrowDtype if has_gaps else None)
 
 
 def _parse_in_memory(column: Column, raw: pd.Series | pa.ChunkedArray) -> Values:
@@ -344,30 +324,28 @@ def _parse_in_memory(column: Column, raw: pd.Series | pa.ChunkedArray) -> Values
         written = to_cells(pd.Series(np.where(are_stored, None, objects), dtype=object))
         return np.where(are_stored, parse_column(column, stored), parse_column(column, written))
     if column.exact_levels and isinstance(raw, pd.Series) and raw.dtype.kind not in "iuf":
-        raw = raw.astype(object).map(
-            lambda each: cell_text(each) if isinstance(each, float) else str(each), "ignore"
-        )
+        written = [sources.cell_text(each) if isinstance(each, float) else str(each) for each in raw]
+        return parse_column(column, pa.chunked_array([pa.array(written, pa.string(), raw.isna().to_numpy())]))
     return parse_column(column, to_cells(raw))
 
 
 def _stored_numbers(raw: pd.Series | pa.ChunkedArray) -> np.ndarray | None:
     """With their own dtype, unless gaps need floats."""
-    kind = type_of(raw)
-    if isinstance(kind, np.dtype):
-        return raw.to_numpy() if kind.kind in "iuf" else None
-    is_numeric = (
-        is_number(kind) and not pa.types.is_decimal(kind)
-        if isinstance(kind, pa.DataType)
-        else kind.kind in "iuf"
-    )
-    return to_cells(raw).to_numpy() if is_numeric else None
+    kind = sources.type_of(raw)
+    if isinstance(kind, pa.DataType):
+        return to_cells(raw).to_numpy() if pa.types.is_integer(kind) or pa.types.is_floating(kind) else None
+    if kind.kind not in "iuf":
+        return None
+    return raw.to_numpy() if isinstance(kind, np.dtype) else to_cells(raw).to_numpy()
 
 
 def _are_codes(raw: pd.Series | pa.ChunkedArray) -> bool:
     """Whether these are integers too long for a float."""
-    return (
-        str(type_of(raw)).lower() in ("int64", "uint64") and (pc.max(to_cells(raw)).as_py() or 0) >= MIN_CODE
-    )
+    is_long = str(sources.type_of(raw)).lower() in (
+        "int64",
+        "uint64",
+    )  # As NumPy, pandas and Arrow name them.
+    return is_long and (pc.max(to_cells(raw)).as_py() or 0) >= MIN_CODE
 
 
 def _takes_any_number(column: Column) -> bool:

@@ -22,8 +22,6 @@ import pyarrow as pa
 from fleetfit.errors import InputError
 from fleetfit.io.limits import check_limit
 
-PARQUET_EXTENSIONS = (".parquet", ".pq")
-JSON_LINES_EXTENSIONS = (".jsonl", ".ndjson")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleetfit.errors import InputError, listed, unknown_name
@@ -25,8 +25,8 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         for name in ("drop", "categorical", "missing"):
-            if isinstance(value := getattr(self, name), str | int | float):
-                object.__setattr__(self, name, (value,))
+            if not isinstance(value := getattr(self, name), Mapping):
+                object.__setattr__(self, name, _as_tuple(value))
         if self.separator in ("tab", "\\t"):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and not re.fullmatch(r"[\t !#-~]", self.separator):
@@ -41,15 +41,13 @@ class ReadOptions:
             raise InputError(f"Unknown encoding {self.encoding!r}.") from None
 
     def missing_words(self, names: Collection[str]) -> dict[str, list[str]]:
-        """Each column's further missing words. An entry COL=TEXT is for that column alone, if there is one."""
+        """Each column's further missing words. An entry COL=TEXT is for COL alone, if that is a column."""
         words: dict[str, list[str]] = {name: [] for name in names}
         if isinstance(self.missing, Mapping):
             for name, own in self.missing.items():
-                words[find_column(str(name), words)] += map(
-                    str, [own] if isinstance(own, str | int | float) else own
-                )
+                words[find_column(str(name), words)] += _as_tuple(own)
             return words
-        for entry in map(str, self.missing):
+        for entry in self.missing:
             start, is_pair, word = entry.rpartition("=")
             column = match_column(start, words) if is_pair else None
             for name in [column] if column else names:
@@ -74,7 +72,7 @@ def find_column(name: str, names: Collection[str]) -> str:
 
 def find_columns(wanted: Sequence[str], names: Collection[str]) -> list[str]:
     """Several columns. An entry that is not itself a name may list names with commas between them."""
-    parts = ([entry] if match_column(entry, names) else entry.split(",") for entry in map(str, wanted))
+    parts = ([entry] if match_column(entry, names) else entry.split(",") for entry in wanted)
     return [find_column(name, names) for part in parts for name in part]
 
 
@@ -85,6 +83,12 @@ def names_in(present: Sequence[str], wanted: Sequence[str], label: str) -> list[
     if absent := [repr(name) for name, found in names.items() if found is None]:
         raise InputError(f"{label} lacks the column{'s' * (len(absent) > 1)} {listed(absent, 10)}.")
     return [name for name in names.values() if name is not None]
+
+
+def _as_tuple(entries: object) -> tuple[str, ...]:
+    if isinstance(entries, Iterable) and not isinstance(entries, str):
+        return tuple(map(str, entries))
+    return () if entries is None else (str(entries),)
 
 
 def _loosely(name: str) -> str:

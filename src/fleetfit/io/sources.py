@@ -13,20 +13,14 @@ import pandas as pd
 import pyarrow as pa
 
 from fleetfit.errors import InputError, unknown_name
-from fleetfit.io.cells import (
-    JSON_LINES_EXTENSIONS,
-    PARQUET_EXTENSIONS,
-    Cells,
-    Grid,
-    extension_of,
-    naming_damage,
-    open_text,
-    survey_text,
-)
+from fleetfit.io.cells import Cells, Grid, extension_of, naming_damage, open_text, survey_text
 from fleetfit.io.delimited import Delimited
 from fleetfit.io.options import ReadOptions
 
+PARQUET_EXTENSIONS = (".parquet", ".pq")
+JSON_LINES_EXTENSIONS = (".jsonl", ".ndjson")
 MIN_CODE = 10**15  # Whole numbers this long are codes: a float would not keep their digits.
+_STRINGS = (pa.string(), pa.large_string())
 _SCIKIT_LEARN_SETS = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 
 
@@ -98,11 +92,7 @@ class Sheet(Grid):
     def batches(self, names: list[str]) -> Iterator[pa.Table]:
         if rows := list(filter(_has_values, self._rows))[self._rows_before_data :]:
             columns = dict(zip(self.names, zip(*rows, strict=True), strict=True))
-            # A sheet holds every number as a float, long codes too.
-            lists = ([None if cell == "" else cell for cell in columns[name]] for name in names)
-            yield pa.table(
-                [_array(cells, {_type_of(cell, float) for cell in cells}) for cells in lists], names
-            )
+            yield pa.table([_sheet_column(columns[name]) for name in names], names)
 
 
 class Parquet(Cells):
@@ -121,14 +111,12 @@ class Parquet(Cells):
 
     def batches(self, names: list[str]) -> Iterator[pa.Table]:
         stored = [self._fields[name].name for name in names]
-        texts = [
-            field.name for field in self._fields.values() if field.type in (pa.string(), pa.large_string())
-        ]
+        texts = [each.name for each in self._fields.values() if each.type in _STRINGS]
         with self._open(read_dictionary=texts) as file:
             for batch in file.iter_batches(min(max(2**22 // len(names), 2**11), 2**18), columns=stored):
-                batch.validate(
-                    full=True
-                )  # Arrow's kernels trust indices and text that a damaged file can hold.
+                batch.validate(full=True)  # Arrow's kernels trust what a damaged file can hold.
+                if not set(stored) <= set(batch.schema.names):
+                    raise pa.ArrowInvalid("it lacks columns that it lists")
                 yield pa.table([to_cells(cells) for cells in pa.table(batch).select(stored).columns], names)
 
 
@@ -216,9 +204,8 @@ def columns_of(table: pd.DataFrame | pa.Table) -> list[pd.Series | pa.ChunkedArr
 
 def type_of(values: pd.Series | pa.ChunkedArray) -> Any:
     """The Arrow type of what Arrow holds, and else the pandas dtype."""
-    return (
-        getattr(values.dtype, "pyarrow_dtype", values.dtype) if isinstance(values, pd.Series) else values.type
-    )
+    kind = values.dtype if isinstance(values, pd.Series) else values.type
+    return getattr(kind, "pyarrow_dtype", kind)
 
 
 def is_categorical(dtype: Any) -> bool:
@@ -234,12 +221,10 @@ def to_cells(values: pd.Series | pa.ChunkedArray) -> pa.ChunkedArray:
     cells = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
     kind, types = cells.type, pa.types
     if types.is_dictionary(kind):
-        if kind.value_type in (pa.string(), pa.large_string()):
+        if kind.value_type in _STRINGS:
             return cells.cast(pa.dictionary(pa.int32(), pa.string()))
-        return to_cells(
-            pa.chunked_array([part.dictionary_decode() for part in cells.chunks], kind.value_type)
-        )
-    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+        return to_cells(pa.chunked_array([part.dictionary_decode() for part in cells.chunks] or [[]]))
+    if kind in (*_STRINGS, pa.string_view(), pa.null()):
         return cells.cast(pa.string())
     if getattr(kind, "extension_name", "").startswith("pandas."):
         return to_cells(cells.to_pandas())
@@ -253,24 +238,22 @@ def to_cells(values: pd.Series | pa.ChunkedArray) -> pa.ChunkedArray:
 def cell_text(value: object) -> str:
     """The same for 3 and 3.0, and for a float32 before and after it is widened."""
     if isinstance(value, float | np.floating):
-        text = repr(float(value))
-        is_widened = len(text) > 15 and abs(value) < 2**24 and float(np.float32(value)) == float(value)
-        return (str(np.float32(value)) if is_widened else text).removesuffix(".0")
-    if isinstance(value, pd.Interval):  # Only the half-open forms can be told from lists and points.
-        is_numeric = not isinstance(value.left, pd.Timestamp | pd.Timedelta)
-        return str(
-            value.left
-            if not is_numeric
-            else pd.Interval(value.left, value.right)
-            if value.closed_left == value.closed_right
-            else value
-        )
+        number = float(value)
+        is_widened = len(repr(number)) > 15 and abs(number) < 2**24 and float(np.float32(number)) == number
+        return str(np.float32(number) if is_widened else number).removesuffix(".0")
+    if isinstance(value, pd.Interval) and isinstance(value.left, pd.Timestamp | pd.Timedelta):
+        return str(value.left)
+    if isinstance(value, pd.Interval) and value.closed in ("both", "neither"):
+        return f"({value.left}, {value.right}]"  # Only the half-open forms can be told from lists and points.
     return "" if value is None else str(value)
 
 
 def _from_pandas(values: pd.Series) -> pa.Array | pa.ChunkedArray:
     if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, levels = values.array.codes, to_cells(pd.Series(values.array.categories, copy=False))
+        codes, names = values.array.codes, values.array.categories
+        levels = to_cells(
+            pd.Series(names.astype(str) if isinstance(names, pd.PeriodIndex) else names, copy=False)
+        )
         return pa.DictionaryArray.from_arrays(pa.array(codes, pa.int32(), codes < 0), levels.combine_chunks())
     if isinstance(values.dtype, pd.SparseDtype):
         values = values.sparse.to_dense()
@@ -281,13 +264,14 @@ def _from_pandas(values: pd.Series) -> pa.Array | pa.ChunkedArray:
     if values.dtype == object and pd.api.types.infer_dtype(values) == "string":
         return pa.array(values, pa.string(), from_pandas=True)
     if values.dtype == object or values.dtype.kind == "c" or isinstance(values.dtype, pd.IntervalDtype):
-        cells = np.where(values.isna(), None, values.to_numpy(object)).tolist()  # type: ignore[call-overload]
+        cells = values.astype(object).to_numpy(object, na_value=None, copy=True).tolist()
         return _array(cells, {_type_of(cell, int) for cell in cells})
     return pa.array(values, from_pandas=True)
 
 
 def _type_of(value: Any, type_of_codes: type) -> type:
-    return str if type(value) is type_of_codes and abs(value) >= MIN_CODE else type(value)
+    found = type(value)
+    return str if found is type_of_codes and abs(value) >= MIN_CODE else found
 
 
 def _array(values: Sequence[object], types: Collection[type]) -> pa.Array:
@@ -299,9 +283,14 @@ def _array(values: Sequence[object], types: Collection[type]) -> pa.Array:
 
 
 def _texts(values: Sequence[object]) -> pa.Array:
-    return pa.array(
-        [each if each is None or type(each) is str else cell_text(each) for each in values], pa.string()
-    )
+    texts = [each if each is None or type(each) is str else cell_text(each) for each in values]
+    return pa.array(texts, pa.string())
+
+
+def _sheet_column(cells: Sequence[object]) -> pa.Array:
+    """A sheet holds every number as a float, long codes too. Its booleans keep their spelling."""
+    cells = [None if cell == "" else str(cell) if isinstance(cell, bool) else cell for cell in cells]
+    return _array(cells, {_type_of(cell, float) for cell in cells})
 
 
 def _has_values(row: Sequence[object]) -> bool:

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetfit.errors import InputError
-from fleetfit.io.cells import JSON_LINES_EXTENSIONS, PARQUET_EXTENSIONS, extension_of
+from fleetfit.io.cells import extension_of
+from fleetfit.io.sources import JSON_LINES_EXTENSIONS, PARQUET_EXTENSIONS
 
 _FORMULA_START = "^(\\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r])"  # Their full-width forms too.
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
