@@ -199,6 +199,7 @@ def test_a_thousands_mark_is_taken_only_where_the_file_bears_it_out(tmp_path):
     assert from_file(path, point, "x;n\n3,456;2,5\n") == [3.456]
     assert from_file(path, comma, "x;n\n3,456;a\n") == [3.456]
     assert from_file(path, point, 'x,n\n"3,456",a\n') == [3456]
+    assert from_file(path, point, "x\tn\n" + "1\ta\n" * 200 + "3,456\ta\n")[-1] == 3456
 
 
 @pytest.mark.parametrize("size", [100, 10**6])

@@ -293,8 +293,8 @@ def _as_written(
             return column, True
         written = Numerals.of(Texts.of(head[0], column.missing).filled(), column.unit)
         certain = written.evident_decimal() or options.decimal
-        decimal = certain or file_decimal or column.decimal
-        return replace(column, decimal=decimal), bool(certain) or file_decimal == column.decimal
+        agrees = column.decimal == (file_decimal or cells.default_decimal)
+        return replace(column, decimal=certain or file_decimal or column.decimal), bool(certain) or agrees
     texts = Texts.of(head[0], column.missing).filled()
     if dates.need_an_order(texts).any():  # In sorted rows, the first day past the 12th can come late.
         for batch in cells.batches(head.column_names):
