@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 from fleetfit import read_table
-from fleetfit.data import columns, inference
+from fleetfit.data import columns, inference, reading
 from fleetfit.errors import InputError
 from fleetfit.io import delimited, limits
 
@@ -236,6 +236,7 @@ def test_any_written_table_comes_back_whatever_the_block_size(tmp_path_factory, 
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(inference, "SAMPLE_ROWS", 50)
+    monkeypatch.setattr(reading, "MIN_ROWS_FOR_EARLY_FLOATS", 1)
 
 
 LATE_CELLS = [
@@ -270,7 +271,8 @@ def test_the_quick_way_changes_no_result(read, small_blocks, pairs):
 
     guessed = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(columns, "bare_values", lambda *_: None)
+        for module in (columns, reading):
+            patch.setattr(module, "bare_values", lambda *_: None)
         assert_frame_equal(guessed, outcome())
 
 
@@ -284,6 +286,11 @@ def test_line_breaks_in_cells_and_rows_of_spaces_stay_on_the_fast_path(read, sma
 def test_late_odd_quotes_read_as_early_ones_do(read, small_blocks, late, expected):
     frame = read("n,x\n" + "1,a\n" * 600 + f"2,{late}\n" + '3,"c\nd"\n' * 50)
     assert frame["x"].tolist() == ["a"] * 600 + [expected] + ["c\nd"] * 50
+
+
+def test_fractions_that_turn_out_to_be_levels_keep_their_text(read, small_blocks):
+    cells = [f"{row}.50" for row in range(300)] + ["few", "some", "many", "all"] * 100
+    assert read(column(*cells))["x"].tolist() == cells
 
 
 def test_a_wide_table_with_late_missing_words_and_fractions(read):

@@ -312,7 +312,7 @@ _shared_dtype = lru_cache(_dtype_of)  # The columns of a wide table often have t
 
 def is_one_of(texts: pa.Array | pa.ChunkedArray, words: Sequence[str]) -> np.ndarray:
     lower, options = _word_set(tuple(words))
-    return np.asarray(pc.is_in(lower(texts), options=options))
+    return np.asarray(pc.is_in(lower(texts), options=options) if any(words) else pc.equal(texts, ""))
 
 
 @lru_cache

@@ -21,12 +21,11 @@ def case_matters(texts: Sequence[str], counts: Sequence[int]) -> bool:
 
 def commonest_spellings(texts: Sequence[str], counts: Sequence[int], match_case: bool) -> list[str]:
     """One text for each level, sorted."""
-    best: dict[str, tuple[int, str]] = {}
-    for text, count in zip(texts, counts, strict=True):
-        key = _key(text, match_case)
-        if key not in best or (-count, text) < best[key]:
-            best[key] = (-count, text)
-    return sorted(normalize("NFC", text) for _, text in best.values())
+    keys = [_key(text, match_case) for text in texts]
+    if len(set(keys)) < len(keys):
+        by_use = sorted(zip((-count for count in counts), texts, keys, strict=True), reverse=True)
+        texts = list({key: text for _, text, key in by_use}.values())
+    return sorted(normalize("NFC", text) for text in texts)
 
 
 def lenient_codes(levels: Sequence[str], match_case: bool) -> dict[str, int]:

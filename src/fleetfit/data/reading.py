@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -21,7 +21,6 @@ from fleetfit.data.columns import (
     Problem,
     Texts,
     Values,
-    as_text,
     bare_values,
     check_fractions,
     is_text,
@@ -38,6 +37,7 @@ from fleetfit.io.options import ReadOptions, find_columns, names_in
 from fleetfit.io.sources import MIN_CODE, Source, TableLike, open_cells, to_cells
 
 MAX_LISTED_COLUMNS, MAX_LISTED_TEXTS = 20, 8
+MIN_ROWS_FOR_EARLY_FLOATS = 1000  # in a batch; with fewer, the cost for each column is too high
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,10 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     columns, values, strays = {}, {}, _Strays(cells)
     with naming_damage(cells.label):
         decimal = options.decimal or _decimal_of(cells, names) or cells.default_decimal
-        unread = _whole_columns(cells, names) if names else {}
+        untyped = (name for name in names if name not in categorical and not missing[name])
+        unread = (
+            _whole_columns(cells, names, [number_column(name, decimal) for name in untyped]) if names else {}
+        )
         for name in names:
             given = Column(name, "text", decimal, date_order=options.date_order, missing=missing[name])
             raw = unread.pop(name)  # So that its text is let go once it is typed.
@@ -225,18 +228,31 @@ class _Strays:
         raise InputError(f"{label}, {'; '.join(parts)}. {remedy}" + "." * (not remedy.endswith(",")))
 
 
-def _whole_columns(cells: Cells, names: list[str]) -> dict[str, pa.ChunkedArray]:
-    batches, n_rows = [], 0
+def _whole_columns(cells: Cells, names: list[str], floats: list[Column]) -> dict[str, pa.ChunkedArray]:
+    """Those of `floats` that start with fractions are parsed as they come, since their text is large."""
+    batches: list[pa.Table] = []
     for batch in filter(len, cells.batches(names)):
-        check_limit("rows", n_rows := n_rows + len(batch))
+        if not batches:
+            is_long = len(batch) >= MIN_ROWS_FOR_EARLY_FLOATS
+            floats = [each for each in floats if is_long and _starts_with_fractions(each, batch[each.name])]
+        for column in floats:
+            if (values := bare_values(column, batch[column.name])) is None:
+                batches.clear()
+                return _whole_columns(cells, names, [])
+            batch = batch.set_column(names.index(column.name), column.name, pa.array(values))
         batches.append(batch)
+        check_limit("rows", sum(map(len, batches)))
     if not batches:
         raise InputError(f"{cells.label} has column names but no rows.")
-    if all(batch.schema == batches[0].schema for batch in batches):
-        return dict(zip(names, pa.concat_tables(batches).columns, strict=True))
     # From an irregular block on, text is no longer encoded.
-    parts = {name: chain.from_iterable(batch[name].chunks for batch in batches) for name in names}
-    return {name: pa.chunked_array(map(as_text, parts[name])) for name in names}
+    schema = batches[-1].schema
+    whole = pa.concat_tables(batch if batch.schema == schema else batch.cast(schema) for batch in batches)
+    return dict(zip(names, whole.columns, strict=True))
+
+
+def _starts_with_fractions(column: Column, raw: pa.ChunkedArray) -> bool:
+    values = bare_values(column, raw[:100]) if raw.type == pa.string() else None
+    return values is not None and bool((values % 1 > 0).any())
 
 
 def _release_memory(n_bytes: int) -> None:
