@@ -115,9 +115,7 @@ class Parquet(Cells):
         with self._open(read_dictionary=texts) as file:
             for batch in file.iter_batches(min(max(2**22 // len(names), 2**11), 2**18), columns=stored):
                 batch.validate(full=True)  # Arrow's kernels trust what a damaged file can hold.
-                if not set(stored) <= set(batch.schema.names):
-                    raise pa.ArrowInvalid("it lacks columns that it lists")
-                yield pa.table([to_cells(cells) for cells in pa.table(batch).select(stored).columns], names)
+                yield pa.table([to_cells(pa.chunked_array([batch[name]])) for name in stored], names)
 
 
 class Json(Cells):
