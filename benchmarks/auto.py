@@ -19,7 +19,7 @@ from harness import add_data_argument
 from threadpoolctl import threadpool_limits
 
 from fleetfit import AutoClassifier, AutoRegressor
-from fleetfit.auto.estimators import compile_for
+from fleetfit.estimators.auto import compile_for
 
 OURS = {"fleetfit": "auto", "fleetfit_net": "net", "fleetfit_boost": "boost"}
 SETTINGS = ("tool", "table", "seed", "limit", "cores", "duplicates")

@@ -19,21 +19,21 @@ from product_cases.inputs import INPUTS, generate
 from sklearn.metrics import log_loss
 
 from fleetfit import AutoClassifier
-from fleetfit.auto.estimators import compile_for
+from fleetfit.estimators.auto import compile_for
 from fleetfit.data.features import Features
 
 HEADER = [
     *("Input", "Seconds", "Test log loss", "Data, MB", "Added peak, MB", "Blend"),
     *("LightGBM's seconds", "Its loss", "Its added peak, MB"),
 ]
-MOST_TEST_ROWS = 10_000
+MAX_TEST_ROWS = 10_000
 
 
 def split(name):
     X, y = generate("usual" if name == "tiny" else name)
     if isinstance(X, pd.DataFrame):
         X = X.astype(dict.fromkeys(X.select_dtypes("str"), "category"))
-    cut = len(y) - min(len(y) // 4, MOST_TEST_ROWS)
+    cut = len(y) - min(len(y) // 4, MAX_TEST_ROWS)
     train = slice(200 if name == "tiny" else cut)  # 50 test rows would show only luck
     return np.asfortranarray(X[train]) if name == "fortran" else X[train], y[train], X[cut:], y[cut:]
 

@@ -14,7 +14,7 @@ from fleetfit import Float
 from fleetfit.records import FoldScore, Result
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import Loop
-from fleetfit.search.proposers import make_proposer
+from fleetfit.search.samplers import make_sampler
 from fleetfit.search.space import Space
 from fleetfit.store.run import RunStore
 from fleetfit.workers.choice import open_workers
@@ -53,9 +53,9 @@ def search(evaluator, n_trials, n_folds, client=None):
     """The real loop with its record on disk, sending the evaluator to the workers included."""
     with TemporaryDirectory() as folder, RunStore(folder) as store:
         budget = Budget(store, n_trials, None, None, time.monotonic())
-        proposer = make_proposer("random", Space({"x": Float(0, 1)}), 0)
+        sampler = make_sampler("random", Space({"x": Float(0, 1)}), 0)
         with closing(open_workers(evaluator, 2, client)) as workers:
-            Loop(proposer, workers, store, budget, n_folds=n_folds, seed=0).run()
+            Loop(sampler, workers, store, budget, n_folds=n_folds, seed=0).run()
 
 
 def local_cluster(threads_per_worker):

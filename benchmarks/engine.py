@@ -45,8 +45,8 @@ from engine_peak import nonzero_flops, peak_gflops  # noqa: E402
 from engine_peers import Case, generated, jax_job, mnist, sklearn_job, torch_job  # noqa: E402
 
 from fleetfit import NetClassifier  # noqa: E402
-from fleetfit.nets.cpu.compilation import ensure_compiled  # noqa: E402
-from fleetfit.nets.formulas import ACTIVATIONS  # noqa: E402
+from fleetfit.engines.nets.cpu.compilation import ensure_compiled  # noqa: E402
+from fleetfit.engines.nets.formulas import ACTIVATIONS  # noqa: E402
 
 VMAPPED_NETS = 8
 SECONDS_A_FIT = 0.25

@@ -4,8 +4,8 @@ import numpy as np
 from harness import median_seconds
 from numba import njit
 
-from fleetfit.nets.cpu.target import LANES
-from fleetfit.nets.cpu.vectors import as_floats, lane_sum
+from fleetfit.engines.nets.cpu.target import LANES
+from fleetfit.engines.nets.cpu.vectors import as_floats, lane_sum
 
 ROUNDS, CHAINS = 10_000_000, 12
 

@@ -11,7 +11,7 @@ import torch
 from sklearn.neural_network import MLPClassifier
 
 from fleetfit import read_table
-from fleetfit.nets.initialize import initial_layers
+from fleetfit.engines.nets.initialize import initial_layers
 
 RATES = {"adam": 0.001, "sgd": 0.01}
 JAX_NAMES = {"linear": "identity", "softsign": "soft_sign"}

@@ -14,12 +14,12 @@ from engine_peers import Case, generated, jax_job, mnist, torch_job
 from harness import add_data_argument, interleaved_medians, median_seconds, print_table
 
 from fleetfit import Layers, NetClassifier, SearchCV
-from fleetfit.nets.examples import Examples
-from fleetfit.nets.gpu import card
-from fleetfit.nets.gpu.launches import Resident, launch
-from fleetfit.nets.initialize import initial_layers
-from fleetfit.nets.recipe import Recipe
-from fleetfit.nets.training import Training
+from fleetfit.engines.nets.examples import Examples
+from fleetfit.engines.nets.gpu import device
+from fleetfit.engines.nets.gpu.launches import Resident, launch
+from fleetfit.engines.nets.initialize import initial_layers
+from fleetfit.engines.nets.recipe import Recipe
+from fleetfit.engines.nets.training import Training
 
 
 def our_steps(case, nets, steps):
@@ -83,7 +83,7 @@ def search_table(images, smoke):
     )
     seconds["JAX, all padded to one shape (masks not charged)"] = jax_seconds((10,) * deepest, trials)
     torch_step = (
-        np.mean([median_seconds(torch_job(case(h), steps, card.torch_device()), 3) for h in sample]) / steps
+        np.mean([median_seconds(torch_job(case(h), steps, device.torch_device()), 3) for h in sample]) / steps
     )
     seconds["PyTorch (from 3; Optuna not charged)"] = torch_step * case(()).steps * epochs * trials
     ours = seconds["fleetfit on the GPU"]

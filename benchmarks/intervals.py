@@ -9,7 +9,7 @@ from harness import median_seconds, print_table
 from scipy import signal, special
 
 from fleetfit.evaluate.metrics import find_metric
-from fleetfit.jobs.assessment import Answers, Judge
+from fleetfit.jobs.assessment import Answers, HoldoutEvaluator
 from fleetfit.jobs.dataset import Sample
 
 POPULATION_ROWS = 2_000_000
@@ -114,7 +114,7 @@ CASES = {
 
 
 def judged(metric, test, answers):
-    return Judge(metric, test, answers.classes), answers
+    return HoldoutEvaluator(metric, test, answers.classes), answers
 
 
 def coverage(metric, draw, true, n_rows, repeats):
@@ -135,7 +135,7 @@ def coverage_rows(cases, options):
     for name, draw, metrics in cases:
         population = draw(np.random.default_rng(0), POPULATION_ROWS)
         for metric in map(find_metric, metrics.split()):
-            true = Judge.score(*judged(metric, *population))
+            true = HoldoutEvaluator.score(*judged(metric, *population))
             yield name, metric.name, *(coverage(metric, draw, true, n, options.repeats) for n in options.rows)
 
 
@@ -143,7 +143,7 @@ def speed_rows(options):
     draws = {"rmse": partial(regression, ERRORS["normal"]), "f1": binary, "auc": binary}
     for name, draw in (draws | {"matthews_corrcoef": binary}).items():
         trials = [judged(find_metric(name), *draw(np.random.default_rng(0), n)) for n in options.rows]
-        yield name, *(median_seconds(partial(Judge.interval, *trial), 3) for trial in trials)
+        yield name, *(median_seconds(partial(HoldoutEvaluator.interval, *trial), 3) for trial in trials)
 
 
 def main():

@@ -15,7 +15,7 @@ from product_cases.inputs import INPUTS, Data
 from product_cases.measuring import peak_megabytes, time_sides
 
 import fleetfit
-from fleetfit.nets.cpu.compilation import ensure_compiled
+from fleetfit.engines.nets.cpu.compilation import ensure_compiled
 
 HEADER = [
     "Feature",

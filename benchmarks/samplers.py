@@ -13,11 +13,11 @@ from scipy.optimize import differential_evolution
 
 from fleetfit import Float, Int, Layers
 from fleetfit.records import Trial
-from fleetfit.search.proposers import make_proposer
+from fleetfit.search.samplers import make_sampler
 from fleetfit.search.space import Space
 
 SAMPLERS = ("random", "sobol", "tpe", "de")
-MOST_TPE_TRIALS = 200
+MAX_TPE_TRIALS = 200
 
 
 def sphere(x):
@@ -61,12 +61,12 @@ def shifted(function, dimensions, seed):
 
 
 def minimise(sampler, function, dimensions, n_trials, seed):
-    proposer = make_proposer(sampler, Space({f"x{axis}": Float(-5, 5) for axis in range(dimensions)}), seed)
+    sampler = make_sampler(sampler, Space({f"x{axis}": Float(-5, 5) for axis in range(dimensions)}), seed)
     values = []
     for number in range(n_trials):
-        candidate = proposer.propose(number)
+        candidate = sampler.ask(number)
         values.append(function(list(candidate.params.values())))
-        proposer.observe(Trial(number, candidate.recorded, "complete", -values[-1], -values[-1]))
+        sampler.observe(Trial(number, candidate.recorded, "complete", -values[-1], -values[-1]))
     return min(values)
 
 
@@ -91,7 +91,7 @@ def function_row(function, dimensions, n_trials, seeds):
         return statistics.median(minimiser(*first, *problem, **options) for problem in problems)
 
     ours = [
-        "–" if name == "tpe" and n_trials > MOST_TPE_TRIALS else median_of(minimise, name)
+        "–" if name == "tpe" and n_trials > MAX_TPE_TRIALS else median_of(minimise, name)
         for name in SAMPLERS
     ]
     tuned = min(median_of(minimise_with_scipy, popsize=members // dimensions) for members in (10, 20))
@@ -139,18 +139,18 @@ def compare_on_nets(arguments):
 
 def cost_row(sampler, n_trials):
     def run():
-        proposer, moments = make_proposer(sampler, Space(NET_SPACE), 0), []
+        sampler, moments = make_sampler(sampler, Space(NET_SPACE), 0), []
         for number in range(n_trials):
-            candidate = proposer.propose(number)
+            candidate = sampler.ask(number)
             score = -abs(math.log10(candidate.params["learning_rate"]) + 2) - candidate.params["dropout"]
-            proposer.observe(Trial(number, candidate.recorded, "complete", score, score))
+            sampler.observe(Trial(number, candidate.recorded, "complete", score, score))
             if (number + 1) % (n_trials // 10) == 0:
                 moments.append(time.process_time())
-        return proposer, np.diff(moments) * 1e4 / n_trials
+        return sampler, np.diff(moments) * 1e4 / n_trials
 
     _, milliseconds = run()
     tracemalloc.start()
-    _proposer = run()
+    _sampler = run()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return sampler, n_trials, float(milliseconds[0]), float(milliseconds[-1]), round(held / 1e6, 2)

@@ -17,8 +17,8 @@ from fleetfit import Float, Int
 from fleetfit.records import FoldScore, Result
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import Loop
-from fleetfit.search.proposers import make_proposer
-from fleetfit.search.racing import Race
+from fleetfit.search.samplers import make_sampler
+from fleetfit.search.pruning import Pruner
 from fleetfit.search.space import Space
 from fleetfit.store.run import RunStore
 from fleetfit.workers.choice import open_workers
@@ -43,8 +43,8 @@ def our_marks(folder, n_trials, n_folds, race, every):
             marks.append((trial.number + 1, time.perf_counter(), process.memory_info().rss / 1e6))
 
     with RunStore(folder) as store, closing(open_workers(Idle(), n_jobs=1)) as workers:
-        proposer, budget = make_proposer("random", Space(SPACE), seed=0), Budget(store, n_trials)
-        Loop(proposer, workers, store, budget, n_folds=n_folds, seed=0, race=race, on_trial=mark).run()
+        sampler, budget = make_sampler("random", Space(SPACE), seed=0), Budget(store, n_trials)
+        Loop(sampler, workers, store, budget, n_folds=n_folds, seed=0, race=race, on_trial=mark).run()
     return marks
 
 
@@ -65,7 +65,7 @@ def optuna_milliseconds(folder, n_trials):
 
 def rows(n_trials):
     for label, total, n_folds, race in (
-        ("fleetfit, 5 folds, raced", n_trials, 5, Race()),
+        ("fleetfit, 5 folds, raced", n_trials, 5, Pruner()),
         ("fleetfit, 5 folds, all evaluated", n_trials // 10, 5, None),
     ):
         with tempfile.TemporaryDirectory() as folder:

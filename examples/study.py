@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fleetfit.nets.cpu.compilation import ensure_compiled
+from fleetfit.engines.nets.cpu.compilation import ensure_compiled
 
 _WIDTH, _HEIGHT = 1000, 480
 

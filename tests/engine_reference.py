@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from fleetfit.nets.examples import Examples
-from fleetfit.nets.initialize import initial_layers
+from fleetfit.engines.nets.examples import Examples
+from fleetfit.engines.nets.initialize import initial_layers
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 ACTIVATIONS = {

@@ -10,7 +10,7 @@ from samplers import NET_SPACE
 
 from fleetfit.records import FoldScore, Trial
 from fleetfit.report.page import write_report
-from fleetfit.search.proposers import make_proposer
+from fleetfit.search.samplers import make_sampler
 from fleetfit.search.space import Space
 from fleetfit.store.optuna_export import to_optuna
 from fleetfit.store.run import RunStore, read_run
@@ -23,11 +23,11 @@ FOLDS, EPOCHS = 5, 30
 def record_run(folder, n_trials):
     """Made-up scores and curves for real candidates."""
     generator, space = np.random.default_rng(0), Space(NET_SPACE)
-    proposer = make_proposer("random", space, 0)
+    sampler = make_sampler("random", space, 0)
     with RunStore(folder) as store:
         store.put(metric={"name": "log_loss", "sign": -1}, space=space.describe(), n_folds=FOLDS)
         for number in range(n_trials):
-            params = proposer.propose(number).recorded
+            params = sampler.ask(number).recorded
             loss = 0.3 + 0.02 * (math.log10(params["learning_rate"]) + 2.5) ** 2 + params["dropout"] / 10
             curves = {name: loss + 1 / np.arange(1, EPOCHS + 1) for name in ("loss", "val_loss")}
             scores = generator.normal(-loss, 0.01, FOLDS).tolist()

@@ -7,14 +7,14 @@ import time
 import psutil
 from harness import tree_memory
 
-MOST_ROUNDS = 7
+MAX_ROUNDS = 7
 
 
 def time_sides(jobs, seconds_allowed):
     """Median seconds and notes by side. Sides take turns, and the first of several rounds is a warm-up."""
     seconds, notes = {side: [] for side in jobs}, {}
     deadline = time.perf_counter() + seconds_allowed
-    for _ in range(1 + MOST_ROUNDS):
+    for _ in range(1 + MAX_ROUNDS):
         for side, job in jobs.items():
             start = time.perf_counter()
             note = job()
@@ -47,7 +47,7 @@ def peak_megabytes(case, data):
 
 
 def _run_when_told(case, data, pipe):
-    from fleetfit.nets.cpu.compilation import ensure_compiled
+    from fleetfit.engines.nets.cpu.compilation import ensure_compiled
 
     ensure_compiled()
     job, _ = case.sides(data)["fleetfit"], data.X

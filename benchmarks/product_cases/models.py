@@ -19,9 +19,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
 from fleetfit import AutoClassifier, NetClassifier, load, save_model
-from fleetfit.auto.blend import Blend
-from fleetfit.auto.trees.models import BoostedTrees
-from fleetfit.auto.trees.sources import from_lightgbm
+from fleetfit.models.blend import Blend
+from fleetfit.models.trees import BoostedTrees
+from fleetfit.engines.trees.arrays import from_lightgbm
 from product_cases.cases import case, fleetfit, script
 from product_cases.fitting import sklearn_encoder
 from product_cases.inputs import generate

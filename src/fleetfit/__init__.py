@@ -3,42 +3,48 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
-    from fleetfit.auto.estimators import AutoClassifier as AutoClassifier
-    from fleetfit.auto.estimators import AutoRegressor as AutoRegressor
     from fleetfit.data.reading import read_table as read_table
     from fleetfit.errors import FleetfitError as FleetfitError
-    from fleetfit.formats.model_files import save_model as save_model
-    from fleetfit.loading import load as load
-    from fleetfit.nets.estimators import NetClassifier as NetClassifier
-    from fleetfit.nets.estimators import NetRegressor as NetRegressor
-    from fleetfit.search.de_sampler import DESampler as DESampler
+    from fleetfit.estimators.auto import AutoClassifier as AutoClassifier
+    from fleetfit.estimators.auto import AutoRegressor as AutoRegressor
+    from fleetfit.estimators.base import load as load
+    from fleetfit.estimators.net import NetClassifier as NetClassifier
+    from fleetfit.estimators.net import NetRegressor as NetRegressor
+    from fleetfit.estimators.search import SearchCV as SearchCV
+    from fleetfit.estimators.sweep import sweep as sweep
+    from fleetfit.models.storage import save_model as save_model
     from fleetfit.search.ranges import Choice as Choice
     from fleetfit.search.ranges import Float as Float
     from fleetfit.search.ranges import Int as Int
     from fleetfit.search.ranges import Layers as Layers
-    from fleetfit.search.search_cv import SearchCV as SearchCV
-    from fleetfit.search.sweeps import sweep as sweep
+    from fleetfit.search.samplers.de_sampler import DESampler as DESampler
+    from fleetfit.workflows.inspect import inspect as inspect
+    from fleetfit.workflows.train import train as train
+    from fleetfit.workflows.tune import tune as tune
 
 # Names load on first use, so that `fleetfit --help` and a single fit import only what they need.
 _HOMES = {
-    "AutoClassifier": "auto.estimators",
-    "AutoRegressor": "auto.estimators",
+    "AutoClassifier": "estimators.auto",
+    "AutoRegressor": "estimators.auto",
     "Choice": "search.ranges",
-    "DESampler": "search.de_sampler",
+    "DESampler": "search.samplers.de_sampler",
     "FleetfitError": "errors",
     "Float": "search.ranges",
     "Int": "search.ranges",
     "Layers": "search.ranges",
-    "NetClassifier": "nets.estimators",
-    "NetRegressor": "nets.estimators",
-    "SearchCV": "search.search_cv",
-    "load": "loading",
+    "NetClassifier": "estimators.net",
+    "NetRegressor": "estimators.net",
+    "SearchCV": "estimators.search",
+    "inspect": "workflows.inspect",
+    "load": "estimators.base",
     "read_table": "data.reading",
-    "save_model": "formats.model_files",
-    "sweep": "search.sweeps",
+    "save_model": "models.storage",
+    "sweep": "estimators.sweep",
+    "train": "workflows.train",
+    "tune": "workflows.tune",
 }
 __all__ = list(_HOMES)
 

@@ -9,11 +9,39 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-_FEW_NAMES, _MOST_NAMES_LISTED = 3, 40
+_FEW_NAMES, _MAX_NAMES_LISTED = 3, 40
+_OPTIONS = {
+    *("target", "task", "drop", "keep", "categorical", "group", "time-column", "weight", "missing"),
+    *("encoding", "sheet", "separator", "decimal", "date-order", "no-header", "metric", "test", "test-size"),
+    *("cv", "seed", "positive", "time", "trials", "trial-time", "single", "max-latency", "model", "config"),
+    *("set", "sampler", "out", "jobs", "device", "scheduler", "tensorboard", "trust"),
+}
+_OTHER_KEYWORDS = {"no-header": "header=False", "single": "single=True", "trust": "trusted="}
+_VALUE = r"(?:dmy|mdy|ymd|regression|classification|accuracy|net|boost|cuda|[A-Z]{2,}|\d+(?:\.\d+)?)\b|[.,]"
+# Quoted text is the user's own, and stays as it is.
+_OPTION = re.compile(rf"(?<!\w)'[^']*'|(?<![\w/-])--(?P<option>[a-z]+(?:-[a-z]+)*)(?: (?P<value>{_VALUE}))?")
 
 
 class FleetfitError(Exception):
-    """A failure whose message is written for the user. The command line prints it as one line."""
+    """The base of the errors that fleetfit raises on purpose. The message names the cause.
+
+    Messages are written with the shell's options, such as `--time-column`. Python shows them as keywords.
+
+    Examples
+    --------
+    >>> import fleetfit
+    >>> try:
+    ...     fleetfit.read_table("nowhere.csv")
+    ... except fleetfit.FleetfitError as error:
+    ...     print(error)
+    There is no file 'nowhere.csv'.
+    """
+
+    def __str__(self) -> str:
+        return with_keywords(self.for_shell())
+
+    def for_shell(self) -> str:
+        return super().__str__()
 
 
 class InputError(FleetfitError, ValueError):
@@ -28,6 +56,25 @@ class MissingExtraError(FleetfitError, ImportError):
     """An optional dependency is not installed."""
 
 
+class DataWarning(UserWarning):
+    """A column was dropped, or the data may make a score look better than it is."""
+
+
+def with_keywords(message: str) -> str:
+    """The message for Python: `--date-order dmy` becomes `date_order="dmy"`."""
+
+    def keyword(found: re.Match[str]) -> str:
+        option, value = found["option"], found["value"]
+        if option is None or option not in _OPTIONS:
+            return found[0]
+        name = _OTHER_KEYWORDS.get(option, option.replace("-", "_") + "=")
+        if value is None:
+            return name
+        return name + (value if re.fullmatch(r"[\d.]*\d|[A-Z]{3,}", value) else f'"{value}"')
+
+    return _OPTION.sub(keyword, message)
+
+
 def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name outside `known`, with the nearest match or else the choices."""
     names = [str(each) for each in known]
@@ -35,7 +82,7 @@ def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError
     nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
     hints = [f"Did you mean {by_folded[nearest[0]]!r}?"] if nearest else []
     if not nearest or len(names) <= _FEW_NAMES:  # The nearest to "gpu" is "cpu", but "cuda" is meant.
-        hints.append(f"Choose from: {listed(names, _MOST_NAMES_LISTED)}.")
+        hints.append(f"Choose from: {listed(names, _MAX_NAMES_LISTED)}.")
     return InputError(f"Unknown {what} {name!r}. {' '.join(hints)}")
 
 

@@ -4,7 +4,8 @@ Every score here follows scikit-learn's sign: higher is better, so losses are ne
 """
 
 import math
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,19 +19,19 @@ FINAL = -1
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """What a proposer asks to have evaluated."""
+    """What a sampler asks to have evaluated."""
 
     params: Mapping[str, Any]  # as the model takes them
     recorded: Mapping[str, Any]  # the same, as JSON values
-    family: str = ""  # which of the evaluator's model families fits it
+    family: str = ""  # which of the evaluator's learners fits it
     race: str | None = ""  # it is raced against candidates with the same label; None: never pruned
     share: float = 1.0  # of each fold's training rows
     fold_seconds: float | None = None  # a stepwise fit ends after this long, and counts as finished
 
 
 @dataclass(frozen=True, slots=True)
-class Pace:
-    """What a stepwise fit must keep up with on its fold. See `evaluate.pacing`."""
+class PruningContext:
+    """What a stepwise fit must keep up with on its fold. See `learners.evaluator.should_prune`."""
 
     leaders: tuple[Checkpoints, ...] = ()  # (step, score) of the best trials so far
     goal: float = -math.inf  # a final score below this loses the race
@@ -46,7 +47,7 @@ class Task:
     fold: int
     candidate: Candidate
     seed: int
-    pace: Pace | None = None  # None: train straight through
+    pruning: PruningContext | None = None  # None: train straight through
     keep_above: float = math.inf  # send back the model if the score exceeds this
     keep_predictions: bool = False
     steps: int | None = None  # for the FINAL fit: the mean best epoch or round over the folds
@@ -79,7 +80,7 @@ class Result:
     done: float = 0.0  # for a stopped task, the share of its work that was done
     seconds_to_start: float = 0.0  # the part of its time that went into preparing the fold
     model: Any = None
-    predictions: Any = None  # on the held rows: class probabilities, or values
+    predictions: Any = None  # on the validation rows: class probabilities, or values
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,3 +118,30 @@ class RunRecord:
         """The complete trial with the highest score; the earliest of equals."""
         complete = (trial for trial in self.trials if trial.state == "complete")
         return max(complete, key=lambda trial: (trial.score, -trial.number), default=None)
+
+
+class Stop:
+    """A request to stop, made by another thread. Poll it, or have it raise a kernel's own flag."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._is_set = False
+        self._callbacks: list[Callable[[], object]] = []
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        with self._lock:
+            self._is_set = True
+            callbacks, self._callbacks = self._callbacks, []
+        for callback in callbacks:
+            callback()
+
+    def on_set(self, callback: Callable[[], object]) -> None:
+        """Call `callback` when the request is made, or now if it has been."""
+        with self._lock:
+            if not self._is_set:
+                self._callbacks.append(callback)
+                return
+        callback()

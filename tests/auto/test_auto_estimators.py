@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import f1_score, make_scorer, r2_score
 
 from fleetfit import AutoClassifier, AutoRegressor, load
-from fleetfit.auto import latency
-from fleetfit.auto.pool import Pool
+from fleetfit.automl import latency
+from fleetfit.automl.pool import Pool
 from fleetfit.errors import InputError
 
 

@@ -7,7 +7,7 @@ from fleetfit.auto.families.forests import MIN_LEAF_ROWS, ForestFit
 from fleetfit.auto.objective import scoring_for
 from fleetfit.data.features import Features
 from fleetfit.evaluate.problem import Problem
-from fleetfit.evaluate.protocol import Stop
+from fleetfit.records import Stop
 from fleetfit.records import Candidate, Task
 
 TREE = {"min_samples_leaf": 6, "max_features": 0.6}

@@ -8,7 +8,7 @@ from fleetfit.auto.families.kernel_ridge import KernelFit
 from fleetfit.auto.objective import scoring_for
 from fleetfit.data.features import Features
 from fleetfit.evaluate.problem import Problem
-from fleetfit.evaluate.protocol import Stop
+from fleetfit.records import Stop
 from fleetfit.records import Candidate, Task
 
 

@@ -1,4 +1,4 @@
-"""A model family is a `Kind` and its entry in `KINDS`, and nothing else."""
+"""A model family is a `Portfolio` and its entry in `PORTFOLIOS`, and nothing else."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,15 +7,13 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from fleetfit import AutoRegressor, load
-from fleetfit.auto import families
-from fleetfit.auto.families.kind import Kind, Unprepared
-from fleetfit.evaluate.fits import Fit
+from fleetfit.automl import families
+from fleetfit.automl.portfolio.base import Portfolio, Unprepared
+from fleetfit.learners.evaluator import Fit
 
 
 @dataclass(frozen=True)
 class Line:
-    plain_kind: ClassVar[str] = "line"
-
     slopes: np.ndarray
     intercept: float
 
@@ -33,13 +31,13 @@ class LineFit(Fit):
         self.line, self.finished = Line(ridge.coef_, ridge.intercept_), True
 
     def predictions(self):
-        return self.line.predict(self.table.take(self.problem.split(self.task).held))
+        return self.line.predict(self.table.take(self.problem.split(self.task).val))
 
     def model(self):
         return self.line
 
 
-class LineKind(Kind):
+class LineKind(Portfolio):
     name, parts, least_share = "line", (Line,), 0.1
 
     def starts(self):
@@ -56,7 +54,7 @@ class LineKind(Kind):
 
 
 def test_a_new_family_is_searched_blended_resumed_and_loaded(monkeypatch, tmp_path):
-    monkeypatch.setattr(families, "KINDS", (*families.KINDS, LineKind))
+    monkeypatch.setattr(families, "PORTFOLIOS", (*families.PORTFOLIOS, LineKind))
     X = np.random.default_rng(0).normal(size=(100, 3))
     for n_trials in (5, 6):
         model = AutoRegressor(None, n_trials=n_trials, cv=2, n_jobs=1, random_state=0, out=tmp_path)

@@ -5,19 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetfit.auto.families import KINDS
-from fleetfit.auto.proposer import AutoProposer
-from fleetfit.auto.schedule import Schedule
-from fleetfit.auto.shape import Shape
-from fleetfit.auto.validation import plan_folds, planned_folds
+from fleetfit.automl.portfolio import PORTFOLIOS
+from fleetfit.automl.allocation import Allocator
+from fleetfit.automl.allocation import Schedule
+from fleetfit.automl.shape import Shape
+from fleetfit.automl.validation import plan_folds, planned_folds
 from fleetfit.data.splits import Rows
 from fleetfit.records import FoldScore, Trial
 
 SHAPE = Shape(5000, 10, 12, 12.0, 20, 2, True, is_pixels=False, is_sparse=False, is_skewed=False)
 
 
-def kinds_for(rows):
-    return [kind for each in KINDS if (kind := each(replace(SHAPE, rows=rows))).starts()]
+def portfolios_for(rows):
+    return [kind for each in PORTFOLIOS if (kind := each(replace(SHAPE, rows=rows))).starts()]
 
 
 class EmptyPool:
@@ -29,12 +29,12 @@ class EmptyPool:
 
 def proposer_for(rows, timeout, loss_of=None):
     schedule = Schedule(timeout, lambda: timeout, n_workers=1, n_folds=1)
-    return AutoProposer(kinds_for(rows), EmptyPool(), schedule, rows, 0, loss_of)
+    return Allocator(portfolios_for(rows), EmptyPool(), schedule, rows, 0, loss_of)
 
 
 def test_more_time_buys_more_folds_and_more_rows_a_holdout():
     def used(rows, seconds):
-        return plan_folds(kinds_for(rows), Rows.of(rows), seconds)["used"]
+        return plan_folds(portfolios_for(rows), Rows.of(rows), seconds)["used"]
 
     assert used(20_000, 2) == 1 < used(20_000, 40) < used(20_000, 600)
     assert used(300, 2) >= 5
@@ -45,12 +45,12 @@ def test_more_time_buys_more_folds_and_more_rows_a_holdout():
 def test_planned_folds_keep_groups_and_time_order(n_rows, n_groups, seconds, is_ordered):
     marks = np.arange(n_rows) % n_groups
     rows = Rows.of(n_rows, **{"times" if is_ordered else "groups": marks})
-    for train, held in planned_folds(rows, 0, **plan_folds(kinds_for(n_rows), rows, seconds)):
+    for train, held in planned_folds(rows, 0, **plan_folds(portfolios_for(n_rows), rows, seconds)):
         assert len(train) and len(held) and not set(marks[train]) & set(marks[held])
         assert not is_ordered or marks[train].max() < marks[held].min()
 
 
-@pytest.mark.parametrize("kind", kinds_for(5000), ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", portfolios_for(5000), ids=lambda kind: kind.name)
 def test_less_time_gives_cheaper_configurations(kind):
     for start in kind.starts():
         sizes = [kind.sized(start, 5000, seconds) for seconds in (1e-4, 100)]
@@ -59,24 +59,24 @@ def test_less_time_gives_cheaper_configurations(kind):
 
 
 def test_the_first_trials_on_many_rows_take_a_subset():
-    proposer = proposer_for(1_000_000, 60)
-    first = [proposer.propose(number) for number in range(2)]
+    sampler = proposer_for(1_000_000, 60)
+    first = [sampler.ask(number) for number in range(2)]
     assert {candidate.family for candidate in first} == {"boost", "net"}
     assert first[0].share < 0.5 and all(candidate.fold_seconds < 2 for candidate in first)
 
 
 def test_nets_go_first_on_a_wide_table():
     wide = replace(SHAPE, numbers=5000, columns=5000, filled=5000.0, inputs=5000)
-    kinds = [kind for each in KINDS if (kind := each(wide)).starts()]
-    proposer = AutoProposer(kinds, EmptyPool(), Schedule(60, lambda: 60, 1, 1), 5000, 0, None)
-    assert [proposer.propose(number).family for number in range(2)] == ["net", "boost"]
+    kinds = [kind for each in PORTFOLIOS if (kind := each(wide)).starts()]
+    sampler = Allocator(kinds, EmptyPool(), Schedule(60, lambda: 60, 1, 1), 5000, 0, None)
+    assert [sampler.ask(number).family for number in range(2)] == ["net", "boost"]
 
 
 def test_a_long_table_gets_one_fold_one_encoding_and_no_smaller_subsets():
-    kinds = [kind for each in KINDS if (kind := each(replace(SHAPE, rows=10**7, is_large=True))).starts()]
+    kinds = [kind for each in PORTFOLIOS if (kind := each(replace(SHAPE, rows=10**7, is_large=True))).starts()]
     assert plan_folds(kinds, Rows.of(10**7), 10**5)["used"] == 1
-    proposer = AutoProposer(kinds[1:], EmptyPool(), Schedule(60, lambda: 60, 1, 1), 10**7, 0, None)
-    nets = [proposer.propose(number) for number in range(12)]
+    sampler = Allocator(kinds[1:], EmptyPool(), Schedule(60, lambda: 60, 1, 1), 10**7, 0, None)
+    nets = [sampler.ask(number) for number in range(12)]
     assert (
         len({(net.params["scaling"], net.params["clip"], net.params["embedding_bins"]) for net in nets}) == 1
     )
@@ -85,12 +85,12 @@ def test_a_long_table_gets_one_fold_one_encoding_and_no_smaller_subsets():
 
 @pytest.mark.parametrize("better", ["boost", "net"])
 def test_time_goes_to_the_family_that_does_better(better):
-    proposer = proposer_for(5000, 60, lambda trial: 0.2 if trial.family == better else 0.6)
+    sampler = proposer_for(5000, 60, lambda trial: 0.2 if trial.family == better else 0.6)
     families = []
     for number in range(30):
-        candidate = proposer.propose(number)
+        candidate = sampler.ask(number)
         fold = FoldScore(0, "complete", fit_seconds=1.0, step=50, best_step=40)
-        proposer.observe(
+        sampler.observe(
             Trial(number, candidate.recorded, "complete", folds=(fold,), family=candidate.family)
         )
         families.append(candidate.family)

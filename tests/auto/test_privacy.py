@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_diabetes
 
 from fleetfit import AutoRegressor
-from fleetfit.auto.families import BoostKind
+from fleetfit.auto.families import BoostPortfolio
 from fleetfit.auto.shape import Shape
 from fleetfit.data.features import Features
 from fleetfit.formats.model_files import MANIFEST, read_model
@@ -82,6 +82,6 @@ def test_no_leaf_holds_a_single_rows_target(patients, stored):
 
 def test_boosting_never_asks_for_leaves_of_one_or_two_rows(patients):
     X, y = patients
-    kind = BoostKind(Shape.of(Features.learn(X)[1], y, None))
+    kind = BoostPortfolio(Shape.of(Features.learn(X)[1], y, None))
     assert min(start["min_data_in_leaf"] for start in kind.starts()) >= 3
     assert kind.ranges()["min_data_in_leaf"].from_unit(0) >= 3

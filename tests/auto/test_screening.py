@@ -3,7 +3,7 @@ import pytest
 from sklearn.feature_selection import f_classif
 
 from fleetfit import AutoClassifier, AutoRegressor, load
-from fleetfit.auto.screening import telling_columns
+from fleetfit.learners.derived import telling_columns
 
 QUICK = {"timeout": None, "n_trials": 3, "n_jobs": 1, "random_state": 0, "cv": 2}
 

@@ -8,12 +8,12 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 
-from fleetfit.auto.calibration import calibrate
-from fleetfit.auto.objective import Objective, scoring_for
-from fleetfit.auto.selection import bagged_weights, greedy_weights
-from fleetfit.auto.thresholds import choose_class_factors
+from fleetfit.automl.output_steps import calibrate
+from fleetfit.automl.objective import Objective, scoring_for
+from fleetfit.automl.ensemble import bagged_weights, greedy_weights
+from fleetfit.automl.output_steps import choose_class_factors
 from fleetfit.data.splits import Fold
-from fleetfit.evaluate.problem import Problem
+from fleetfit.learners.problem import Problem
 
 
 def objective_for(y, metric=None, weights=None):

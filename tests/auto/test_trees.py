@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fleetfit.auto.blend import Blend
-from fleetfit.auto.families.boosting import Boosted
-from fleetfit.auto.trees.models import BoostedTrees
-from fleetfit.auto.trees.sources import from_lightgbm
+from fleetfit.models.blend import Blend
+from fleetfit.automl.portfolio.boosting import Boosted
+from fleetfit.models.trees import BoostedTrees
+from fleetfit.engines.trees.arrays import from_lightgbm
 from fleetfit.data.table import Table
 from fleetfit.errors import InputError
 

@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import accuracy_score, recall_score, root_mean_squared_error
 
 from fleetfit import load, read_table
-from fleetfit.jobs.preparation import InBlocks
-from fleetfit.search.search_cv import SearchCV
+from fleetfit.workflows.preparation import InBlocks
+from fleetfit.estimators.search import SearchCV
 from fleetfit.store.run import read_run
 
 NETS = """
@@ -241,8 +241,8 @@ def test_a_missing_extra_is_named_before_any_work(fleetfit, monkeypatch):
 def test_a_large_table_is_prepared_in_blocks_to_the_same_effect(fleetfit, shops, monkeypatch):
     line = "train shops.csv --target sales --model sklearn.linear_model.Ridge --jobs 1"
     assert fleetfit(f"{line} --out whole").status == 0
-    monkeypatch.setattr("fleetfit.jobs.models.is_large", lambda n_bytes: True)
-    monkeypatch.setattr("fleetfit.jobs.preparation._CELLS_AT_ONCE", 1000)
+    monkeypatch.setattr("fleetfit.workflows.models.is_large", lambda n_bytes: True)
+    monkeypatch.setattr("fleetfit.workflows.preparation._CELLS_AT_ONCE", 1000)
     assert fleetfit(f"{line} --out blocks").status == 0
     assert isinstance(load("blocks").model[0], InBlocks)
     assert load("blocks").predict(shops) == pytest.approx(load("whole").predict(shops), abs=1e-3)

@@ -181,7 +181,7 @@ def test_the_example_of_read_table():
     assert doctest.testmod(reading) == (0, 2)
 
 
-KINDS = [
+PORTFOLIOS = [
     st.integers(-999, 10**6),
     st.integers(-(10**6), 10**6).map(lambda cents: cents / 100),
     st.booleans(),
@@ -198,7 +198,7 @@ KINDS = [
 def tables(draw):
     n_rows = draw(st.integers(2, 25))
     columns = {"row": list(range(n_rows))}
-    for at, kind in enumerate(draw(st.lists(st.sampled_from(KINDS), min_size=1, max_size=5))):
+    for at, kind in enumerate(draw(st.lists(st.sampled_from(PORTFOLIOS), min_size=1, max_size=5))):
         columns[f"c{at}"] = [draw(kind), *(draw(kind | st.none()) for _ in range(n_rows - 1))]
     return columns
 

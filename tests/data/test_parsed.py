@@ -168,9 +168,9 @@ def test_rules_without_a_notation_take_percentages_and_plain_numbers():
     assert from_frame(Column("x", "number", "."), ["5%", "5"]) == [0.05, 5]
 
 
-def test_exact_levels_win_over_lenient_ones():
+def test_is_literal_win_over_lenient_ones():
     levels = ["", " a", "0.10000000149011612", "2020-01", "A", "True", "a"]
-    column = Column("x", "category", levels=levels, exact_levels=True)
+    column = Column("x", "category", levels=levels, is_literal=True)
     assert from_frame(column, ["a", " a", "A", "", None, "TRUE ", " b"]) == [
         "a",
         " a",

@@ -42,7 +42,7 @@ def test_groups_stay_whole_and_every_row_is_held_once(sizes, seed):
     groups = np.repeat(np.arange(len(sizes)), sizes)
     labels = np.random.default_rng(seed).integers(0, 3, len(groups))
     found = folds(Rows.of(len(groups), labels=labels, groups=groups), 5, seed)
-    assert sorted(np.concatenate([fold.held for fold in found])) == list(range(len(groups)))
+    assert sorted(np.concatenate([fold.val for fold in found])) == list(range(len(groups)))
     assert all(len(held) and not set(groups[train]) & set(groups[held]) for train, held in found)
 
 

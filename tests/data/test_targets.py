@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fleetfit.data.targets import Labels, TargetScale, quantity_array, weight_vector
+from fleetfit.data.targets import Labels, TargetScale, regression_target, weight_vector
 from fleetfit.errors import InputError
 
 
@@ -39,7 +39,7 @@ def test_bad_labels_are_named(y, cause):
 
 
 def test_target_scale_round_trips_and_keeps_a_constant_exact():
-    y = quantity_array([[1e9 + 1, 5], [1e9 + 3, 5]])
+    y = regression_target([[1e9 + 1, 5], [1e9 + 3, 5]])
     scale = TargetScale.learn(y)
     assert_allclose(scale.encode(y), [[-1, 0], [1, 0]])
     assert_array_equal(scale.decode(scale.encode(y) + np.array([0, 0.3])), y)
@@ -55,4 +55,4 @@ def test_bad_weights_are_named(weights, cause):
 
 def test_a_target_given_by_name_is_told_what_to_pass():
     with pytest.raises(InputError, match=r"X\.pop\('rings'\)"):
-        quantity_array("rings")
+        regression_target("rings")

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fleetfit.evaluate.cache import FoldCache, count_bytes, pinning
-from fleetfit.evaluate.mapped import FileCache, joined_search, write_mapped
+from fleetfit.learners.memory import FoldCache, count_bytes, pinning
+from fleetfit.learners.mapped import FileCache, joined_search, write_mapped
 
 
 def test_threads_that_ask_together_get_one_value():

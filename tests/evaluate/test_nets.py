@@ -9,9 +9,9 @@ from sklearn.datasets import load_digits, load_iris
 
 from fleetfit import NetClassifier, NetRegressor, SearchCV
 from fleetfit.errors import InputError
-from fleetfit.evaluate.nets import NetFamily
-from fleetfit.evaluate.problem import Problem
-from fleetfit.evaluate.protocol import Stop
+from fleetfit.learners.net import NetFamily
+from fleetfit.learners.problem import Problem
+from fleetfit.records import Stop
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.records import FINAL, Candidate, Task
 
@@ -69,7 +69,7 @@ def test_a_request_to_stop_is_heeded():
 
 
 def test_an_honest_fit_never_reads_the_held_targets():
-    held = family_for(NetRegressor())[1].folds[0].held
+    held = family_for(NetRegressor())[1].folds[0].val
     spoiled = np.where(np.isin(np.arange(150), held), 99.0, y)
     families = (family_for(NetRegressor(**SMALL), y=target, honest=True)[0] for target in (y, spoiled))
     assert_array_equal(*(finished(family, task()).predictions() for family in families))

@@ -27,13 +27,13 @@ from sklearn.svm import SVC
 
 from fleetfit import SearchCV
 from fleetfit.errors import InputError
-from fleetfit.evaluate.boosting import BoostingFamily
-from fleetfit.evaluate.fits import FitEvaluator
-from fleetfit.evaluate.pipelines import EstimatorFamily
-from fleetfit.evaluate.problem import Problem
-from fleetfit.evaluate.protocol import Stop
+from fleetfit.learners.lightgbm import BoostingFamily
+from fleetfit.learners.evaluator import FitEvaluator
+from fleetfit.learners.estimator import EstimatorFamily
+from fleetfit.learners.problem import Problem
+from fleetfit.records import Stop
 from fleetfit.evaluate.scoring import Scoring, score_model
-from fleetfit.records import Candidate, Pace, Task
+from fleetfit.records import Candidate, PruningContext, Task
 from fleetfit.search.evaluators import check_estimator_and_names
 
 X, y = make_classification(150, 6, n_informative=4, flip_y=0.1, random_state=0)
@@ -238,10 +238,10 @@ STAGED = [
 
 @pytest.mark.parametrize("model", STAGED)
 def test_pausing_an_ensemble_changes_nothing(model):
-    result, fold = evaluate(lambda problem: EstimatorFamily(model, problem), pace=Pace(n_trials=99))
+    result, fold = evaluate(lambda problem: EstimatorFamily(model, problem), pace=PruningContext(n_trials=99))
     straight = sklearn.clone(model).fit(X[fold.train], y[fold.train])
     assert result.outcome.checkpoints
-    np.testing.assert_allclose(result.predictions, straight.predict_proba(X[fold.held]), atol=1e-12)
+    np.testing.assert_allclose(result.predictions, straight.predict_proba(X[fold.val]), atol=1e-12)
     assert result.model.get_params() == model.get_params()
 
 
@@ -250,11 +250,11 @@ def test_lightgbm_stops_early_on_the_transformed_held_rows():
     pipeline = make_pipeline(PCA(4), LGBMClassifier(**settings, early_stopping_round=5))
     result, fold = evaluate(lambda problem: EstimatorFamily(pipeline, problem))
     train, held = (PCA(4).fit(X[fold.train]).transform(X[rows]) for rows in fold)
-    stopping = {"eval_X": held, "eval_y": y[fold.held], "callbacks": [early_stopping(5, verbose=False)]}
+    stopping = {"eval_X": held, "eval_y": y[fold.val], "callbacks": [early_stopping(5, verbose=False)]}
     reference = LGBMClassifier(**settings).fit(train, y[fold.train], **stopping)
     assert result.outcome.best_step == reference.best_iteration_ == result.outcome.step - 5
     np.testing.assert_allclose(result.predictions, reference.predict_proba(held))
-    refound = score_model(result.model, X[fold.held], y[fold.held], None, Scoring.of("log_loss"))
+    refound = score_model(result.model, X[fold.val], y[fold.val], None, Scoring.of("log_loss"))
     assert refound == pytest.approx(result.outcome.score)
 
 
@@ -270,7 +270,7 @@ def test_boosting_on_a_matrix_keeps_predictions_that_its_model_repeats(options):
     params = {"n_estimators": 300, "early_stopping_round": 5, "min_child_samples": 5}
     result, fold = evaluate(lambda problem: BoostingFamily(problem, X), params, **options)
     assert result.outcome.state == "complete"
-    np.testing.assert_allclose(result.model.outputs(X[fold.held], threads=1), result.predictions)
+    np.testing.assert_allclose(result.model.outputs(X[fold.val], threads=1), result.predictions)
 
 
 GROUPS = np.random.default_rng(0).permutation(150) % 6 * 10

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from fleetfit import NetClassifier, NetRegressor
-from fleetfit.formats.onnx_export import onnx_bytes
-from fleetfit.nets.formulas import ACTIVATIONS
+from fleetfit.models.onnx_export import onnx_bytes
+from fleetfit.engines.nets.formulas import ACTIVATIONS
 
 X = np.random.default_rng(0).normal(size=(200, 4))
 SMALL = {"hidden": (9, 5), "epochs": 3, "random_state": 0}
@@ -91,7 +91,7 @@ def test_onnx_gives_labels_blends_and_knows_other_spellings(frame, labels):
 
 def test_a_saved_torch_module_needs_only_torch(frame, labels, monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr("fleetfit.formats.torch_export._NATIVE_ACTIVATIONS", {})
+    monkeypatch.setattr("fleetfit.models.torch_export._NATIVE_ACTIVATIONS", {})
     net = NetClassifier(**SMALL).fit(frame, labels)
     torch.save(net.to_torch(), file := io.BytesIO())
     archive = zipfile.ZipFile(file)

@@ -14,8 +14,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from fleetfit import NetClassifier, NetRegressor, load
 from fleetfit.errors import FleetfitError, InputError
-from fleetfit.formats.model_files import save_model
-from fleetfit.formats.plain import flatten, restore
+from fleetfit.models.storage import save_model
+from fleetfit.models.serialization import flatten, restore
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 y = (X[:, 0] > 0).astype(int)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
 
 from fleetfit import NetClassifier, SearchCV
-from fleetfit.formats.tensorboard import write_hparams
+from fleetfit.io.tensorboard import write_hparams
 from fleetfit.records import RunRecord, Trial
 
 pytest.importorskip("tensorboardX")

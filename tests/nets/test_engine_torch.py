@@ -4,10 +4,10 @@ import pytest
 from engine_reference import distance, flat, make_case, train_with_torch
 from numpy.linalg import norm
 
-from fleetfit.nets.formulas import ACTIVATIONS, OPTIMIZERS
-from fleetfit.nets.formulas.losses import LOSSES
-from fleetfit.nets.recipe import Recipe
-from fleetfit.nets.training import Training
+from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS
+from fleetfit.engines.nets.formulas.losses import LOSSES
+from fleetfit.engines.nets.recipe import Recipe
+from fleetfit.engines.nets.training import Training
 
 pytest.importorskip("torch", reason="PyTorch is the reference here")
 

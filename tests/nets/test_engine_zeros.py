@@ -11,13 +11,13 @@ from engine_reference import flat, make_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetfit.nets import training as training_module
-from fleetfit.nets.cpu import trainer
-from fleetfit.nets.formulas import OPTIMIZERS
-from fleetfit.nets.network import Network
-from fleetfit.nets.recipe import Recipe
-from fleetfit.nets.state import StopFlag
-from fleetfit.nets.training import Training
+from fleetfit.engines.nets import training as training_module
+from fleetfit.engines.nets.cpu import trainer
+from fleetfit.engines.nets.formulas import OPTIMIZERS
+from fleetfit.engines.nets.network import Network
+from fleetfit.engines.nets.recipe import Recipe
+from fleetfit.engines.nets.state import StopFlag
+from fleetfit.engines.nets.training import Training
 
 wide = st.sampled_from([2, 20, 49, 63, 64, 65, 100, 128, 129, 200, 270])
 

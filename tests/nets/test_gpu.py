@@ -14,15 +14,15 @@ import pytest
 from engine_reference import distance, flat, make_case, train_with_torch
 
 from fleetfit import FleetfitError, NetClassifier, SearchCV, load, save_model
-from fleetfit.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
-from fleetfit.nets.formulas.losses import LOSSES
-from fleetfit.nets.recipe import Recipe
-from fleetfit.nets.state import StopFlag
-from fleetfit.nets.training import Training
+from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
+from fleetfit.engines.nets.formulas.losses import LOSSES
+from fleetfit.engines.nets.recipe import Recipe
+from fleetfit.engines.nets.state import StopFlag
+from fleetfit.engines.nets.training import Training
 
 torch = pytest.importorskip("torch", reason="the gpu extra is not installed")
 pytest.importorskip("triton", reason="the gpu extra is not installed")
-from fleetfit.nets.gpu import fleet, launches  # noqa: E402
+from fleetfit.engines.nets.gpu import fleet, launches  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy, in masked lanes
 
@@ -160,7 +160,7 @@ def test_asking_for_cuda_without_a_gpu_is_a_clear_error(monkeypatch):
 COMPILE_FOR_HOPPER = """
 import triton
 from triton.backends.compiler import GPUTarget
-from fleetfit.nets.gpu.launches import TILES, train
+from fleetfit.engines.nets.gpu.launches import TILES, train
 
 for tile in TILES:
     constants = {"ROWS": tile.rows, "DEPTH": tile.depth, "UNITS": tile.units, "SOURCE": SOURCE}

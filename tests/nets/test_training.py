@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetfit.errors import InputError
-from fleetfit.nets.cpu import trainer
-from fleetfit.nets.examples import Examples
-from fleetfit.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
-from fleetfit.nets.initialize import initial_layers
-from fleetfit.nets.recipe import Recipe
-from fleetfit.nets.state import StopFlag
-from fleetfit.nets.training import Training
+from fleetfit.engines.nets.cpu import trainer
+from fleetfit.engines.nets.examples import Examples
+from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
+from fleetfit.engines.nets.initialize import initial_layers
+from fleetfit.engines.nets.recipe import Recipe
+from fleetfit.engines.nets.state import StopFlag
+from fleetfit.engines.nets.training import Training
 
 TRAIN, VAL = np.arange(150), np.arange(150, 260)
 EVERYTHING_ON = Recipe(

@@ -13,7 +13,7 @@ from optuna.testing.pytest_samplers import (
 
 from fleetfit import DESampler
 from fleetfit.errors import InputError
-from fleetfit.search.de import STRATEGIES, Evolution, Offspring, Settings
+from fleetfit.search.samplers.de import STRATEGIES, Evolution, Offspring, Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 

@@ -8,8 +8,8 @@ from fleetfit import Float
 from fleetfit.records import FoldScore, Result
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import Loop
-from fleetfit.search.proposers import make_proposer
-from fleetfit.search.racing import Race
+from fleetfit.search.samplers import make_sampler
+from fleetfit.search.pruning import Pruner
 from fleetfit.search.space import Space
 from fleetfit.store.run import RunStore
 
@@ -64,10 +64,10 @@ class Shuffling:
 )
 def test_every_trial_ends_once_and_the_best_one_has_its_model(capacity, n_folds, seed, prune, heat, room):
     with RunStore() as store:
-        proposer = make_proposer("random", Space({"x": Float(0, 1)}), seed)
-        options = {"n_folds": n_folds, "seed": seed, "race": Race() if prune else None, "keep": "best"}
+        sampler = make_sampler("random", Space({"x": Float(0, 1)}), seed)
+        options = {"n_folds": n_folds, "seed": seed, "race": Pruner() if prune else None, "keep": "best"}
         workers, budget = Shuffling(capacity, seed), Budget(store, n_trials=30)
-        loop = Loop(proposer, workers, store, budget, heat=heat, folds_at_once=lambda: room, **options)
+        loop = Loop(sampler, workers, store, budget, heat=heat, folds_at_once=lambda: room, **options)
         loop.run()
         record = store.read()
     assert [trial.number for trial in record.trials] == list(range(30))

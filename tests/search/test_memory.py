@@ -19,8 +19,8 @@ PIPELINE = make_pipeline(StandardScaler(), SGDClassifier(max_iter=1, tol=None, r
 
 @pytest.fixture(autouse=True)
 def all_data_is_large(monkeypatch):
-    monkeypatch.setattr("fleetfit.evaluate.cache.LARGE_BYTES", 1000)
-    monkeypatch.setattr("fleetfit.data.splits._FEWEST_ROWS_PACKED", 100)
+    monkeypatch.setattr("fleetfit.learners.memory.LARGE_BYTES", 1000)
+    monkeypatch.setattr("fleetfit.data.splits._MIN_ROWS_PACKED", 100)
     monkeypatch.setattr("fleetfit.evaluate.binning._CELLS_A_BLOCK", 100_000)
 
 

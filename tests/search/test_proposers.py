@@ -15,7 +15,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from fleetfit import DESampler, Float, Int, Layers, SearchCV
 from fleetfit.errors import InputError
 from fleetfit.records import Trial
-from fleetfit.search.proposers import SAMPLERS, Proposer, automatic, make_proposer
+from fleetfit.search.samplers import SAMPLERS, Sampler, automatic, make_sampler
 from fleetfit.search.space import Space
 
 NAMED = ["grid", "random", "sobol", "tpe", "de"]
@@ -37,21 +37,21 @@ def nearness(params):
     return -((params["x"] - 0.3) ** 2)
 
 
-def search(proposer, n_trials, objective=nearness, earlier=()):
+def search(sampler, n_trials, objective=nearness, earlier=()):
     """As the loop does it, with parameters passed through JSON as the record does."""
     trials = list(earlier)
     for trial in trials:
-        proposer.observe(trial)
-    while len(trials) < n_trials and (candidate := proposer.propose(len(trials))):
+        sampler.observe(trial)
+    while len(trials) < n_trials and (candidate := sampler.ask(len(trials))):
         outcome = objective(candidate.params)
         state, score = outcome if isinstance(outcome, tuple) else ("complete", outcome)
         trials.append(Trial(len(trials), json.loads(json.dumps(candidate.recorded)), state, score, score))
-        proposer.observe(trials[-1])
+        sampler.observe(trials[-1])
     return trials
 
 
 def proposer_for(sampler, space, seed=0):
-    return make_proposer(sampler, Space(space), seed)
+    return make_sampler(sampler, Space(space), seed)
 
 
 def candidates(trials):
@@ -84,7 +84,7 @@ def test_blind_samplers_refill_a_gap_with_the_candidate_that_was_cut_off(sampler
     resumed = proposer_for(sampler, space)
     for trial in trials[:7] + trials[8:]:
         resumed.observe(trial)
-    assert resumed.propose(7).recorded == trials[7].params
+    assert resumed.ask(7).recorded == trials[7].params
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -117,9 +117,9 @@ def test_a_finite_space_is_covered_exactly_once(sampler, high, depth, seed):
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_running_trials_are_not_proposed_again(sampler):
-    proposer = proposer_for(sampler, {"x": Int(1, 30)})
-    search(proposer, 15)
-    running = [proposer.propose(number) for number in range(15, 31)]
+    sampler = proposer_for(sampler, {"x": Int(1, 30)})
+    search(sampler, 15)
+    running = [sampler.ask(number) for number in range(15, 31)]
     assert running.pop() is None
     assert len({candidate.params["x"] for candidate in running}) == 15
 
@@ -189,10 +189,10 @@ def test_adaptive_samplers_beat_random_on_layers_numbers_and_choices(sampler):
 
 
 def test_memory_stays_flat_over_many_random_trials():
-    proposer = proposer_for("random", {"x": Float(0, 1), "kind": ["a", "b"]})
+    sampler = proposer_for("random", {"x": Float(0, 1), "kind": ["a", "b"]})
     tracemalloc.start()
     for number in range(5000):
-        proposer.observe(Trial(number, proposer.propose(number).recorded, "complete", 0.0, 0.0))
+        sampler.observe(Trial(number, sampler.ask(number).recorded, "complete", 0.0, 0.0))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 100_000
@@ -219,7 +219,7 @@ def test_optuna_samplers_take_every_form_and_resume(kind):
 
 
 def test_auto_is_a_grid_when_the_budget_covers_the_space():
-    trials = search(make_proposer("auto", Space({"x": [3, 1, 2]}), 0, n_trials=3), 3)
+    trials = search(make_sampler("auto", Space({"x": [3, 1, 2]}), 0, n_trials=3), 3)
     assert [trial.params["x"] for trial in trials] == [3, 1, 2]
 
 
@@ -230,7 +230,7 @@ def test_auto_uses_tpe_as_far_as_a_tenth_of_the_time_allows(monkeypatch, trial_s
     def costly_tpe(self, number):
         asked.append(number)
         clock.now += 0.01
-        return propose(self, number)
+        return ask(self, number)
 
     def objective(params):
         clock.now += trial_seconds
@@ -255,8 +255,8 @@ def test_a_sampler_that_cannot_be_used_says_why(sampler, cause):
 
 
 def test_a_new_sampler_is_one_class_and_one_entry(monkeypatch):
-    class Diagonal(Proposer):
-        def _ideas(self, number):
+    class Diagonal(Sampler):
+        def _suggestions(self, number):
             yield self.space.at([number / 4] * len(self.space.axes))
 
     monkeypatch.setitem(SAMPLERS, "diagonal", Diagonal)

@@ -6,16 +6,16 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from fleetfit import NetClassifier, SearchCV
-from fleetfit.evaluate.pacing import is_hopeless, pauses
-from fleetfit.records import Candidate, FoldScore, Pace, Trial
-from fleetfit.search.racing import Race
+from fleetfit.learners.evaluator import should_prune, pauses
+from fleetfit.records import Candidate, FoldScore, PruningContext, Trial
+from fleetfit.search.pruning import Pruner
 
 CANDIDATE = Candidate({}, {})
 
 
 def replay(table):
     """Race the rows of a table of fold scores. Gives the best finisher's mean, and the folds used."""
-    race, finished, n_folds_used = Race(), [], 0
+    race, finished, n_folds_used = Pruner(), [], 0
     for number, scores in enumerate(table):
         folds = [FoldScore(fold, "complete", score) for fold, score in enumerate(scores)]
         seen = next((n for n in range(1, len(folds)) if race.is_lost(CANDIDATE, folds[:n])), len(folds))
@@ -48,7 +48,7 @@ def test_a_race_keeps_the_winner_of_a_real_search(shared_data):
 
 
 def test_races_with_different_labels_are_apart():
-    race, behind = Race(), [FoldScore(0, "complete", 0.0)]
+    race, behind = Pruner(), [FoldScore(0, "complete", 0.0)]
     folds = tuple(FoldScore(fold, "complete", 1.0) for fold in range(3))
     race.observe(Trial(0, {}, "complete", 1.0, 1.0, folds, race="trees"))
     lost = {label: race.is_lost(Candidate({}, {}, race=label), behind) for label in ("trees", "nets", None)}
@@ -66,8 +66,8 @@ def test_races_with_different_labels_are_apart():
     ],
 )
 def test_a_fit_is_given_up_only_if_it_is_behind_and_slow(scores, n_trials, expected):
-    pace = Pace((((1, 0.7), (2, 0.8), (16, 0.9)),), goal=0.9, n_trials=n_trials)
-    assert is_hopeless(pace, tuple(zip((1, 2), scores, strict=True)), total=16) is expected
+    pace = PruningContext((((1, 0.7), (2, 0.8), (16, 0.9)),), goal=0.9, n_trials=n_trials)
+    assert should_prune(pace, tuple(zip((1, 2), scores, strict=True)), total=16) is expected
 
 
 def test_pauses_double_and_leave_the_end_alone():

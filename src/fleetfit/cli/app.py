@@ -3,7 +3,9 @@
 import atexit
 import gc
 import io
+import logging
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -29,6 +31,14 @@ for command in (
     app.command()(command)
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+log, _NOTES = logging.getLogger("fleetfit"), _Notes()
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"fleetfit {__version__}")
@@ -48,6 +58,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Every failure becomes one line. Set FLEETFIT_TRACEBACK=1 to see where it came from."""
     if arguments is None:
         _set_up_process()
+    log.addHandler(_NOTES)
+    log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="fleetfit")
     except KeyboardInterrupt:
@@ -57,11 +69,15 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         say(f"Error: {_explanation(error)}")
         sys.exit(1)
+    finally:
+        log.removeHandler(_NOTES)
+        log.setLevel(logging.NOTSET)
 
 
 def _set_up_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Docker and Slurm end a job with it.
     # Full collections, during the imports and again at exit, would take a third of a short command's time.
     gc.set_threshold(2000, 10, 1000)
     atexit.register(gc.freeze)
@@ -69,7 +85,7 @@ def _set_up_process() -> None:
 
 def _explanation(error: Exception) -> str:
     if isinstance(error, FleetfitError):
-        return str(error)
+        return error.for_shell()
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     if isinstance(error, MemoryError):

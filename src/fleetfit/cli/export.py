@@ -12,6 +12,6 @@ def export(
     raw: Raw = False,
 ) -> None:
     """Write a run's net or its trials in another tool's form."""
-    from fleetfit.jobs.export import export_run
+    from fleetfit.workflows.export import export_run
 
     say(f"Wrote {export_run(run_dir, to.lower(), out, raw)}.")

@@ -1,30 +1,21 @@
 from typing import Any
 
-from fleetfit.cli.options import Json, data_options, with_groups
+import fleetfit
+from fleetfit.cli.options import DATA, Json, Source, Target, with_options
 from fleetfit.cli.output import print_json, print_rows, printable
 
 
-@with_groups(data=data_options)
-def inspect(data: Any, as_json: Json = False) -> None:
+@with_options(*DATA)
+def inspect(source: Source, target: Target = None, as_json: Json = False, **options: Any) -> None:
     """Show each column's type, missing share and role, and why."""
-    from fleetfit.jobs.inspect import describe_data
-
-    found = describe_data(data)
+    found = fleetfit.inspect(source, target, **options)
     if as_json:
-        print_json(found)
+        print_json(found.to_dict())
         return
-    test = f", and {found['test_rows']:,} test rows" if found["test_rows"] else ""
-    print(printable(f"{data.source}: {found['rows']:,} rows{test}"), end="\n\n")
-    rows = [
-        (each["name"], each["type"], _share(each["missing"]), each["role"], each["why"])
-        for each in found["columns"]
-    ]
-    print_rows([("Column", "Type", "Missing", "Role", "Why"), *rows])
-    task = f"Task: {found['task']} of {found['target']!r} ({found['task_reason']})."
-    print("\n" + printable(task if found["task"] else "Name a --target to see the task."))
-    for note in found["warnings"]:
+    test = f", and {found.test_rows:,} test rows" if found.test_rows else ""
+    print(printable(f"{source}: {found.rows:,} rows{test}"), end="\n\n")
+    print_rows(found.table())
+    task = f"Task: {found.task} of {found.target!r} ({found.task_reason})."
+    print("\n" + printable(task if found.task else "Name a --target to see the task."))
+    for note in found.to_dict()["warnings"]:
         print(printable(f"Note: {note}"))
-
-
-def _share(share: float) -> str:
-    return "" if not share else "<0.1%" if share < 0.001 else f"{share:.1%}"

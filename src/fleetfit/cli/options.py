@@ -1,9 +1,7 @@
-"""Options that several commands share. Each group is a function from its options to one library object."""
+"""Options that several commands share. A group is a signature, named as the keywords in Python are."""
 
-import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,30 +15,24 @@ Source = Annotated[
         metavar="DATA", help="A table file, an .npz, a folder of IDX files, sklearn:NAME or openml:NAME."
     ),
 ]
+Target = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Put no apostrophe before text that starts like a formula.")]
 
 
-def with_groups(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give a command each group's options in place of the parameter of that name, which gets the result."""
+def with_options(*groups: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command each group's options, in place of its `**options`."""
 
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-        @functools.wraps(command, assigned=("__name__", "__doc__"))
-        def with_options(**values: Any) -> Any:
-            built = {
-                name: groups[name](**{key: values.pop(key) for key in keys}) for name, keys in members.items()
-            }
-            return command(**values, **built)
-
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        signatures = map(inspect.signature, (command, *groups))
         parameters = [
             each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-            for name, parameter in inspect.signature(command).parameters.items()
-            for each in (members[name].values() if name in members else [parameter])
+            for signature in signatures
+            for each in signature.parameters.values()
+            if each.kind is not inspect.Parameter.VAR_KEYWORD
         ]
-        with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-        return with_options
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
 
     return decorate
 
@@ -55,7 +47,7 @@ def flag(name: str, help: str) -> Any:
 
 def reading_options(
     missing: Annotated[
-        list[str] | None, option("TEXT", "A further missing value; COL=TEXT for one column.")
+        list[str] | None, option("[COL=]TEXT", "A further text that means a missing value.")
     ] = None,
     encoding: Annotated[str | None, option("NAME", "If it is not UTF-8, UTF-16 or cp1252.")] = None,
     sheet: Annotated[str | None, option("NAME", "The workbook's sheet.")] = None,
@@ -63,24 +55,11 @@ def reading_options(
     decimal: Annotated[str | None, option(".|,", "The decimal mark, where the file leaves it open.")] = None,
     date_order: Annotated[str | None, option("dmy|mdy|ymd", "How to read dates such as 03/04/2024.")] = None,
     no_header: Annotated[bool, flag("--no-header", "The columns are column1, column2, ...")] = False,
-) -> Any:
-    from fleetfit.io.options import ReadOptions
-
-    return ReadOptions(
-        missing=missing or (),
-        encoding=encoding,
-        sheet=sheet,
-        separator=separator,
-        decimal=decimal,
-        date_order=date_order,
-        header=not no_header,
-    )
+) -> None:
+    """How a file is read."""
 
 
-@with_groups(reading=reading_options)
 def data_options(
-    source: Source,
-    target: Annotated[str | None, option("COL", "The column to predict.")] = None,
     task: Annotated[str | None, option("TASK", "classification or regression. Inferred by default.")] = None,
     drop: Annotated[list[str] | None, option("COL", "Leave this column out.")] = None,
     keep: Annotated[list[str] | None, option("COL", "Use this column though it looks like an id.")] = None,
@@ -90,24 +69,18 @@ def data_options(
         str | None, option("COL", "Always score on later rows than were trained on.")
     ] = None,
     weight: Annotated[str | None, option("COL", "Each row's weight, in training and in scores.")] = None,
-    reading: Any = None,
-) -> Any:
-    from fleetfit.jobs.dataset import DataOptions
-
-    reading = replace(reading, drop=drop or (), categorical=categorical or ())
-    return DataOptions(
-        source,
-        target,
-        task and task.lower(),
-        keep=keep or (),
-        group=group,
-        time_column=time_column,
-        weight=weight,
-        reading=reading,
-    )
+) -> None:
+    """What the columns are for."""
 
 
-def protocol_options(
+def run_options(
+    model: Annotated[str | None, option("NAME", "auto, net, boost, or an estimator's import path.")] = None,
+    config: Annotated[
+        Path | None, option("FILE", "TOML: model, sampler, [fixed], [space].", "--config")
+    ] = None,
+    set: Annotated[
+        list[str] | None, option("NAME=VALUE", "Fix one of the model's parameters.", "--set")
+    ] = None,
     metric: Annotated[
         str | None, option("NAME", "By default log_loss or rmse. Also accuracy, auc, f1, mae, ...")
     ] = None,
@@ -120,27 +93,6 @@ def protocol_options(
     positive: Annotated[
         str | None, option("CLASS", "The class that f1, precision and recall measure.")
     ] = None,
-) -> Any:
-    from fleetfit.jobs.options import Protocol
-
-    return Protocol(metric and metric.lower(), test, test_size, cv, seed, positive)
-
-
-def config_options(
-    model: Annotated[str | None, option("NAME", "auto, net, boost, or an estimator's import path.")] = None,
-    config_file: Annotated[
-        Path | None, option("FILE", "TOML: model, sampler, [fixed], [space].", "--config")
-    ] = None,
-    settings: Annotated[
-        list[str] | None, option("NAME=VALUE", "Fix one of the model's parameters.", "--set")
-    ] = None,
-) -> Any:
-    from fleetfit.jobs.options import read_config
-
-    return read_config(config_file, settings or (), model=model)
-
-
-def resource_options(
     out: Annotated[Path | None, option("DIR", "The run folder. By default, one under runs/.")] = None,
     jobs: Annotated[int | None, option("N", "Workers. By default, one for each core.")] = None,
     device: Annotated[str | None, option("NAME", "For nets: cpu, cuda or auto.")] = None,
@@ -149,7 +101,9 @@ def resource_options(
         bool, flag("--tensorboard", "Write TensorBoard logs into the run folder.")
     ] = False,
     quiet: Annotated[bool, flag("--quiet", "Show no progress bar.")] = False,
-) -> Any:
-    from fleetfit.jobs.options import Resources
+) -> None:
+    """The model, how it is scored, and where the work is done."""
 
-    return Resources(out, jobs, device, scheduler, tensorboard, quiet)
+
+DATA = (data_options, reading_options)
+RUN = (run_options, *DATA)

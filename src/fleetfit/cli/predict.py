@@ -3,11 +3,10 @@ from typing import Annotated, Any
 
 import typer
 
-from fleetfit.cli.options import Raw, RunFolder, Source, option, reading_options, with_groups
-from fleetfit.cli.output import say
+from fleetfit.cli.options import Raw, RunFolder, Source, option, reading_options, with_options
 
 
-@with_groups(reading=reading_options)
+@with_options(reading_options)
 def predict(
     run_dir: RunFolder,
     source: Source,
@@ -24,9 +23,11 @@ def predict(
     trust: Annotated[
         list[str] | None, option("NAME", "A class or function that your own estimator may import.")
     ] = None,
-    reading: Any = None,
+    **options: Any,
 ) -> None:
     """Write a prediction for each row of a file, in order."""
-    from fleetfit.jobs.predict import Output, predict_file
+    from fleetfit.workflows.options import DataOptions
+    from fleetfit.workflows.predict import Output, predict_file
 
-    predict_file(run_dir, source, reading, Output(out, probabilities, copy or (), raw), trust or (), say)
+    reading = DataOptions.of(source, None, options).reading
+    predict_file(run_dir, source, reading, Output(out, probabilities, copy or (), raw), trust or ())

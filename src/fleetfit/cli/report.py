@@ -22,6 +22,6 @@ def report(
     ] = None,
 ) -> None:
     """Write a report as one HTML file, even while the run goes on."""
-    from fleetfit.jobs.report import report_on
+    from fleetfit.workflows.report import report_on
 
     print(report_on(runs, out, metric))

@@ -1,39 +1,35 @@
 from typing import Annotated, Any
 
-from fleetfit.cli import options
-from fleetfit.cli.options import Json, option
-from fleetfit.cli.output import print_rows, print_summary, printable, say
+from fleetfit.cli.options import RUN, Json, Source, Target, option, with_options
+from fleetfit.cli.output import print_rows, print_run, printable
 
 
-@options.with_groups(
-    data=options.data_options,
-    config=options.config_options,
-    protocol=options.protocol_options,
-    resources=options.resource_options,
-)
+@with_options(*RUN)
 def sweep(
-    data: Any,
+    source: Source,
+    target: Target = None,
     vary: Annotated[
         list[str] | None, option("NAME=A,B", "A parameter and its values. Nets also take width and depth.")
     ] = None,
     seeds: Annotated[int, option("N", "How often each setting is fitted.")] = 5,
-    config: Any = None,
-    protocol: Any = None,
-    resources: Any = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Vary one parameter at a time, then try the best values together.
 
     The base is a net unless --model says otherwise, with the settings of --set.
     """
-    from fleetfit.jobs import sweep as job
+    from fleetfit.workflows.sweep import sweep
 
-    summary = job.sweep(data, protocol, config, vary or (), seeds, resources, say)
+    run = sweep(source, target, vary or (), seeds, **options)
     if not as_json:
-        header = ("Parameter", "Value", "Training", "Validation", "Against the base")
-        print_rows([header, *map(_cells, summary["sweep"]["rows"])])
-        print("", *map(printable, summary["sweep"]["findings"]), "", sep="\n")
-    print_summary(summary, as_json)
+        found, header = (
+            run.to_dict()["sweep"],
+            ("Parameter", "Value", "Training", "Validation", "Against the base"),
+        )
+        print_rows([header, *map(_cells, found["rows"])])
+        print("", *map(printable, found["findings"]), "", sep="\n")
+    print_run(run, as_json)
 
 
 def _cells(row: dict[str, Any]) -> tuple[str, ...]:

@@ -1,21 +1,14 @@
 from typing import Any
 
-from fleetfit.cli import options
-from fleetfit.cli.options import Json
-from fleetfit.cli.output import print_summary, say
+import fleetfit
+from fleetfit.cli.options import RUN, Json, Source, Target, with_options
+from fleetfit.cli.output import print_run
 
 
-@options.with_groups(
-    data=options.data_options,
-    config=options.config_options,
-    protocol=options.protocol_options,
-    resources=options.resource_options,
-)
-def train(data: Any, config: Any, protocol: Any, resources: Any, as_json: Json = False) -> None:
+@with_options(*RUN)
+def train(source: Source, target: Target = None, as_json: Json = False, **options: Any) -> None:
     """Fit one configuration, scored on a holdout or with --cv on folds.
 
     The model is a net unless --model says otherwise.
     """
-    from fleetfit.jobs import train as job
-
-    print_summary(job.train(data, protocol, config, resources, say), as_json)
+    print_run(fleetfit.train(source, target, **options), as_json)

@@ -66,8 +66,10 @@ class Column:
     match_case: bool = False
     why: str = field(default="", compare=False)
     missing: Sequence[str] = ()  # further words for a missing value
-    zone: str | None = None  # whose clock the dates show; without one, dates with an offset become UTC
-    exact_levels: bool = False  # whether a level is first sought by a value's untrimmed `str()`
+    zone: str | None = None  # whose clock the dates show; without one, each date keeps its own
+    is_literal: bool = (
+        False  # for models up to 0.2 from Python: levels by their untrimmed `str()`, durations in seconds
+    )
     notation: Literal["any", "plain", "percent", "time", "interval"] = "any"  # "any": with or without %
     max_fraction: float | None = None  # for percentages: a larger stored number must have lost its sign
 
@@ -161,7 +163,7 @@ def parse_column(column: Column, cells: pa.ChunkedArray, trusts_grouping: bool =
         texts = pa.chunked_array(map(as_text, cells.chunks), pa.string())
         return _blanked(texts, ["", *column.missing]).to_pandas().array
     if column.kind == "category":
-        values = _levels(column, Texts.of(cells, column.missing, trim=not column.exact_levels))
+        values = _levels(column, Texts.of(cells, column.missing, trim=not column.is_literal))
         if "" in column.exact_codes:
             values[cells.is_null().to_numpy()] = None
         return values
@@ -202,8 +204,10 @@ def _stored_values(column: Column, cells: pa.ChunkedArray) -> np.ndarray | None:
         cells = pc.if_else(pa.array(texts.are_empty[texts.codes]), None, cells)
     if column.kind == "date" and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
         values = cells.to_numpy().astype(dates.DTYPE)
-        return dates.clock_times(values, column.zone) if getattr(kind, "tz", None) else values
-    if column.notation == "time" and (pa.types.is_time(kind) or pa.types.is_duration(kind)):
+        return dates.clock_times(values, column.zone or kind.tz) if getattr(kind, "tz", None) else values
+    if (column.notation == "time" or column.is_literal) and (
+        pa.types.is_time(kind) or pa.types.is_duration(kind)
+    ):
         ticks = cells.cast(pa.int32() if kind.bit_width == 32 else pa.int64()).to_numpy()
         return (ticks / (np.timedelta64(1, "s") / np.timedelta64(1, kind.unit))).round(9)
     if column.kind == "number" and column.notation == "any" and pa.types.is_duration(kind):

@@ -65,8 +65,12 @@ def find_order(texts: pa.Array, *preferred: str | None) -> str | None:
 
 
 def parse_dates(texts: pa.Array, order: str | None, zone: str | None) -> np.ndarray:
-    """The dates, with NaT for each text that is none. Those with an offset are converted to `zone`."""
+    """The dates, with NaT for each text that is none. An offset is converted to `zone`, or with none, ignored."""
     texts = _spelled_out(texts)
+    if zone is None and (has_offset := have_offsets(texts)).any():
+        texts = pc.if_else(
+            pa.array(has_offset), pc.replace_substring_regex(texts, f"(?i) ?{_OFFSET}$", ""), texts
+        )
     texts = pc.if_else(pa.array(look_like_dates(texts)), texts, "")
     written = _year_first(texts, order)
     is_named = matches(texts, f"(?i){_MONTH}")
@@ -80,12 +84,12 @@ def parse_dates(texts: pa.Array, order: str | None, zone: str | None) -> np.ndar
             dates[rows] = _parsed(written.filter(rows), form)
     is_twelve, is_small = matches(texts, r"[ T]12:"), matches(texts, r"[ T](0?\d|1[01]):")
     dates += np.timedelta64(12, "h") * ((is_pm & is_small).astype(int) - (is_am & is_twelve))
-    dates[has_offset] = clock_times(dates[has_offset], zone)
+    dates[has_offset] = clock_times(dates[has_offset], zone or "UTC")
     return dates
 
 
-def clock_times(utc: np.ndarray, zone: str | None) -> np.ndarray:
-    if zone in (None, "UTC"):
+def clock_times(utc: np.ndarray, zone: str) -> np.ndarray:
+    if zone == "UTC":
         return utc
     try:
         return pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy(DTYPE)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
-from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +12,10 @@ from fleetfit.data.table import Matrix, Table, dense, pays_to_compress, row_bloc
 from fleetfit.errors import InputError, unknown_name
 
 SCALINGS = ("standard", "robust")
-MOST_EMBEDDING_BINS = 1024
+MAX_EMBEDDING_BINS = 1024
 
-_MOST_LEVELS_ALL_KEPT = 32
-_MOST_VALUES_ALWAYS_DENSE = 1 << 16
+_MAX_LEVELS_ALL_KEPT = 32
+_MAX_VALUES_ALWAYS_DENSE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -36,17 +35,15 @@ class EncodingOptions:
         if self.clip is not None and not (isinstance(self.clip, Real) and 0 < self.clip < np.inf):
             raise InputError(f"clip must be a positive number or None, not {self.clip!r}.")
         bins = self.embedding_bins
-        if not (isinstance(bins, Integral) and 0 <= bins <= MOST_EMBEDDING_BINS):
+        if not (isinstance(bins, Integral) and 0 <= bins <= MAX_EMBEDDING_BINS):
             raise InputError(
-                f"embedding_bins must be an integer from 0 to {MOST_EMBEDDING_BINS}, not {bins!r}."
+                f"embedding_bins must be an integer from 0 to {MAX_EMBEDDING_BINS}, not {bins!r}."
             )
 
 
 @dataclass(frozen=True, eq=False)
 class OneHot:
     """The input that each level of each category column turns on."""
-
-    plain_kind: ClassVar[str] = "one_hot"
 
     slots: np.ndarray  # for each column in turn: missing, each level, unknown. -1 turns nothing on
     starts: np.ndarray  # where each column's first level lies in `slots`
@@ -70,7 +67,7 @@ class OneHot:
 
 def _slots_of_levels(counts: np.ndarray) -> np.ndarray:
     """Among many levels, those seen once share an input with unknown ones: it learns what rare means."""
-    has_many = np.count_nonzero(counts) > _MOST_LEVELS_ALL_KEPT
+    has_many = np.count_nonzero(counts) > _MAX_LEVELS_ALL_KEPT
     is_kept = counts > int(has_many)
     shared = is_kept.sum() if has_many and (counts == 1).any() else -1
     return np.where(is_kept, np.cumsum(is_kept) - 1, shared)
@@ -83,8 +80,6 @@ class Encoder:
     The net's inputs are `transform(table) * scale`. The factor is left to the caller so that
     images are never copied: the engine reads their bytes as they are.
     """
-
-    plain_kind: ClassVar[str] = "encoder"
 
     numbers: SharedScale | ColumnScale
     categories: OneHot
@@ -122,7 +117,7 @@ class Encoder:
             return without_missing(table.numbers) if table.has_missing else table.numbers
         if not isinstance(table.numbers, np.ndarray):
             return self._from_sparse(table)
-        is_large = len(table) * self.width > _MOST_VALUES_ALWAYS_DENSE
+        is_large = len(table) * self.width > _MAX_VALUES_ALWAYS_DENSE
         if is_large and pays_to_compress(self.numbers.usual_entries + table.codes.shape[1], self.width):
             return self._to_sparse(table)
         return self.to_dense(table)

@@ -339,7 +339,7 @@ def _parse_in_memory(column: Column, raw: pd.Series | pa.ChunkedArray) -> Values
         stored = pa.chunked_array([np.where(are_stored, objects, np.nan).astype(float)])
         written = to_cells(pd.Series(np.where(are_stored, None, objects), dtype=object))
         return np.where(are_stored, parse_column(column, stored), parse_column(column, written))
-    if column.exact_levels and isinstance(raw, pd.Series) and raw.dtype.kind not in "iuf":
+    if column.is_literal and isinstance(raw, pd.Series) and raw.dtype.kind not in "iuf":
         written = [sources.cell_text(each) if isinstance(each, float) else str(each) for each in raw]
         return parse_column(column, pa.chunked_array([pa.array(written, pa.string(), raw.isna().to_numpy())]))
     return parse_column(column, to_cells(raw))

@@ -1,11 +1,13 @@
 """Which columns are worth learning from, and whether a target holds classes or quantities."""
 
 import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
 from fleetfit.data.columns import Column
+from fleetfit.io.options import find_columns
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 
@@ -16,8 +18,16 @@ _CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category)(_?id)?$", re.IGNORECA
 _FEW_VALUES = 10
 
 
-def reason_to_drop(column: Column, values: pd.Series) -> str | None:
-    """Why a column cannot help a model, if it cannot."""
+def columns_to_drop(
+    frame: pd.DataFrame, columns: Mapping[str, Column], keep: Collection[str] = ()
+) -> dict[str, str]:
+    """The reason for each column that cannot help a model."""
+    kept = find_columns(list(map(str, keep)), frame.columns.tolist())
+    reasons = {name: _reason_to_drop(column, frame[name]) for name, column in columns.items()}
+    return {name: reason for name, reason in reasons.items() if reason and name not in kept}
+
+
+def _reason_to_drop(column: Column, values: pd.Series) -> str | None:
     if column.kind == "text":
         return "an id or free text: nearly all different"
     head = np.asarray(values.array[:200])
@@ -62,15 +72,3 @@ def _numbers_the_rows(values: pd.Series) -> bool:
     if len(values) < 20 or values.max() - values.min() + 1 != len(values):
         return False
     return values.is_unique and (values.min() in (0, 1) or len(values) > 300)
-
-
-def gives_target_away(values: pd.Series, truth: np.ndarray, is_classification: bool) -> bool:
-    """Whether rows that are neighbours in this column nearly always agree on the target.
-
-    The rows must come in random order, since that order breaks ties.
-    """
-    keys = values.to_numpy() if values.dtype.kind in "iufM" else pd.factorize(values)[0]
-    ordered = truth[np.argsort(keys, kind="stable")]
-    if is_classification:
-        return np.mean(ordered[1:] != ordered[:-1]) < 0.12 * np.mean(truth[1:] != truth[:-1])
-    return np.mean(np.diff(ordered, axis=0) ** 2) < 0.03 * np.mean(np.diff(truth, axis=0) ** 2)

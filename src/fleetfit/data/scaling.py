@@ -1,26 +1,79 @@
 """Ways to bring a table's numbers to the range that a net trains well on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from fleetfit.data.embedding import Ramps
 from fleetfit.data.table import Matrix, Table, dense, row_blocks, take_rows, tiles, without_missing
 
-_FEWEST_PIXELS = 64
-_MOST_SAMPLED_ROWS = 50_000
-_MOST_SAMPLED_VALUES = 4_000_000
-_MOST_FOLDED_DECADES, _MOST_FOLDED_DEVIATIONS = 15, 10
+_NARROWEST_BIN = 1e-6
+_MIN_PIXELS = 64
+_MAX_SAMPLED_ROWS = 50_000
+_MAX_SAMPLED_VALUES = 4_000_000
+_MAX_FOLDED_DECADES, _MAX_FOLDED_DEVIATIONS = 15, 10
 _QUARTILES_PER_DEVIATION = 1.349  # in a normal distribution
+
+
+@dataclass(frozen=True, eq=False)
+class Ramps:
+    """Inputs that each rise over one quantile bin of a column, and are flat outside it.
+
+    This is the piecewise-linear embedding of Gorishniy, Rubachev and Babenko (2022).
+    A ramp is `clip((value - centre) * slope, low, high)`. It has mean 0 on the training rows, and is lower
+    the more ramps its column has. Nets then need about a third fewer epochs than with ramps from 0 to 1.
+    """
+
+    columns: np.ndarray
+    centres: np.ndarray
+    slopes: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+
+    @classmethod
+    def learn(cls, ordered_by_column: Mapping[int, np.ndarray], bins: int) -> "Ramps":
+        """From each column's sorted values. A column of one bin needs no ramp."""
+        columns: list[int] = []
+        shapes = [np.empty((4, 0))]
+        for column, ordered in ordered_by_column.items():
+            if len(edges := _bin_edges(ordered, bins)) > 2:
+                columns += [column] * (len(edges) - 1)
+                shapes.append(_shapes(ordered, edges))
+        return cls(np.array(columns, np.int64), *np.hstack(shapes, dtype=np.float32))
+
+    def apply(self, numbers: np.ndarray) -> np.ndarray:
+        ramps = numbers.astype(np.float32, order="C").take(self.columns, axis=1)
+        ramps -= self.centres
+        ramps *= self.slopes
+        return np.minimum(np.maximum(ramps, self.lows, out=ramps), self.highs, out=ramps)
+
+
+def _bin_edges(ordered: np.ndarray, bins: int) -> np.ndarray:
+    """Quantiles, except that a very common value takes one bin and leaves the others to the rest."""
+    values, counts = np.unique(ordered, return_counts=True)
+    if len(values) <= bins + 1:
+        return values
+    descending = np.sort(counts)[::-1][:bins]
+    rows_left = len(ordered) - np.cumsum(descending) + descending
+    rows_per_bin = (rows_left / np.arange(bins, 0, -1)).min()
+    ends = np.cumsum(np.minimum(counts, rows_per_bin))
+    return np.unique(values[np.searchsorted(ends, np.linspace(0, ends[-1], bins + 1))])
+
+
+def _shapes(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Rows of centres, slopes, lows and highs."""
+    count = len(edges) - 1
+    risen, bin_of_row = np.modf(np.interp(ordered, edges, np.arange(count + 1)))
+    rows_inside, risen_inside = (np.bincount(bin_of_row.astype(int), each)[:count] for each in (None, risen))
+    means = (len(ordered) - np.cumsum(rows_inside) + risen_inside) / len(ordered)
+    widths, height = np.maximum(np.diff(edges), _NARROWEST_BIN), min(1, 2 / np.sqrt(count))
+    return np.array([edges[:-1] + means * widths, height / widths, -means * height, (1 - means) * height])
 
 
 @dataclass(frozen=True, eq=False)
 class SharedScale:
     """One factor for all columns, as for pixels. Zeros stay zero, and missing values become zero."""
-
-    plain_kind: ClassVar[str] = "shared_scale"
 
     width: int
     factor: float
@@ -39,8 +92,6 @@ class ColumnScale:
 
     The extra columns are a flag for each column that had missing values, then the embedding's ramps.
     """
-
-    plain_kind: ClassVar[str] = "column_scale"
 
     fills: np.ndarray
     shifts: np.ndarray
@@ -66,8 +117,8 @@ class ColumnScale:
     @property
     def is_foldable(self) -> bool:
         """Whether float32 weights can take over shifts and factors with no loss of precision that shows."""
-        are_moderate = np.abs(np.log10(self.factors)) < _MOST_FOLDED_DECADES
-        are_near_zero = np.abs(self.shifts * self.factors) < _MOST_FOLDED_DEVIATIONS
+        are_moderate = np.abs(np.log10(self.factors)) < _MAX_FOLDED_DECADES
+        are_near_zero = np.abs(self.shifts * self.factors) < _MAX_FOLDED_DEVIATIONS
         return self._is_affine and bool((are_moderate & are_near_zero).all())
 
     @property
@@ -108,7 +159,7 @@ def _pixel_peak(table: Table, rows: np.ndarray) -> float | None:
     numbers = table.numbers
     if table.is_image and numbers.dtype == np.uint8:
         return 255.0 if numbers.max() > 1 else 1.0
-    if not table.is_image and numbers.shape[1] < _FEWEST_PIXELS:
+    if not table.is_image and numbers.shape[1] < _MIN_PIXELS:
         return None
     if not (table.is_image or _look_like_pixels(_sample(numbers, rows, most_rows=500))):
         return None
@@ -124,7 +175,7 @@ def _look_like_pixels(sample: Matrix) -> bool:
         return False
     peaks = dense(sample.max(axis=0)).ravel()
     is_bright = peaks > peaks.max() / 2
-    enough = max(int(np.count_nonzero(peaks)), _FEWEST_PIXELS) / 2
+    enough = max(int(np.count_nonzero(peaks)), _MIN_PIXELS) / 2
     if is_bright.sum() < enough:
         return False
     sample = dense(sample)
@@ -134,8 +185,8 @@ def _look_like_pixels(sample: Matrix) -> bool:
     return bool((is_bright & is_shaded).sum() >= enough and np.mean(sample == 0) >= 0.25)
 
 
-def _sample(numbers: Matrix, rows: np.ndarray, most_rows: int = _MOST_SAMPLED_ROWS) -> Matrix:
-    count = min(most_rows, max(16, _MOST_SAMPLED_VALUES // max(numbers.shape[1], 1)))
+def _sample(numbers: Matrix, rows: np.ndarray, most_rows: int = _MAX_SAMPLED_ROWS) -> Matrix:
+    count = min(most_rows, max(16, _MAX_SAMPLED_VALUES // max(numbers.shape[1], 1)))
     if len(rows) > count:
         rows = rows[np.sort(np.random.default_rng(0).integers(len(rows), size=count))]
     return take_rows(numbers, rows)

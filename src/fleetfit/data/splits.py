@@ -13,15 +13,15 @@ import pandas as pd
 
 from fleetfit.errors import InputError
 
-_FEWEST_ROWS_PACKED = 100_000
+_MIN_ROWS_PACKED = 100_000
 _BYTES_UNPACKED_AT_ONCE = 8192
 
 
 class Fold(NamedTuple):
-    """Row numbers to fit on, and row numbers held out from that fit."""
+    """Row numbers to fit on, and those of the validation rows."""
 
     train: np.ndarray
-    held: np.ndarray
+    val: np.ndarray
 
 
 class _PackedRows:
@@ -68,7 +68,7 @@ class Folds(Sequence[Fold]):
 
 
 def _packed_if_long(rows: np.ndarray) -> np.ndarray | _PackedRows:
-    return _PackedRows(rows) if len(rows) >= _FEWEST_ROWS_PACKED and (rows[1:] > rows[:-1]).all() else rows
+    return _PackedRows(rows) if len(rows) >= _MIN_ROWS_PACKED and (rows[1:] > rows[:-1]).all() else rows
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def folds(rows: Rows, cv: Any = 5, seed: int | None = None, X: Any = None, y: An
         grouping = {} if rows.groups is None else {"groups": rows.groups}
         cv = cv.split(rows.numbers if X is None else X, rows.labels if y is None else y, **grouping)
     result = Folds(Fold(rows.numbers[train], rows.numbers[held]) for train, held in cv)
-    if not result or not all(len(fold.train) and len(fold.held) for fold in result):
+    if not result or not all(len(fold.train) and len(fold.val) for fold in result):
         raise InputError("cv gave no folds, or a fold with no rows on one side.")
     return result
 

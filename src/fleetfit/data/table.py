@@ -1,4 +1,4 @@
-"""The plain table that every model family reads: numbers and category codes."""
+"""The numeric table that every learner reads: numbers and category codes."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+
+from fleetfit.errors import InputError
 
 Matrix = Any  # a 2-D NumPy array or a SciPy CSR array
 
 _VALUES_PER_BLOCK = 1 << 17  # as float64, this stays in the second-level cache
-_FEWEST_ROWS_A_BLOCK = 16
+_MIN_ROWS_A_BLOCK = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        return matrix_bytes(self.numbers) + self.codes.nbytes
+        return count_bytes(self.numbers) + self.codes.nbytes
 
     @property
     def category_positions(self) -> list[int]:
@@ -54,6 +57,10 @@ class Table:
 
     def take(self, rows: np.ndarray | slice) -> "Table":
         return replace(self, numbers=take_rows(self.numbers, rows), codes=take_rows(self.codes, rows))
+
+    def narrowed(self, columns: np.ndarray) -> "Table":
+        """With only these of the number columns."""
+        return replace(self, numbers=self.numbers[:, columns])
 
     def followed_by(self, other: "Table") -> "Table":
         parts = [self.numbers, other.numbers]
@@ -92,20 +99,42 @@ def dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def take_rows(matrix: Matrix, rows: np.ndarray | slice) -> Matrix:
-    """`matrix[rows]`. `take` is faster, but first copies an array that is not contiguous in its direction."""
-    if isinstance(matrix, np.ndarray) and isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
-        if matrix.flags.c_contiguous:
-            return matrix.take(rows, axis=0)
-        if matrix.flags.f_contiguous:
-            return matrix.T.take(rows, axis=1).T
-    return matrix[rows]
+def take_rows(data: Any, rows: np.ndarray | slice) -> Any:
+    """Some rows of an array, a sparse matrix, a table, a frame or a list. None has none."""
+    if isinstance(data, np.ndarray) and data.ndim == 2 and isinstance(rows, np.ndarray):
+        # `take` is faster than indexing, but first copies an array that is not contiguous in its direction.
+        if data.flags.c_contiguous:
+            return data.take(rows, axis=0)
+        if data.flags.f_contiguous:
+            return data.T.take(rows, axis=1).T
+    if data is None or isinstance(data, np.ndarray):
+        return data if data is None else data[rows]
+    if hasattr(data, "take"):
+        return data.take(rows)
+    return data[rows] if hasattr(data, "shape") else [data[row] for row in np.asarray(rows)]
 
 
-def matrix_bytes(matrix: Matrix) -> int:
-    if sparse.issparse(matrix):
-        return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
-    return matrix.nbytes
+def count_rows(data: Any) -> int:
+    shape = getattr(data, "shape", None)
+    if shape is None and hasattr(data, "__len__"):
+        return len(data)
+    if not shape:
+        raise InputError(f"Expected an array, a data frame or a sequence of rows, not {type(data).__name__}.")
+    return shape[0]
+
+
+def count_bytes(data: Any) -> int:
+    """The memory held by an array, a frame, a sparse matrix, a table, or a tuple of them."""
+    if isinstance(data, tuple):
+        return sum(map(count_bytes, data))
+    if isinstance(data, pd.DataFrame):  # `memory_usage` takes 20 microseconds a column
+        plain = [isinstance(dtype, np.dtype) for dtype in data.dtypes]
+        others = (data.iloc[:, position].nbytes for position, is_plain in enumerate(plain) if not is_plain)
+        return len(data) * sum(dtype.itemsize for dtype in data.dtypes[plain]) + sum(others)
+    if sparse.issparse(data):
+        rows = data if data.format in ("csr", "csc") else data.tocsr()
+        return rows.data.nbytes + rows.indices.nbytes + rows.indptr.nbytes
+    return getattr(data, "nbytes", 0)
 
 
 def pays_to_compress(entries_a_row: float, width: int) -> bool:
@@ -121,7 +150,7 @@ def without_missing(numbers: Matrix) -> Matrix:
 
 def row_blocks(row_count: int, width: int) -> Iterator[slice]:
     """Runs of rows that are small enough to work on in the cache."""
-    step = max(_FEWEST_ROWS_A_BLOCK, _VALUES_PER_BLOCK // max(width, 1))
+    step = max(_MIN_ROWS_A_BLOCK, _VALUES_PER_BLOCK // max(width, 1))
     return (slice(start, start + step) for start in range(0, row_count, step))
 
 
@@ -133,7 +162,7 @@ def tiles(numbers: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, np.nda
             for block in row_blocks(len(rows), numbers.shape[1])
         )
         return
-    for block in row_blocks(len(rows), _FEWEST_ROWS_A_BLOCK):
+    for block in row_blocks(len(rows), _MIN_ROWS_A_BLOCK):
         for columns in row_blocks(numbers.shape[1], len(rows[block])):
             yield columns, take_rows(numbers[:, columns], rows[block])
 

@@ -1,51 +1,68 @@
-"""Class labels and quantities: checking them, and coding them for training."""
+"""Targets and weights: checking them, and encoding them for training. Labels are encoded only here."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fleetfit.errors import InputError
+from fleetfit.errors import InputError, listed
+
+_YES = ("1", "+1", "1.0", "true", "yes", "y")
 
 
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """The sorted classes of a target. A class's code is its position."""
+def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes of `y`, and each row's position among them."""
+    positions, values = pd.factorize(label_vector(y))
+    if values.dtype.kind == "f" and (values != np.round(values)).any():
+        raise InputError("Unknown label type: the target is continuous. Use a regressor for quantities.")
+    try:
+        classes, ranks = np.unique(values, return_inverse=True)
+    except TypeError as error:
+        raise InputError("Unknown label type: the target mixes text with other values.") from error
+    return classes, ranks.astype(np.int32)[positions]
 
-    plain_kind: ClassVar[str] = "labels"
 
-    classes: np.ndarray
+def class_positions(classes: np.ndarray, labels: Any) -> np.ndarray:
+    """Each label's position in `classes`. True, 1 and 1.0 are one label, and an unknown one is an error."""
+    codes, distinct = pd.factorize(np.ravel(labels), use_na_sentinel=False)
+    found = _find_classes(classes, distinct)
+    if None in found:
+        label = distinct.tolist()[found.index(None)]
+        raise InputError(f"The label {label!r} is not among the classes ({listed(classes.tolist(), 10)}).")
+    return np.array(found, np.int32)[codes]
 
-    @classmethod
-    def learn(cls, y: Any) -> tuple["Labels", np.ndarray]:
-        """The classes of `y`, and its codes."""
-        positions, values = pd.factorize(label_vector(y))
-        if values.dtype.kind == "f" and (values != np.round(values)).any():
-            raise InputError("Unknown label type: the target is continuous. Use a regressor for quantities.")
-        try:
-            classes, ranks = np.unique(values, return_inverse=True)
-        except TypeError as error:
-            raise InputError("Unknown label type: the target mixes text with other values.") from error
-        if len(classes) < 2:
-            raise InputError(f"The target has only one class ({classes[0]}); at least two are needed.")
-        return cls(classes), ranks.astype(np.int32)[positions]
 
-    def encode(self, y: Any) -> np.ndarray:
-        labels = label_vector(y)
-        codes = pd.Index(self.classes).get_indexer(labels)
-        if (codes < 0).any():
-            raise InputError(f"The label {labels[codes < 0].tolist()[0]!r} is not among the model's classes.")
-        return codes.astype(np.int32)
+def with_new_classes(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A model's classes, followed by any others among the labels that it is scored on."""
+    distinct = pd.unique(labels)
+    is_new = [position is None for position in _find_classes(classes, distinct)]
+    if all(is_new):
+        class_positions(classes, distinct)  # raises: these labels are of another kind altogether
+    return np.concatenate([classes, distinct[is_new]], dtype=object) if any(is_new) else classes
+
+
+def _find_classes(classes: np.ndarray, labels: np.ndarray) -> list[int | None]:
+    """A stored model knows labels that are not plain data, such as intervals, by their text."""
+    known = {label: position for position, label in enumerate(classes.tolist())}
+    return [
+        known.get(label if label in known or isinstance(label, int | float) else str(label))
+        for label in labels.tolist()
+    ]
+
+
+def positive_class(classes: Sequence[Any], counts: Sequence[float] = (1, 1)) -> int:
+    """Of two classes, the position of the one that means yes, else of the rarer, else of the later."""
+    words = [str(label).strip().lower() for label in classes]
+    return next((words.index(word) for word in _YES if word in words), int(counts[1] <= counts[0]))
 
 
 @dataclass(frozen=True, eq=False)
 class TargetScale:
     """Takes quantities to mean 0 and deviation 1, and back."""
-
-    plain_kind: ClassVar[str] = "target_scale"
 
     mean: np.ndarray
     deviation: np.ndarray
@@ -96,7 +113,7 @@ def is_one_hot(y: np.ndarray) -> bool:
     return bool((ones.sum(axis=1) == 1).all() and (ones | (y == 0)).all())
 
 
-def quantity_array(y: Any) -> np.ndarray:
+def regression_target(y: Any) -> np.ndarray:
     """A regression target as finite float64, of one or two dimensions."""
     values = _complete(y)
     try:
@@ -124,9 +141,9 @@ def weight_vector(sample_weight: Any, row_count: int, name: str = "sample_weight
     return weights
 
 
-def check_same_length(row_count: int, y: np.ndarray, names: tuple[str, str] = ("X", "y")) -> None:
-    if row_count != len(y):
-        raise InputError(f"Lengths differ: {names[0]} has {row_count} rows and {names[1]} has {len(y)}.")
+def unit_weights(weights: np.ndarray | None) -> np.ndarray | None:
+    """With mean 1, so that their scale changes no model. Equal weights are none at all."""
+    return None if weights is None or not np.ptp(weights) else weights / weights.mean()
 
 
 def _complete(y: Any) -> np.ndarray:

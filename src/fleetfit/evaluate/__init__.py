@@ -1,1 +1,1 @@
-"""From a candidate and a fold to a result."""
+"""Metrics and scorers."""

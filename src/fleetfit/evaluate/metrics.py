@@ -1,24 +1,26 @@
 """Metrics by name. The common ones are computed here, without the checks that slow down scikit-learn."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import Parameter, signature
 from typing import Any, Literal
 
 import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from fleetfit.data.targets import positive_class
 from fleetfit.errors import unknown_name
-from fleetfit.evaluate.metadata import WEIGHTS, taken_by
 from fleetfit.evaluate.predictions import Predictions
 
 Weights = np.ndarray | None
+WEIGHTS = "sample_weight"
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A measure of predictions against the truth, which is class positions or regression values.
+    """A measure of predictions against the encoded target, which is class positions or regression values.
 
     Predictions are a `Predictions`, or an array: probabilities with a column for every class, or values.
     """
@@ -34,44 +36,80 @@ class Metric:
         name = next((long for long, short in _ALIASES.items() if short == self.name), self.name)
         return get_scorer(name if self.sign > 0 else f"neg_{name}")
 
+    def with_positive(self, label: Any) -> "Metric":
+        """Unchanged if it has no use for a positive class, or has one already."""
+        if label is None or self.positive is not None or self.name not in _OF_ONE_CLASS:
+            return self
+        return replace(self, formula=partial(_OF_ONE_CLASS[self.name], positive=label), positive=label)
+
+    def for_classes(self, classes: np.ndarray, encoded: np.ndarray) -> "Metric":
+        """With the rarer of two classes as the positive one, unless it was named or a label means yes."""
+        if len(classes) != 2:
+            return self
+        labels = classes.tolist()
+        position = positive_class(labels, np.bincount(encoded, minlength=2).tolist())
+        return self if position == positive_class(labels) else self.with_positive(labels[position])
+
     def value(
-        self, truth: np.ndarray, predictions: Predictions | np.ndarray, weights: Weights = None
+        self, y_true: np.ndarray, predictions: Predictions | np.ndarray, weights: Weights = None
     ) -> float:
         """In the metric's natural sign."""
         if not isinstance(predictions, Predictions):
             predictions = Predictions(predictions)
-        return float(self.formula(truth, predictions, weights))
+        return float(self.formula(y_true, predictions, weights))
 
     def score(
-        self, truth: np.ndarray, predictions: Predictions | np.ndarray, weights: Weights = None
+        self, y_true: np.ndarray, predictions: Predictions | np.ndarray, weights: Weights = None
     ) -> float:
         """In scikit-learn's sign: higher is better."""
-        return self.sign * self.value(truth, predictions, weights)
+        return self.sign * self.value(y_true, predictions, weights)
 
 
 def find_metric(name: str, positive: Any = None) -> Metric:
     """A metric by its short name or by any of scikit-learn's scorer names, with or without `neg_`.
 
-    `positive` is the label that f1, precision, recall and average_precision measure. Others ignore it.
+    Parameters
+    ----------
+    name : str
+    positive : label, default=None
+        The class that f1, precision, recall, jaccard and average_precision measure. Others ignore it.
+
+    Examples
+    --------
+    >>> find_metric("neg_root_mean_squared_error").name
+    'rmse'
+    >>> scoring = find_metric("f1", positive="fraud")
     """
     bare = name.removeprefix("neg_")
+    if bare == "roc_auc_ovr":  # Unlike roc_auc, it never asks for a decision function.
+        return replace(METRICS["auc"], formula=partial(_of_ranking, _area_under_roc, by_probabilities=True))
     if (metric := METRICS.get(_ALIASES.get(bare, bare))) is not None:
-        if positive is None or metric.name not in _OF_ONE_CLASS:
-            return metric
-        return replace(
-            metric, formula=partial(_OF_ONE_CLASS[metric.name], positive=positive), positive=positive
-        )
+        return metric.with_positive(positive)
     scorer_names = get_scorer_names()
     for scorer_name, sign in ((bare, 1), (f"neg_{bare}", -1)):
         if scorer_name in scorer_names:
-            return Metric(bare, sign, "any", partial(_by_scorer, get_scorer(scorer_name), sign))
+            return metric_of_scorer(bare, get_scorer(scorer_name), sign)
     raise unknown_name("metric", name, [*METRICS, *(each for each in scorer_names if each not in METRICS)])
 
 
+def metric_of_scorer(name: str, scorer: Callable[..., float], sign: int = 1) -> Metric:
+    return Metric(name, sign, "any", partial(_by_scorer, scorer, sign))
+
+
+def taken_by(scorer: Callable[..., Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The metadata that a scorer or a `score` method has parameters for. None counts as not given."""
+    given = {name: value for name, value in metadata.items() if value is not None}
+    if hasattr(scorer, "_score_func"):  # Made by `make_scorer`, which hands its metric only weights.
+        scorer, given = scorer._score_func, {name: given[name] for name in given.keys() & {WEIGHTS}}
+    parameters = signature(scorer).parameters.values() if given else ()
+    names = [WEIGHTS if each.kind is Parameter.VAR_KEYWORD else each.name for each in parameters]
+    return {name: given[name] for name in names if name in given}
+
+
 def _by_scorer(
-    scorer: Any, sign: int, truth: np.ndarray, predictions: Predictions, weights: Weights
+    scorer: Any, sign: int, y_true: np.ndarray, predictions: Predictions, weights: Weights
 ) -> float:
-    return sign * predictions.apply(scorer, truth, **taken_by(scorer, {WEIGHTS: weights}))
+    return sign * predictions.apply(scorer, y_true, **taken_by(scorer, {WEIGHTS: weights}))
 
 
 def _mean(values: np.ndarray, weights: Weights) -> Any:
@@ -80,16 +118,16 @@ def _mean(values: np.ndarray, weights: Weights) -> Any:
     return np.average(values, axis=0, weights=weights)
 
 
-def _accuracy(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
-    return _mean(truth == predictions.labels, weights)
+def _accuracy(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return _mean(y_true == predictions.labels, weights)
 
 
-def _class_counts(truth: np.ndarray, predictions: Predictions, weights: Weights) -> list[np.ndarray]:
+def _class_counts(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> list[np.ndarray]:
     """For each class, the weight of its rows, of the rows predicted as it, and of those that are both."""
     labels = predictions.labels
-    n_classes = max(truth.max(), labels.max(), 1) + 1
-    weights = np.ones(len(truth)) if weights is None else weights
-    counted = ((truth, weights), (labels, weights), (truth, weights * (truth == labels)))
+    n_classes = max(y_true.max(), labels.max(), 1) + 1
+    weights = np.ones(len(y_true)) if weights is None else weights
+    counted = ((y_true, weights), (labels, weights), (y_true, weights * (y_true == labels)))
     return [np.bincount(rows, each, n_classes) for rows, each in counted]
 
 
@@ -97,8 +135,8 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
 
 
-def _balanced_accuracy(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
-    actual, _, hits = _class_counts(truth, predictions, weights)
+def _balanced_accuracy(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    actual, _, hits = _class_counts(y_true, predictions, weights)
     return _ratio(hits, actual)[actual > 0].mean()
 
 
@@ -111,63 +149,67 @@ def _positive_position(classes: Any, positive: Any) -> int | None:
         return labels.index(positive)
     if len(labels) > 2:
         return None
-    return 0 if labels[0] == 1 or str(labels[0]).casefold() in ("yes", "true") else 1
+    return positive_class(labels)
 
 
 def _f_measure(
-    recall_share: float,
-    truth: np.ndarray,
+    shares: tuple[float, float, float],
+    y_true: np.ndarray,
     predictions: Predictions,
     weights: Weights,
     positive: Any = None,
     is_macro: bool = False,
 ) -> float:
-    """Precision (share 0), F1 (0.5) or recall (1)."""
-    actual, predicted, hits = _class_counts(truth, predictions, weights)
-    by_class = _ratio(hits, recall_share * actual + (1 - recall_share) * predicted)
+    """A class's hits, over these shares of its actual rows, its predicted rows and its hits."""
+    actual, predicted, hits = _class_counts(y_true, predictions, weights)
+    by_class = _ratio(hits, np.dot(shares, [actual, predicted, hits]))
     position = _positive_position(
         range(len(hits)) if predictions.classes is None else predictions.classes, positive
     )
     if is_macro or position is None:
-        return by_class[actual + predicted > 0].mean()
+        is_present = np.bincount(np.append(y_true, predictions.labels), minlength=len(hits)) > 0
+        return by_class[is_present].mean()
     return by_class[position] if position < len(by_class) else 0.0
 
 
-def _log_loss(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+def _log_loss(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
     probabilities = predictions.probabilities
     tiny = np.finfo(probabilities.dtype).eps
-    of_truth = probabilities[np.arange(len(truth)), truth].astype(np.float64)
-    return -_mean(np.log(of_truth.clip(tiny, 1 - tiny)), weights)
+    of_true_class = probabilities[np.arange(len(y_true)), y_true].astype(np.float64)
+    return -_mean(np.log(of_true_class.clip(tiny, 1 - tiny)), weights)
 
 
-def _brier(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+def _brier(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
     errors = predictions.probabilities.astype(np.float64)
-    errors[np.arange(len(truth)), truth] -= 1
+    errors[np.arange(len(y_true)), y_true] -= 1
     return _mean(np.square(errors).sum(axis=1), weights) / (2 if errors.shape[1] == 2 else 1)
 
 
 def _of_ranking(
     area: Callable[[np.ndarray, np.ndarray], float],
-    truth: np.ndarray,
+    y_true: np.ndarray,
     predictions: Predictions,
     weights: Weights,
     positive: Any = None,
+    by_probabilities: bool = False,
 ) -> float:
     """An area under a curve: the positive class's, or the mean of each class present against the rest."""
     classes = (
         range(predictions.probabilities.shape[1]) if predictions.classes is None else predictions.classes
     )
     position = _positive_position(classes, positive)
-    weights = np.ones(len(truth)) if weights is None else weights
+    weights = np.ones(len(y_true)) if weights is None else weights
     areas = []
-    for each in np.unique(truth) if position is None else [position]:
+    for each in np.unique(y_true) if position is None else [position]:
         ranking = (
-            (2 * each - 1) * predictions.ranking if len(classes) == 2 else predictions.probabilities[:, each]
+            (2 * each - 1) * predictions.ranking
+            if len(classes) == 2 and not by_probabilities
+            else predictions.probabilities[:, each]
         )
         _, level = np.unique(-ranking, return_inverse=True)
         by_level = (
-            np.bincount(level, weights * (truth == each)),
-            np.bincount(level, weights * (truth != each)),
+            np.bincount(level, weights * (y_true == each)),
+            np.bincount(level, weights * (y_true != each)),
         )
         areas.append(math.nan if np.isnan(ranking).any() else area(*by_level))
     return float(np.mean(areas))
@@ -184,34 +226,39 @@ def _average_precision(positives: np.ndarray, negatives: np.ndarray) -> float:
     return (positives * precisions).sum() / positives.sum() if positives.any() else 0.0
 
 
-def _errors(truth: np.ndarray, predictions: Predictions) -> np.ndarray:
+def _errors(y_true: np.ndarray, predictions: Predictions) -> np.ndarray:
     """Rows × outputs."""
-    return np.subtract(predictions.values.reshape(len(truth), -1), truth.reshape(len(truth), -1), dtype=float)
+    return np.subtract(
+        predictions.values.reshape(len(y_true), -1), y_true.reshape(len(y_true), -1), dtype=float
+    )
 
 
-def _mse(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
-    return _mean(np.square(_errors(truth, predictions)), weights).mean()
+def _mse(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return _mean(np.square(_errors(y_true, predictions)), weights).mean()
 
 
-def _rmse(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
-    return np.sqrt(_mean(np.square(_errors(truth, predictions)), weights)).mean()
+def _rmse(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return np.sqrt(_mean(np.square(_errors(y_true, predictions)), weights)).mean()
 
 
-def _mae(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
-    return _mean(np.abs(_errors(truth, predictions)), weights).mean()
+def _mae(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    return _mean(np.abs(_errors(y_true, predictions)), weights).mean()
 
 
-def _r2(truth: np.ndarray, predictions: Predictions, weights: Weights) -> float:
-    columns = truth.reshape(len(truth), -1)
-    unexplained = _mean(np.square(_errors(truth, predictions)), weights)
+def _r2(y_true: np.ndarray, predictions: Predictions, weights: Weights) -> float:
+    if len(y_true) < 2:
+        return math.nan
+    columns = y_true.reshape(len(y_true), -1)
+    unexplained = _mean(np.square(_errors(y_true, predictions)), weights)
     variance = _mean(np.square(columns - _mean(columns, weights)), weights)
     return np.where(variance > 0, 1 - _ratio(unexplained, variance), 1.0 - np.sign(unexplained)).mean()
 
 
 _OF_ONE_CLASS = {
-    "f1": partial(_f_measure, 0.5),
-    "precision": partial(_f_measure, 0.0),
-    "recall": partial(_f_measure, 1.0),
+    "f1": partial(_f_measure, (0.5, 0.5, 0)),
+    "precision": partial(_f_measure, (0, 1, 0)),
+    "recall": partial(_f_measure, (1, 0, 0)),
+    "jaccard": partial(_f_measure, (1, 1, -1)),
     "average_precision": partial(_of_ranking, _average_precision),
 }
 METRICS = {
@@ -219,8 +266,11 @@ METRICS = {
     for metric in (
         Metric("accuracy", 1, "labels", _accuracy),
         Metric("balanced_accuracy", 1, "labels", _balanced_accuracy),
-        *(Metric(name, 1, "labels", _OF_ONE_CLASS[name]) for name in ("f1", "precision", "recall")),
-        Metric("f1_macro", 1, "labels", partial(_f_measure, 0.5, is_macro=True)),
+        *(
+            Metric(name, 1, "labels", _OF_ONE_CLASS[name])
+            for name in ("f1", "precision", "recall", "jaccard")
+        ),
+        Metric("f1_macro", 1, "labels", partial(_f_measure, (0.5, 0.5, 0), is_macro=True)),
         Metric("average_precision", 1, "probabilities", _OF_ONE_CLASS["average_precision"]),
         Metric("log_loss", -1, "probabilities", _log_loss),
         Metric("brier", -1, "probabilities", _brier),
@@ -234,7 +284,6 @@ METRICS = {
 _ALIASES = {
     "brier_score": "brier",
     "roc_auc": "auc",
-    "roc_auc_ovr": "auc",
     "root_mean_squared_error": "rmse",
     "mean_squared_error": "mse",
     "mean_absolute_error": "mae",

@@ -5,16 +5,26 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from fleetfit.data.targets import class_positions
 
 
 class Predictions:
-    """Class probabilities (rows × classes) or regression values, given as an array."""
+    """Class probabilities (rows × classes) or regression values.
 
-    def __init__(self, array: np.ndarray, classes: np.ndarray | None = None) -> None:
-        self._array = array
-        self.classes = classes
+    `labels` and `ranking` are given where a model's own differ from what its probabilities say.
+    """
+
+    def __init__(
+        self,
+        array: np.ndarray,
+        classes: np.ndarray | None = None,
+        labels: np.ndarray | None = None,
+        ranking: np.ndarray | None = None,
+    ) -> None:
+        self._array, self.classes, self._labels, self._ranking = array, classes, labels, ranking
 
     @property
     def array(self) -> np.ndarray | None:
@@ -31,26 +41,29 @@ class Predictions:
 
     @property
     def labels(self) -> np.ndarray:
-        return self._array.argmax(axis=1)
+        return self._array.argmax(axis=1) if self._labels is None else self._labels
 
     @property
     def ranking(self) -> np.ndarray:
         """For two classes: any number that grows with the odds of the second."""
-        return self.probabilities[:, 1]
+        return self.probabilities[:, 1] if self._ranking is None else self._ranking
 
-    def apply(self, scorer: Callable[..., float], truth: np.ndarray, **weighting: np.ndarray) -> float:
-        """What a scikit-learn scorer makes of these predictions."""
-        is_classes = truth.dtype.kind in "iu" and self._array.ndim == truth.ndim + 1
-        recital = _ClassRecital() if is_classes else _ValueRecital()
-        return scorer(recital.fit(self._array), self._array, truth, **weighting)
+    def take(self, rows: np.ndarray) -> "Predictions":
+        extras = (None if part is None else part[rows] for part in (self._labels, self._ranking))
+        return Predictions(self._array[rows], self.classes, *extras)
+
+    def apply(self, scorer: Callable[..., float], encoded: np.ndarray, **metadata: np.ndarray) -> float:
+        """What a scikit-learn scorer makes of these predictions. It sees the user's own labels."""
+        if self.classes is None:
+            return scorer(_FixedRegressor(self), self._array, encoded, **metadata)
+        return scorer(_FixedClassifier(self), self._array, self.classes[encoded], **metadata)
 
 
 class ModelPredictions(Predictions):
     """The answers of a fitted estimator, each asked for at most once."""
 
     def __init__(self, model: Any, X: Any, y: Any, classes: np.ndarray | None) -> None:
-        self._model, self._X, self._y = model, X, y
-        self.classes = classes
+        self._model, self._X, self._y, self.classes = model, X, y, classes
 
     @property
     def array(self) -> np.ndarray | None:
@@ -64,16 +77,15 @@ class ModelPredictions(Predictions):
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        """With a column for every class: those that the model never saw get zero."""
         assert self.classes is not None
-        known = np.asarray(self._model.predict_proba(self._X))
-        every = np.zeros((len(known), len(self.classes)), dtype=known.dtype)
-        every[:, self._positions(self._model.classes_)] = known
-        return every
+        return for_all_classes(
+            np.asarray(self._model.predict_proba(self._X)), self._model.classes_, self.classes
+        )
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return self._positions(self.values)
+        assert self.classes is not None
+        return class_positions(self.classes, self.values)
 
     @cached_property
     def ranking(self) -> np.ndarray:
@@ -81,30 +93,41 @@ class ModelPredictions(Predictions):
             return np.asarray(self._model.decision_function(self._X))
         return self.probabilities[:, 1]
 
-    def apply(self, scorer: Callable[..., float], truth: np.ndarray, **weighting: np.ndarray) -> float:
-        return scorer(self._model, self._X, self._y, **weighting)
-
-    def _positions(self, labels: np.ndarray) -> np.ndarray:
-        return pd.Index(self.classes).get_indexer(np.ravel(labels))
+    def apply(self, scorer: Callable[..., float], encoded: np.ndarray, **metadata: np.ndarray) -> float:
+        return scorer(self._model, self._X, self._y, **metadata)
 
 
-class _ClassRecital(ClassifierMixin, BaseEstimator):
-    """Stands in for a classifier before a scorer: its input is the probabilities that it answers with."""
-
-    def fit(self, probabilities: np.ndarray) -> "_ClassRecital":
-        self.classes_ = np.arange(probabilities.shape[1])
-        return self
-
-    def predict(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities.argmax(axis=1)
-
-    def predict_proba(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities
+def for_all_classes(probabilities: np.ndarray, known: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """From a column for each `known` class to one for each of `classes`. The others get zero."""
+    every = np.zeros((len(probabilities), len(classes)), probabilities.dtype)
+    every[:, class_positions(classes, known)] = probabilities[:, : len(known)]
+    return every
 
 
-class _ValueRecital(RegressorMixin, BaseEstimator):
-    def fit(self, values: np.ndarray) -> "_ValueRecital":
-        return self
+class _FixedRegressor(RegressorMixin, BaseEstimator):
+    """Stands in for a model before a scorer, where only its predictions are at hand."""
 
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        return values
+    def __init__(self, predictions: Predictions) -> None:
+        self.predictions = predictions
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.predictions.values
+
+
+class _FixedClassifier(ClassifierMixin, BaseEstimator):
+    def __init__(self, predictions: Predictions) -> None:
+        self.predictions = predictions
+
+    @property
+    def classes_(self) -> Any:
+        return self.predictions.classes
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self.predictions.labels]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.predictions.probabilities
+
+    @available_if(lambda self: self.predictions._ranking is not None)
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.predictions.ranking

@@ -6,13 +6,12 @@ from inspect import signature
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 from sklearn.utils import get_tags
 
+from fleetfit.data.dataset import Dataset
+from fleetfit.data.targets import class_positions, with_new_classes
 from fleetfit.errors import InputError, unknown_name
-from fleetfit.evaluate.metadata import WEIGHTS, taken_by
-from fleetfit.evaluate.metrics import Metric, find_metric
+from fleetfit.evaluate.metrics import WEIGHTS, Metric, find_metric, taken_by
 from fleetfit.evaluate.predictions import ModelPredictions
 
 Scorer = Metric | Callable[..., Any]
@@ -54,6 +53,18 @@ class Scoring:
             for name, each in self.scorers.items()
         }
 
+    @property
+    def positive(self) -> Any:
+        """The class that its metrics measure, if that is not evident from the labels."""
+        labels = (each.positive for each in self.scorers.values() if isinstance(each, Metric))
+        return next((label for label in labels if label is not None), None)
+
+    def with_positive(self, label: Any) -> Self:
+        named = {
+            name: each.with_positive(label) for name, each in self.scorers.items() if isinstance(each, Metric)
+        }
+        return replace(self, scorers={**self.scorers, **named})
+
     def only_main(self) -> Self:
         return replace(self, scorers={self.selecting: self.main})
 
@@ -65,48 +76,38 @@ class Scoring:
         name = getattr(self.main, "__name__", None) or repr(self.main).partition(" at 0x")[0]
         return {"name": name if self.selecting == "score" else self.selecting, "sign": 1}
 
-    def for_target(self, truth: np.ndarray | None, classes: np.ndarray | None) -> Self:
+    def for_target(self, data: Dataset, picks_positive: bool = True) -> Self:
         """Refuse a metric of classes for a quantity, and leave unusual targets to scikit-learn's scorers."""
-        scorers = dict(self.scorers)
+        scorers, main = dict(self.scorers), None
         for name, metric in self.scorers.items():
             if not isinstance(metric, Metric):
+                if data.y is not None and not _takes(metric, "model", "X", "y"):
+                    raise InputError(
+                        f"A scorer is given (model, X, y), which {getattr(metric, '__name__', metric)} does not "
+                        "take. Wrap a metric of (y_true, y_pred) in sklearn.metrics.make_scorer."
+                    )
                 continue
-            if truth is None or (classes is not None and metric.needs == "values"):
-                scorers[name] = metric.scorer()
-            elif classes is None and metric.needs in ("labels", "probabilities"):
+            if data.encoded is None or (data.classes is not None and metric.needs == "values"):
+                scorers[name], main = metric.scorer(), metric if name == self.selecting else main
+            elif data.classes is None and metric.needs in ("labels", "probabilities"):
                 raise InputError(f"The metric {metric.name!r} is for classification, but this is regression.")
-        return replace(
-            self, scorers=scorers, stand_in_for=self.main if isinstance(self.main, Metric) else None
-        )
-
-
-def encode_target(y: Any, is_classification: bool | None) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The truth as metrics take it, and the sorted classes. None for an unusual target or estimator."""
-    if y is None or sparse.issparse(y) or is_classification is None:
-        return None, None
-    values = np.asarray(y)
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    if (missing := pd.isna(values)).any():
-        raise InputError(f"The target has a missing value (NaN) at row {np.argwhere(missing)[0, 0]}.")
-    if not is_classification:
-        return (values.astype(np.float64) if values.dtype.kind in "biuf" else None), None
-    if values.ndim != 1:
-        return None, None
-    codes, classes = pd.factorize(values, sort=True)
-    return codes.astype(np.int32), np.asarray(classes)
+            elif data.classes is not None and picks_positive:
+                scorers[name] = metric.for_classes(data.classes, data.encoded)
+        return replace(self, scorers=scorers, stand_in_for=main or self.stand_in_for)
 
 
 def score_model(model: Any, X: Any, y: Any, weights: Any, scoring: Scoring) -> float:
     """A fitted model's score on any rows, by the metric that selects."""
-    truth, classes = encode_target(y, classifies(model))
-    if truth is not None and classes is not None:
-        present, classes = classes, np.union1d(classes, getattr(model, "classes_", classes))
-        truth = pd.Index(classes).get_indexer(present)[truth]
-    weights = None if weights is None else np.asarray(weights, dtype=np.float64)
-    scorer = scoring.only_main().for_target(truth, classes).main
-    if isinstance(scorer, Metric) and truth is not None:
-        return scorer.score(truth, ModelPredictions(model, X, y, classes), weights)
-    return call_scorer(scoring.selecting, scorer, model, X, y, weights)[scoring.selecting]
+    data = Dataset.of(X, y, classifies(model), weights)
+    scorer = scoring.only_main().for_target(data, picks_positive=False).main
+    if not isinstance(scorer, Metric):
+        metadata = taken_by(scorer, {WEIGHTS: data.weights})
+        return call_scorer(scoring.selecting, scorer, model, X, y, metadata)[scoring.selecting]
+    classes, encoded = data.classes, data.encoded
+    if data.classes is not None:
+        classes = with_new_classes(np.asarray(getattr(model, "classes_", classes)), data.classes)
+        encoded = class_positions(classes, data.classes)[encoded]
+    return scorer.score(encoded, ModelPredictions(model, X, y, classes), data.weights)
 
 
 @dataclass(frozen=True)
@@ -120,10 +121,11 @@ class ModelScorer:
 
 
 def call_scorer(
-    name: str, scorer: Any, model: Any, X: Any, y: Any, weights: Any, more: Mapping[str, Any] | None = None
+    name: str, scorer: Callable[..., Any], model: Any, X: Any, y: Any, metadata: Mapping[str, Any]
 ) -> dict[str, float]:
-    """A callable's scores by name. It may give one, or a dict of them. `more` is other metadata."""
-    answer = scorer(model, X, y, **taken_by(scorer, {WEIGHTS: weights, **(more or {})}))
+    """A callable's scores by name. It may give one, or a dict of them."""
+    takes_no_y = y is None and not _takes(scorer, "model", "X", "y")
+    answer = scorer(model, X, **metadata) if takes_no_y else scorer(model, X, y, **metadata)
     return {
         key: float(each) for key, each in (answer if isinstance(answer, Mapping) else {name: answer}).items()
     }
@@ -135,23 +137,22 @@ def classifies(estimator: Any) -> bool | None:
     return {"classifier": True, "regressor": False}.get(kind or "")
 
 
-def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+def own_score(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
     """The estimator's `score` method, as a scorer."""
-    return model.score(X, y, **taken_by(model.score, {WEIGHTS: sample_weight}))
+    return model.score(X, *(() if y is None else (y,)), **taken_by(model.score, {WEIGHTS: sample_weight}))
 
 
 def _scorer(given: Any) -> Scorer:
     if isinstance(given, str):
         return find_metric(given)
-    if isinstance(given, Metric):
-        return given
-    if not callable(given):
+    if not (isinstance(given, Metric) or callable(given)):
         raise InputError(f"A scorer must be a name or a callable, not {given!r}.")
-    try:
-        signature(given).bind_partial("model", "X", "y")
-    except TypeError:
-        raise InputError(
-            f"A scorer is given (model, X, y), which {getattr(given, '__name__', given)} does not take. "
-            "Wrap a metric of (y_true, y_pred) in sklearn.metrics.make_scorer."
-        ) from None
     return given
+
+
+def _takes(function: Callable[..., Any], *arguments: str) -> bool:
+    try:
+        signature(function).bind_partial(*arguments)
+    except TypeError:
+        return False
+    return True

@@ -13,10 +13,10 @@ from fleetfit.records import Trial
 from fleetfit.report import wording
 
 INACTIVE = object()
-_MOST_LEVELS = 12  # Beyond this many layer lists, depth and width say more than the lists do.
-_MOST_LAYERS_SHOWN = 4
-_MOST_TICKS = 8
-_MOST_LOG_TICKS = 6
+_MAX_LEVELS = 12  # Beyond this many layer lists, depth and width say more than the lists do.
+_MAX_LAYERS_SHOWN = 4
+_MAX_TICKS = 8
+_MAX_LOG_TICKS = 6
 _LOG_RATIO = 20
 
 
@@ -58,7 +58,7 @@ class Dimension:
 
     def ticks(self) -> np.ndarray:
         """Round values along the axis, or the values themselves if they are few and stand apart."""
-        apart = len(self.distinct) <= _MOST_TICKS and (np.diff(self.to_unit(self.distinct)) > 0.06).all()
+        apart = len(self.distinct) <= _MAX_TICKS and (np.diff(self.to_unit(self.distinct)) > 0.06).all()
         repeated = len(self.distinct) < self.active.sum() or len(self.distinct) == 1
         if self.levels or (apart and repeated):
             return self.distinct[:: math.ceil(len(self.distinct) / 20)]
@@ -81,7 +81,7 @@ def _log_ticks(low: float, high: float) -> np.ndarray:
         ticks = np.outer(decades, multiples).ravel()
         ticks = ticks[(ticks >= low * 0.999) & (ticks <= high * 1.001)]
         if len(ticks) >= 3:
-            return ticks[:: math.ceil(len(ticks) / _MOST_LOG_TICKS)]
+            return ticks[:: math.ceil(len(ticks) / _MAX_LOG_TICKS)]
     return round_ticks(low, high)
 
 
@@ -134,7 +134,7 @@ def _are_layers(values: list[Any], ranges: list[Mapping[str, Any]]) -> bool:
     if not all(isinstance(value, list) and all(map(_is_number, value)) for value in values):
         return False
     listed = bool(ranges) and all(each.get("kind") == "choice" for each in ranges)
-    return (bool(ranges) and not listed) or len(set(map(tuple, values))) > _MOST_LEVELS
+    return (bool(ranges) and not listed) or len(set(map(tuple, values))) > _MAX_LEVELS
 
 
 def _layers(name: str, values: list[Any], ranges: list[Mapping[str, Any]]) -> Iterator[Dimension]:
@@ -146,10 +146,10 @@ def _layers(name: str, values: list[Any], ranges: list[Mapping[str, Any]]) -> It
     if all(len(set(net)) <= 1 for net in nets):
         yield _numbers(f"{name}: width", [net[0] if net else INACTIVE for net in nets], widths)
         return
-    for layer in range(deepest if deepest <= _MOST_LAYERS_SHOWN else 1):
+    for layer in range(deepest if deepest <= _MAX_LAYERS_SHOWN else 1):
         layer_widths = [net[layer] if layer < len(net) else INACTIVE for net in nets]
         yield _numbers(f"{name}: width {layer + 1}", layer_widths, widths)
-    if deepest > _MOST_LAYERS_SHOWN:
+    if deepest > _MAX_LAYERS_SHOWN:
         yield _numbers(f"{name}: mean width", [fmean(net) if net else INACTIVE for net in nets], widths)
 
 

@@ -14,8 +14,8 @@ from fleetfit.report.importance import importances
 _EDGE = 0.05  # of a range, on its own scale
 _TRIALS_TO_GUESS_A_RANGE = 30
 _OUTLIER_SPREADS = 3
-_MOST_AXES = 16
-_MOST_AXES_OF_FAMILIES = 8
+_MAX_AXES = 16
+_MAX_AXES_OF_FAMILIES = 8
 
 
 class Findings:
@@ -61,7 +61,7 @@ class Findings:
             is_winners = self.best_position is not None and dimension.active[self.best_position]
             return dimension.name == "family", round(self.importances.get(dimension.name, 0), 2), is_winners
 
-        room = _MOST_AXES_OF_FAMILIES if any(trial.family for trial in self.scored) else _MOST_AXES
+        room = _MAX_AXES_OF_FAMILIES if any(trial.family for trial in self.scored) else _MAX_AXES
         kept = {each.name for each in sorted(self.dimensions, key=priority, reverse=True)[:room]}
         return [each for each in self.dimensions if each.name in kept]
 

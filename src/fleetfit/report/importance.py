@@ -12,15 +12,15 @@ import numpy as np
 from fleetfit.report.dimensions import Dimension
 
 _TRIALS_PER_DIMENSION = 2
-_FEWEST_TRIALS = 6
-_MOST_BINS = 10
+_MIN_TRIALS = 6
+_MAX_BINS = 10
 _TRIALS_PER_BIN = 8
 _PASSES = 12
 
 
 def importances(dimensions: Sequence[Dimension], gains: np.ndarray) -> dict[str, float]:
     """The share of the variance in rank that each dimension explains alone, beyond what chance would."""
-    is_enough = len(gains) >= max(_FEWEST_TRIALS, _TRIALS_PER_DIMENSION * len(dimensions))
+    is_enough = len(gains) >= max(_MIN_TRIALS, _TRIALS_PER_DIMENSION * len(dimensions))
     if not is_enough or len(dimensions) < 2 or np.ptp(gains) == 0:
         return {}
     ordered = np.sort(gains)
@@ -37,10 +37,10 @@ def importances(dimensions: Sequence[Dimension], gains: np.ndarray) -> dict[str,
 def _bins(dimension: Dimension) -> np.ndarray:
     """Equal parts of the range, or its few values. Bin 0 holds the trials in which it is inactive."""
     n_active = dimension.active.sum()
-    if dimension.levels or len(dimension.distinct) <= min(n_active / 2, _MOST_BINS):
+    if dimension.levels or len(dimension.distinct) <= min(n_active / 2, _MAX_BINS):
         bins = np.searchsorted(dimension.distinct, dimension.values)
     else:
-        count = min(max(n_active // _TRIALS_PER_BIN, 2), _MOST_BINS)
+        count = min(max(n_active // _TRIALS_PER_BIN, 2), _MAX_BINS)
         bins = np.searchsorted(np.arange(1, count) / count, dimension.to_unit(dimension.values))
     return np.where(dimension.active, 1 + bins, 0)
 

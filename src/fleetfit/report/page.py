@@ -1,7 +1,7 @@
 """The report: one HTML file that holds all that it needs, and the short summary that a notebook shows."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from fleetfit.records import RunRecord
 from fleetfit.report import answer, wording
 from fleetfit.report.charts.catalogue import charts_of
 from fleetfit.report.charts.comparison import progress_by_metric
-from fleetfit.report.charts.search import MANY_TRIALS, MOST_POINTS
+from fleetfit.report.charts.search import MANY_TRIALS, MAX_POINTS
 from fleetfit.report.findings import Findings
 from fleetfit.report.table import trial_table
 
 FilePath = str | os.PathLike[str]
-_MOST_LINES = 1000
+_MAX_LINES = 1000
 
 
 def write_report(record: RunRecord, path: FilePath, folder: FilePath | None = None) -> Path:
@@ -48,9 +48,27 @@ def write_comparison(records: Mapping[str, RunRecord], path: FilePath) -> Path:
     return _write("comparison.html", path, runs=runs, names=names, charts=charts, differ=len(experiments) > 1)
 
 
-def summary_html(record: RunRecord) -> str:
+def card_html(
+    figure: str, caption: str, subtitle: str, rows: Sequence[Sequence[str]], notes: Sequence[str]
+) -> str:
     """A few lines with no script, for a notebook."""
-    return _templates().get_template("summary.html").render(run=Findings(record))
+    card = _templates().get_template("card.html")
+    return card.render(figure=figure, caption=caption, subtitle=subtitle, rows=rows, notes=notes)
+
+
+def summary_html(record: RunRecord) -> str:
+    """The card of a search."""
+    run = Findings(record)
+    subtitle = " · ".join(filter(None, (run.tally, wording.duration(run.seconds), run.ending)))
+    notes = [
+        *run.edge_notes,
+        *(f"Commonest failure: {wording.shortened(each[0], 300)}" for each in run.failures[:1]),
+    ]
+    if run.best is None:
+        return card_html("", "No trial has finished.", subtitle, (), notes)
+    rows = [(name, wording.setting(value)) for name, value in run.best.params.items()]
+    caption = f"best {run.metric}, the score used for selection"
+    return card_html(wording.score(run.sign * run.best.score), caption, subtitle, rows, notes)
 
 
 def _write(template: str, path: FilePath, **context: Any) -> Path:
@@ -67,7 +85,7 @@ def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("fleetfit.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    templates.globals |= {"most_lines": _MOST_LINES, "most_points": MOST_POINTS, "many_trials": MANY_TRIALS}
+    templates.globals |= {"most_lines": _MAX_LINES, "most_points": MAX_POINTS, "many_trials": MANY_TRIALS}
     for name in ("number", "score", "setting", "duration", "counted", "shortened"):
         templates.filters[name] = getattr(wording, name)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

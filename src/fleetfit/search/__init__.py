@@ -1,1 +1,1 @@
-"""Spaces, proposers, racing and the one search loop."""
+"""The session, the loop, spaces, samplers and pruning."""

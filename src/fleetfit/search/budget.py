@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 from fleetfit.errors import InputError
@@ -9,7 +11,7 @@ from fleetfit.store.run import RunStore
 
 
 class Budget:
-    """`started` is the `time.monotonic()` at which this sitting's clock began; by default, now."""
+    """The one budget of time. Its clock starts when it is made."""
 
     def __init__(
         self,
@@ -17,16 +19,26 @@ class Budget:
         n_trials: int | None = None,
         timeout: float | None = None,
         trial_timeout: float | None = None,
-        started: float | None = None,
     ) -> None:
-        check_limits(n_trials, timeout, trial_timeout)
         self.n_trials, self.timeout, self.trial_timeout = n_trials, timeout, trial_timeout
         self.expected_trials = n_trials  # for the progress bar
         self._store = store
         self._spent_before = max(store.get("seconds", 0.0), store.last_moment())
-        self._started = time.monotonic() if started is None else started
-        self._limits = {"n_trials": n_trials, "timeout": timeout}
+        self._started = time.monotonic()
         self._is_open = False
+
+    @property
+    def _limits(self) -> dict[str, float | None]:
+        return {"n_trials": self.n_trials, "timeout": self.timeout}
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The clock stands still inside."""
+        started, paused_at = self._started, time.monotonic()
+        try:
+            yield
+        finally:
+            self._started = started + time.monotonic() - paused_at
 
     @property
     def is_timed(self) -> bool:
@@ -38,7 +50,7 @@ class Budget:
     def left(self) -> float:
         return math.inf if self.timeout is None else self.timeout - self.elapsed()
 
-    def left_in_this_sitting(self) -> float:
+    def left_in_this_session(self) -> float:
         """As if no time had been spent before."""
         return self.left() + self._spent_before
 

@@ -1,45 +1,125 @@
-"""The one search loop: propose, evaluate, race, record."""
+"""The one search loop: ask, evaluate, prune, record."""
 
 import hashlib
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Literal, Protocol
 
-from fleetfit.records import Candidate, FoldScore, Result, Task, Trial, TrialState
-from fleetfit.search.budget import Budget
-from fleetfit.search.live import LiveTrial
-from fleetfit.search.no_result import no_result
+import numpy as np
+
+from fleetfit.errors import FleetfitError
+from fleetfit.records import Candidate, FoldScore, PruningContext, Result, Task, Trial, TrialState
+from fleetfit.search.budget import Budget, about
 from fleetfit.search.progress import open_progress
-from fleetfit.search.racing import Race
+from fleetfit.search.pruning import Pruner
 from fleetfit.store.run import RunStore
-from fleetfit.workers.protocol import Workers
+from fleetfit.workers.base import Workers
 
 _POLL_SECONDS = 0.05
 _FAILURES_TO_GIVE_UP = 100
 
 
-class Proposing(Protocol):
-    def propose(self, number: int) -> Candidate | None:
+class NoResultError(FleetfitError, ValueError):
+    """No candidate finished."""
+
+
+class _NoResultForWrongType(NoResultError, TypeError):
+    """Callers who expect an estimator's TypeError can catch the search's."""
+
+
+def no_result(failures: Counter[str], time_limit: float | None, seconds_needed: float) -> NoResultError:
+    """`failures` counts causes. `time_limit` is None unless it ended the search."""
+    sentences = []
+    if time_limit is not None:
+        sentences.append(f"No candidate finished within the time limit of {about(time_limit)} s.")
+        if seconds_needed > time_limit:
+            sentences.append(f"One needs about {about(seconds_needed, 2)} s.")
+        elif not failures:
+            sentences.append(f"One needs more than {about(time_limit)} s.")
+    if failures:
+        (cause, times), total = failures.most_common(1)[0], failures.total()
+        many = f"All {total} trials failed. The commonest cause ({times} of {total})"
+        sentences.append(f"{many if total > 1 else 'The only trial failed'}: {cause}")
+        if cause.startswith("TypeError:"):
+            return _NoResultForWrongType(" ".join(sentences))
+    return NoResultError(" ".join(sentences) or "There was no candidate to evaluate.")
+
+
+@dataclass
+class LiveTrial:
+    number: int
+    candidate: Candidate
+    started: float
+    waiting: deque[int]  # folds not yet sent to a worker
+    running: set[int] = field(default_factory=set)  # folds being evaluated
+    seconds_running: float = 0.0  # not those spent waiting for a worker or a fold
+    is_held: bool = False  # it waits for the rest of the warm-up trials
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def can_go_on(self) -> bool:
+        return bool(self.waiting) and not self.is_held
+
+    @property
+    def outcomes(self) -> list[FoldScore]:
+        return sorted((result.outcome for result in self.results), key=lambda outcome: outcome.fold)
+
+    @property
+    def model(self) -> object | None:
+        """Any fold model that came back."""
+        return next((result.model for result in self.results if result.model is not None), None)
+
+    def score_to_lead(self, best: Trial | None) -> float:
+        """The score above which the last fold may make this the best trial."""
+        if best is None or self.running:
+            return -math.inf
+        needed = best.score * len(best.folds) - math.fsum(result.outcome.score for result in self.results)
+        return needed - 1e-9 * (abs(needed) + abs(best.score)) - math.ulp(0)
+
+    def ended_as(self, state: TrialState, moment: float, estimate: float | None, error: str | None) -> Trial:
+        outcomes = self.outcomes
+        # NumPy rounds the mean as scikit-learn does, so ties fall the same way.
+        score = math.nan if state == "failed" else float(np.mean([outcome.score for outcome in outcomes]))
+        candidate = self.candidate
+        return Trial(
+            number=self.number,
+            params=candidate.recorded,
+            state=state,
+            score=score,
+            estimate=score if estimate is None else estimate,
+            folds=tuple(outcomes),
+            error=error,
+            started=self.started,
+            ended=moment,
+            family=candidate.family,
+            race=candidate.race,
+            share=candidate.share,
+        )
+
+
+class Sampling(Protocol):
+    def ask(self, number: int) -> Candidate | None:
         """None: nothing for now. The search is exhausted if no running trial is left to change that."""
 
-    def observe(self, trial: Trial) -> None: ...
+    def tell(self, trial: Trial) -> None: ...
 
 
 class Loop:
-    """Runs a search until a limit is reached, the proposer is exhausted or the user presses Ctrl-C.
+    """Runs a search until a limit is reached, the sampler is exhausted or the user presses Ctrl-C.
 
     Only ended trials are recorded. One that is cut off leaves a gap in the numbers, for a resume to fill.
 
     Parameters
     ----------
-    race : Race or None
+    pruner : Pruner or None
         None evaluates every candidate in full.
-    heat : int
+    warm_up : int
         The first so many trials all run one fold before any but the first goes on, the most promising first.
-        That saves finishing early leaders, but a trial's fate then depends on later trials.
+        That saves finishing early leaders.
     folds_at_once : callable, optional
         Gives how many different folds may be running. If memory holds few, trials go through them in cohorts.
     keep : {"none", "best", "all"}
@@ -54,30 +134,31 @@ class Loop:
     best : Trial or None
     reason : {"n_trials", "timeout", "exhausted", "interrupted", "failures"}
     counts : Counter
-        Trials by state, those of earlier sittings too.
+        Trials by state, those of earlier sessions too.
     """
 
     def __init__(
         self,
-        proposer: Proposing,
+        sampler: Sampling,
         workers: Workers,
         store: RunStore,
         budget: Budget,
         *,
         n_folds: int,
         seed: int,
-        race: Race | None = None,
-        heat: int = 0,
+        pruner: Pruner | None = None,
+        warm_up: int = 0,
         folds_at_once: Callable[[], int] | None = None,
         keep: Literal["none", "best", "all"] = "none",
         on_trial: Callable[[Trial, Sequence[Result]], None] = lambda trial, results: None,
         reserve: Callable[[], float] = lambda: 0.0,
         verbose: int | None = 0,
     ) -> None:
-        self._proposer, self._workers, self._store, self._budget = proposer, workers, store, budget
-        self._n_folds, self._seed, self._race, self._keep = n_folds, seed, race, keep
+        self._sampler, self._workers, self._store, self._budget = sampler, workers, store, budget
+        self._n_folds, self._seed, self._pruner, self._keep = n_folds, seed, pruner, keep
         self._on_trial, self._reserve, self._verbose = on_trial, reserve, verbose
-        self._heat, self._folds_at_once = heat, folds_at_once or (lambda: n_folds)
+        self._warm_up, self._folds_at_once = warm_up, folds_at_once or (lambda: n_folds)
+        self._first_only = Pruner()
         self._last_round = 0.0
         self._live: dict[int, LiveTrial] = {}
         self._numbers: Iterator[int] = count()
@@ -104,7 +185,7 @@ class Loop:
         self._budget.note(self.reason)
 
     def model_of(self, trial: Trial) -> object | None:
-        """One of the best trial's fold models, if it was evaluated in this sitting."""
+        """One of the best trial's fold models, if it was evaluated in this session."""
         return self._models.get(trial.number)
 
     def contenders(self) -> Iterator[Sequence[FoldScore]]:
@@ -139,7 +220,7 @@ class Loop:
     def _search(self) -> str:
         with closing(open_progress(self._verbose, self._budget, self._store.get("metric"))) as progress:
             while not (reason := self._reason_to_stop()):
-                self._go_on_with_heat()
+                self._go_on_with_warm_up()
                 if tasks := list(islice(self._tasks(), self._workers.free())):
                     self._workers.submit(tasks)
                 if self._live or not self._is_exhausted:
@@ -180,7 +261,7 @@ class Loop:
 
     def _tasks_of(self, live: LiveTrial, may_be_spared: bool = False) -> Iterator[Task]:
         while live.can_go_on and self._has_room_for(live.waiting[0]):
-            if live.running and self._is_raced(live) and not may_be_spared:
+            if live.running and self._can_be_pruned(live) and not may_be_spared:
                 return
             yield self._next_task(live)
 
@@ -204,28 +285,28 @@ class Loop:
         n_stalled = sum(live.can_go_on and not live.running for live in self._live.values())
         return self._has_room_for(0) and n_stalled <= (0 if self.best is None else n_running)
 
-    def _is_raced(self, live: LiveTrial) -> bool:
-        return self._race is not None and self._race.is_on(live.candidate)
+    def _can_be_pruned(self, live: LiveTrial) -> bool:
+        return self._pruner is not None and self._pruner.is_on(live.candidate)
 
-    def _go_on_with_heat(self) -> None:
-        """Once none of the heat is running or yet to start, drop the lost and release the best."""
-        members = [self._live[number] for number in range(self._heat) if number in self._live]
-        is_filling = self._next_number < self._heat and self._may_start_trial() and not self._is_exhausted
+    def _go_on_with_warm_up(self) -> None:
+        """Once none of the warm-up trials is running or yet to start, drop the lost and release the best."""
+        members = [self._live[number] for number in range(self._warm_up) if number in self._live]
+        is_filling = self._next_number < self._warm_up and self._may_start_trial() and not self._is_exhausted
         if is_filling or not all(live.is_held for live in members):
             return
         for live in sorted(members, key=lambda live: -live.results[0].outcome.score):
-            if self._race and self._race.is_lost(live.candidate, live.outcomes):
+            if self._pruner and self._pruner.is_lost(live.candidate, live.outcomes):
                 self._end(live, "pruned")
                 continue
             live.is_held = False
             if not self._is_cramped():  # If it is, all who are left make one cohort.
                 return
-        self._heat = 0
+        self._warm_up = 0
 
     def _start_trial(self) -> LiveTrial | None:
         if self._is_exhausted or self._time_left() <= 0:
             return None
-        candidate = self._proposer.propose(self._next_number)
+        candidate = self._sampler.ask(self._next_number)
         if candidate is None:
             self._is_exhausted = True
             return None
@@ -239,10 +320,18 @@ class Loop:
         if self._keep == "best" and not live.waiting:
             keep_above = live.score_to_lead(self.best)
         live.running.add(fold)
-        pace = self._race.pace(live.candidate, fold) if self._race else None
+        pruning = self._pruning_context(live, fold)
         seed = fit_seed(self._seed, live.number, fold)
         return Task(
-            live.number, fold, live.candidate, seed, pace, keep_above, keep_predictions=self._keep == "all"
+            live.number, fold, live.candidate, seed, pruning, keep_above, keep_predictions=self._keep == "all"
+        )
+
+    def _pruning_context(self, live: LiveTrial, fold: int) -> PruningContext | None:
+        """Warm-up trials keep pace with the first alone, so that a resumed run gives them the same fate."""
+        if self._pruner is None:
+            return None
+        return (self._first_only if live.number < self._warm_up else self._pruner).context(
+            live.candidate, fold
         )
 
     def _receive(self, result: Result) -> None:
@@ -258,10 +347,10 @@ class Loop:
             self._end(live, result.outcome.state, result.error)
         elif len(live.results) == self._n_folds:
             self._end(live, "complete")
-        elif self._race and self._race.is_lost(live.candidate, live.outcomes):
+        elif self._pruner and self._pruner.is_lost(live.candidate, live.outcomes):
             self._end(live, "pruned")
-        elif live.number < self._heat and len(live.results) == 1 and not live.running:
-            live.is_held = self._is_raced(live)
+        elif live.number < self._warm_up and len(live.results) == 1 and not live.running:
+            live.is_held = self._can_be_pruned(live)
 
     def _charge_running_trials(self) -> None:
         before, self._last_round = self._last_round, self._budget.elapsed()
@@ -279,7 +368,9 @@ class Loop:
         if live.running:
             self._workers.cancel(live.number)
         estimate = (
-            self._race.estimate(live.candidate, live.outcomes) if self._race and state == "pruned" else None
+            self._pruner.estimate(live.candidate, live.outcomes)
+            if self._pruner and state == "pruned"
+            else None
         )
         trial = live.ended_as(state, self._budget.elapsed(), estimate, error)
         self._on_trial(trial, sorted(live.results, key=lambda result: result.outcome.fold))
@@ -297,9 +388,11 @@ class Loop:
         self.counts[trial.state] += 1
         if self.best is None and trial.error:
             self._errors[trial.error] += 1
-        if self._race:
-            self._race.observe(trial)
-        self._proposer.observe(trial)
+        if self._pruner:
+            self._pruner.observe(trial)
+        if trial.number == 0:
+            self._first_only.observe(trial)
+        self._sampler.tell(trial)
 
     def _cut_off(self) -> None:
         """Drop the running trials. If none has finished, see how long the first would have taken."""

@@ -20,7 +20,7 @@ from fleetfit.errors import InputError
 
 _MEMORY_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _ROUNDING = 1e-9
-_MOST_LAYERS = 1000
+_MAX_LAYERS = 1000
 
 
 def plain(value: Any) -> Any:
@@ -309,8 +309,8 @@ class Layers(Range):
         self.width = _whole_numbers("width", width, least=1, log=log)
         self.same_width = bool(same_width)
         self.deepest = _ends(self.depth)[1]
-        if self.deepest > _MOST_LAYERS:
-            raise InputError(f"Layers: depth can be {_MOST_LAYERS} at most, not {self.deepest}.")
+        if self.deepest > _MAX_LAYERS:
+            raise InputError(f"Layers: depth can be {_MAX_LAYERS} at most, not {self.deepest}.")
 
     def __repr__(self) -> str:
         shared = ", same_width=True" if self.same_width else ""

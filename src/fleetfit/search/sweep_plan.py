@@ -1,20 +1,23 @@
-"""Which trials a sweep runs: the base, each change of one factor, then the best values together."""
+"""Which trials a sweep runs (the base, each change of one factor, the best values together), and what they show."""
 
+import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fleetfit.errors import InputError
-from fleetfit.evaluate.sweeps import score_name
+from fleetfit.learners.lookup import is_net
 from fleetfit.records import Candidate, Trial
-from fleetfit.search.evaluators import is_net
 from fleetfit.search.ranges import Choice
 
 SHAPE_FACTORS = {"width", "depth"}  # of a net: they stand for its `hidden`
 
 _BASE = 0  # the number of its trial
+_FALSE_ALARM_RATE = 0.05  # for all of one factor's comparisons together
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,13 @@ class Point:
     epoch: int | None = None
 
 
+def score_name(part: str, epoch: int | None) -> str:
+    """The key in `FoldScore.scores` of the "train" or "val" score, after that epoch or at the end."""
+    return part if epoch is None else f"{part}_at_epoch_{epoch}"
+
+
 class SweepPlan:
-    """The proposer of a sweep. Values are named by their labels, as the run record keeps them."""
+    """The sampler of a sweep. Values are named by their labels, as the run record keeps them."""
 
     def __init__(self, estimator: Any, factors: Mapping[str, Any], seeds: int) -> None:
         self._base_params, self._seeds = estimator.get_params(), seeds
@@ -50,7 +58,7 @@ class SweepPlan:
     def describe(self) -> list[dict[str, Any]]:
         return [{name: choice.describe() for name, choice in self._choices.items()}]
 
-    def propose(self, number: int) -> Candidate | None:
+    def ask(self, number: int) -> Candidate | None:
         if number >= self._first_round and len(self._trials) >= self._first_round:
             self.combined()
         if number >= len(self._changes):
@@ -60,7 +68,7 @@ class SweepPlan:
             changes = {"epochs": self.epochs_by_trial[number][-1]}
         return Candidate(self.params(changes), changes, race=None)
 
-    def observe(self, trial: Trial) -> None:
+    def tell(self, trial: Trial) -> None:
         self._trials[trial.number] = trial
 
     def params(self, labels: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,3 +148,80 @@ def _rising_epochs(values: list[Any]) -> list[int]:
     if not all(isinstance(value, int | np.integer) and value >= 1 for value in values):
         raise InputError(f"epochs must be whole numbers of at least 1, not {values!r}.")
     return sorted(set(map(int, values)))
+
+
+def summarise(plan: SweepPlan, metric: dict[str, Any]) -> dict[str, Any]:
+    """The record's "sweep" note. Its scores are in the metric's natural sign."""
+    sign, best = metric["sign"], plan.best_labels()
+    rows, findings = [], []
+    for name, points in plan.points.items():
+        comparisons = sum(point != plan.base for _, point in points)
+        own = [
+            {"parameter": name, "value": label, "label": _text(label)}
+            | _compared(plan, point, sign, comparisons)
+            | {"is_best": name in best and label == best[name]}
+            for label, point in points
+        ]
+        rows += own
+        findings.append(_finding(name, own, metric["name"]))
+    base = _compared(plan, plan.base, sign, 1)
+    combined = {"params": best} | _compared(plan, plan.combined(), sign, max(len(rows), 1))
+    findings.append(_combined_finding(combined, base, metric["name"]))
+    seeds = len(plan.scores(plan.base, "val"))
+    return {"seeds": seeds, "rows": rows, "base": base, "combined": combined, "findings": findings}
+
+
+def _compared(plan: SweepPlan, point: Point, sign: int, comparisons: int) -> dict[str, Any]:
+    """A paired t test against the base, with Bonferroni's correction for the number of comparisons."""
+    train, val = plan.scores(point, "train"), plan.scores(point, "val")
+    gains = val - plan.scores(plan.base, "val")
+    quantile = stdtrit(len(gains) - 1, 1 - _FALSE_ALARM_RATE / (2 * max(comparisons, 1)))
+    margin = quantile * gains.std(ddof=1) / math.sqrt(len(gains))
+    figures = {
+        "train_mean": sign * train.mean(),
+        "train_std": train.std(ddof=1),
+        "val_mean": sign * val.mean(),
+        "val_std": val.std(ddof=1),
+        "difference": sign * gains.mean(),
+        "margin": margin,
+    }
+    verdict = (
+        "failed" if plan.error(point) else "base" if point == plan.base else _verdict(gains.mean(), margin)
+    )
+    plain = {name: float(value) if np.isfinite(value) else None for name, value in figures.items()}
+    return plain | {"verdict": verdict, "error": plan.error(point)}
+
+
+def _verdict(gain: float, margin: float) -> str:
+    if math.isnan(gain):  # only the base failed
+        return "better"
+    return "better" if gain > margin else "worse" if gain < -margin else "within noise"
+
+
+def _finding(name: str, rows: list[dict[str, Any]], metric: str) -> str:
+    best = next((row for row in rows if row["is_best"]), None)
+    if best is None:
+        return f"{name}: every value failed. {rows[0]['error']}"
+    openings = {"better": "Better than the base", "worse": "Worse than the base", "failed": "Failed"}
+    labels = {verdict: [row["label"] for row in rows if row["verdict"] == verdict] for verdict in openings}
+    sentences = [f"{name}: the best is {best['label']}, with {metric} {best['val_mean']:.4g}."]
+    if not labels["better"] and not labels["worse"]:
+        sentences.append("No difference from the base exceeds the noise.")
+    sentences += [f"{openings[verdict]}: {', '.join(each)}." for verdict, each in labels.items() if each]
+    return " ".join(sentences)
+
+
+def _combined_finding(combined: dict[str, Any], base: dict[str, Any], metric: str) -> str:
+    if combined["verdict"] == "failed":
+        return f"The best values failed together. {combined['error']}"
+    if combined["verdict"] == "base":
+        return f"The base has the best value of every factor, with {metric} {base['val_mean']:.4g}."
+    against = "" if base["val_mean"] is None else f" against the base's {base['val_mean']:.4g}"
+    return (
+        f"The best values together: {metric} {combined['val_mean']:.4g}{against} ({combined['verdict']}). "
+        "They were chosen on these validation rows, so this is no test score."
+    )
+
+
+def _text(label: Any) -> str:
+    return label if isinstance(label, str) else json.dumps(label)

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 _BYTES_AT_ONCE = 2**20
+_SETTINGS_THAT_LEAVE_SCORES_ALONE = {"n_jobs", "verbose", "verbosity", "device", "log_dir", "memory"}
 
 
 def fingerprint(value: Any) -> str:
@@ -84,3 +85,18 @@ def _hashed_cells(column: pd.Series) -> np.ndarray:
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         column = column.map(describe)
     return np.ascontiguousarray(pd.util.hash_pandas_object(column, index=False).to_numpy())
+
+
+def fixed_settings(estimator: Any, searched: Iterable[str]) -> Mapping[str, str]:
+    """The parameters that all candidates share, as text."""
+    prefixes = tuple(f"{name}__" for name in searched)
+    return {
+        name: describe([step[0] for step in value] if name.endswith("steps") and _is_steps(value) else value)
+        for name, value in estimator.get_params().items()
+        if not f"{name}__".startswith(prefixes)
+        and name.rpartition("__")[2] not in _SETTINGS_THAT_LEAVE_SCORES_ALONE
+    }
+
+
+def _is_steps(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(step, tuple) for step in value)

@@ -11,36 +11,30 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fleetfit.errors import InputError
 from fleetfit.records import RunRecord, Trial
-from fleetfit.store.optuna_tables import insert_in_bulk, knows_schema
 
-_FEWEST_IN_BULK = 10
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 def to_optuna(record: RunRecord, storage: Any = None, study_name: str | None = None) -> optuna.Study:
-    """A study that maximises the score, in scikit-learn's sign. `storage` is a URL, a storage, or None.
+    """A run's trials as a study that maximises the score, in scikit-learn's sign.
 
     Layer lists become a depth and a width for each layer. A pruned trial's value is where it was heading.
+
+    Parameters
+    ----------
+    record : RunRecord
+    storage : str or Optuna storage, default=None
+        A URL such as "sqlite:///study.db". None keeps the study in memory.
+    study_name : str, default="fleetfit"
     """
-    storage = optuna.storages.RDBStorage(storage) if isinstance(storage, str) else storage
-    study_name, trials = study_name or "fleetfit", _frozen_trials(record)
-    study = _new_study(record, storage, study_name)
-    if len(trials) >= _FEWEST_IN_BULK and knows_schema(storage):
-        if insert_in_bulk(storage, study_name, trials):
-            return study
-        optuna.delete_study(study_name=study_name, storage=storage)
-        study = _new_study(record, storage, study_name)
-    study.add_trials(trials)
-    return study
-
-
-def _new_study(record: RunRecord, storage: Any, study_name: str) -> optuna.Study:
+    study_name = study_name or "fleetfit"
     try:
         study = optuna.create_study(storage=storage, study_name=study_name, direction="maximize")
     except optuna.exceptions.DuplicatedStudyError:
         raise InputError(f"That storage already has a study named {study_name!r}.") from None
     for name in ("metric", "estimator", "sampler", "seed"):
         study.set_user_attr(name, record.notes.get(name))
+    study.add_trials(_frozen_trials(record))
     return study
 
 

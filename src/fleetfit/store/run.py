@@ -128,27 +128,28 @@ class RunStore:
             self._is_logging_ahead = True
 
 
-@contextmanager
-def opened_store(out: Folder | RunStore | None) -> Iterator[RunStore]:
-    """The store for an `out` argument. One that the caller opened stays open."""
-    if isinstance(out, RunStore):
-        yield out
-    else:
-        with RunStore(out) as store:
-            yield store
-
-
 def read_run(folder: Folder) -> RunRecord:
     """A consistent view of a run's record, even while the run goes on. Takes the folder or its run.db."""
+    with _reading(folder) as database:
+        return RunRecord({}, ()) if database is None else _record(database)
+
+
+def read_notes(folder: Folder) -> dict[str, Any]:
+    with _reading(folder) as database:
+        return {} if database is None else schema.select_notes(database)
+
+
+@contextmanager
+def _reading(folder: Folder) -> Iterator[sqlite3.Connection | None]:
+    """None for a record that has no tables yet."""
     path = Path(folder) if Path(folder).is_file() else Path(folder) / RECORD_FILE
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no {RECORD_FILE}.")
     with _explained(path.parent, "read"), closing(sqlite3.connect(path)) as database:
         database.execute("BEGIN")
-        if _is_blank(database):
-            return RunRecord({}, ())
-        _check_format(database, path.parent)
-        return _record(database)
+        if not (is_blank := _is_blank(database)):
+            _check_format(database, path.parent)
+        yield None if is_blank else database
 
 
 def _record(database: sqlite3.Connection) -> RunRecord:

@@ -19,8 +19,8 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_limits
 
-from fleetfit.evaluate.mapped import joined_search
-from fleetfit.evaluate.protocol import Stop
+from fleetfit.learners.mapped import joined_search
+from fleetfit.records import Stop
 from fleetfit.workers.shipping import pickled_results
 
 IDLE_SECONDS = 300
@@ -47,9 +47,12 @@ def serve(connection: Connection, parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     current_process().daemon = False  # the parent ends it as a daemon, but its estimators may start processes
     folders: list[Path] = []
+    # A scheduler signals every process of a job. One that is in a search stays until its parent has ended that.
+    is_terminated = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: is_terminated.set() if folders else _exit(folders))
     threading.Thread(target=_exit_with, args=(parent_id, folders), daemon=True).start()
     with suppress(EOFError, OSError):
-        while connection.poll(IDLE_SECONDS):
+        while not is_terminated.is_set() and connection.poll(IDLE_SECONDS):
             assignment = pickle.loads(connection.recv_bytes())
             folders[:] = [assignment.evaluator_file.parent]
             _serve_search(connection, assignment)

@@ -1,15 +1,13 @@
 """Which workers a search gets."""
 
-from functools import partial
 from multiprocessing import current_process
 from typing import Any
 
-from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.engines.threads import thread_pools
 from fleetfit.io.limits import count_workers
-from fleetfit.workers.head_start import HeadStart
-from fleetfit.workers.processes import ProcessWorkers, count_idle_workers
-from fleetfit.workers.protocol import Workers
-from fleetfit.workers.threads import ThreadWorkers, thread_pools
+from fleetfit.workers.base import Evaluator, Workers
+from fleetfit.workers.processes import ProcessWorkers
+from fleetfit.workers.threads import ThreadWorkers
 
 
 def open_workers(
@@ -18,25 +16,19 @@ def open_workers(
     client: Any = None,
     is_timed: bool = False,
     may_queue: bool = True,
-    safe_tasks: float | None = None,
 ) -> Workers:
     """A cluster if there is a client, else processes or threads.
 
-    Without `may_queue`, a cluster takes no task before it can start it. `safe_tasks` is about how many tasks
-    will come, if they can be trusted not to crash or hang: then processes start only if they will pay.
+    Without `may_queue`, a cluster takes no task before it can start it.
     """
     if client is not None:
         from fleetfit.workers.dask import DaskWorkers
 
         return DaskWorkers(evaluator, client, may_queue=may_queue)
     count = count_workers(n_jobs)
-    if not needs_processes(evaluator, count, is_timed):
-        return ThreadWorkers(evaluator, count, 1) if evaluator.interruptible else ThreadWorkers(evaluator)
-    inner_threads = cores_each(count)
-    open_processes = partial(ProcessWorkers, evaluator, count, inner_threads)
-    if safe_tasks is None or count_idle_workers() >= count:
-        return open_processes()
-    return HeadStart(ThreadWorkers(evaluator, 1, inner_threads), open_processes, safe_tasks)
+    if needs_processes(evaluator, count, is_timed):
+        return ProcessWorkers(evaluator, count, cores_each(count))
+    return ThreadWorkers(evaluator, count, 1) if evaluator.interruptible else ThreadWorkers(evaluator)
 
 
 def cores_each(count: int) -> int:

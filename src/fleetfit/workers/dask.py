@@ -15,9 +15,9 @@ from queue import Empty
 from typing import Any
 
 from fleetfit.errors import FleetfitError, import_extra
-from fleetfit.evaluate.fits import failure
-from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.learners.evaluator import failure
 from fleetfit.records import Result, Task
+from fleetfit.workers.base import Evaluator
 
 import_extra("distributed", "dask")
 

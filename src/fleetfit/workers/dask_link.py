@@ -15,10 +15,10 @@ from distributed import Client, Future, KilledWorker
 
 from fleetfit import __version__
 from fleetfit.errors import FleetfitError, InputError
-from fleetfit.evaluate.protocol import Evaluator
 from fleetfit.records import Task
 from fleetfit.workers import dask_remote
-from fleetfit.workers.dask_remote import Delivery, Janitor, Outpost
+from fleetfit.workers.base import Evaluator
+from fleetfit.workers.dask_remote import CleanupPlugin, Delivery, SearchPlugin
 
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 60
@@ -45,7 +45,7 @@ class Link:
 
     def __init__(self, evaluator: Evaluator, client: Any) -> None:
         self.messages: SimpleQueue[Joined | Left | Delivered | Exception] = SimpleQueue()
-        self._outpost: Outpost | None = Outpost(_pickled(evaluator))
+        self._outpost: SearchPlugin | None = SearchPlugin(_pickled(evaluator))
         self._owns_client = not isinstance(client, Client)
         self._client = _connect(client) if self._owns_client else client
         if self._client.status != "running":
@@ -173,7 +173,7 @@ class Link:
     def _install(self) -> None:
         outpost, self._outpost = self._outpost, None
         if outpost is not None:
-            self._client.register_plugin(Janitor(self._search, self._client.id), name=self._search)
+            self._client.register_plugin(CleanupPlugin(self._search, self._client.id), name=self._search)
             with suppress(OSError):  # A worker died meanwhile. The others have the plugin.
                 self._client.register_plugin(outpost, name=self._search)
 

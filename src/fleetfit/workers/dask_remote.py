@@ -27,7 +27,7 @@ class Delivery(NamedTuple):
     seconds: float
 
 
-class Outpost(WorkerPlugin):
+class SearchPlugin(WorkerPlugin):
     """One search on one worker. Dask hands a plugin to each worker once, also to those that join later."""
 
     def __init__(self, pickled_evaluator: bytes) -> None:
@@ -56,8 +56,8 @@ class Outpost(WorkerPlugin):
             if self._evaluator is not None:
                 return
             (self._evaluator, config), self._pickled_evaluator = pickle.loads(self._pickled_evaluator), b""
-            if "fleetfit.nets.estimators" in sys.modules:  # No trial should be charged for the compilation.
-                from fleetfit.nets.cpu.compilation import ensure_compiled
+            if "fleetfit.learners.net" in sys.modules:  # No trial should be charged for the compilation.
+                from fleetfit.engines.nets.cpu.compilation import ensure_compiled
 
                 ensure_compiled()
             with sklearn.config_context(**config):
@@ -96,18 +96,18 @@ class Outpost(WorkerPlugin):
 
 
 def load(search: str) -> None:
-    _loaded_outpost(search)
+    _loaded_plugin(search)
 
 
 def run_pack(search: str, pack: str, pickled_tasks: bytes) -> Delivery:
     if search not in get_worker().plugins:  # The search ended while this pack waited.
         return Delivery(pickled_results([]), 0, 0.0)
-    return _loaded_outpost(search).run(pack, pickle.loads(pickled_tasks))
+    return _loaded_plugin(search).run(pack, pickle.loads(pickled_tasks))
 
 
-def _loaded_outpost(search: str) -> Outpost:
+def _loaded_plugin(search: str) -> SearchPlugin:
     outpost = get_worker().plugins[search]
-    assert isinstance(outpost, Outpost)
+    assert isinstance(outpost, SearchPlugin)
     outpost.load()
     return outpost
 
@@ -116,7 +116,7 @@ def cancel(search: str, packs_and_trials: list[tuple[str, int]], dask_worker: An
     dask_worker.plugins[search].cancel(packs_and_trials)
 
 
-class Janitor(SchedulerPlugin):
+class CleanupPlugin(SchedulerPlugin):
     """Clears a search off the cluster if its coordinator vanishes, killed or cut off."""
 
     def __init__(self, search: str, client: str) -> None:

@@ -19,10 +19,10 @@ import sklearn
 from joblib.externals.loky.backend import get_context
 
 from fleetfit.errors import FleetfitError, InputError
-from fleetfit.evaluate.fits import failure
-from fleetfit.evaluate.mapped import write_mapped
-from fleetfit.evaluate.protocol import Evaluator
+from fleetfit.learners.evaluator import failure
+from fleetfit.learners.mapped import write_mapped
 from fleetfit.records import Result, Task
+from fleetfit.workers.base import Evaluator
 from fleetfit.workers.child import Assignment, serve
 
 SECONDS_TO_START = 1.5  # about what a new process needs to import scikit-learn
@@ -61,10 +61,6 @@ class _Worker:
 
 
 _idle: list[_Worker] = []  # kept between searches, as starting one costs the import of scikit-learn
-
-
-def count_idle_workers() -> int:
-    return sum(worker.owner == os.getpid() and worker.process.is_alive() for worker in _idle)
 
 
 def _idle_or_new_worker() -> _Worker:
@@ -143,10 +139,10 @@ class ProcessWorkers:
     def _hear(self, worker: _Worker) -> list[Result]:
         try:
             if not worker.connection.poll():
-                return self._mourn(worker)
+                return self._on_worker_death(worker)
             message = worker.connection.recv_bytes()
         except (EOFError, OSError):
-            return self._mourn(worker)
+            return self._on_worker_death(worker)
         answer = pickle.loads(message)
         if isinstance(answer, str):
             raise InputError(
@@ -156,7 +152,7 @@ class ProcessWorkers:
         worker.task, worker.end_at = None, math.inf
         return answer or []
 
-    def _mourn(self, worker: _Worker) -> list[Result]:
+    def _on_worker_death(self, worker: _Worker) -> list[Result]:
         worker.process.join(0.5)
         code = worker.process.exitcode
         self._dismiss(worker)

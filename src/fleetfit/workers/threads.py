@@ -1,21 +1,18 @@
 """Workers that are threads of this process, on one shared copy of the data."""
 
 import atexit
-import ctypes
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
-from functools import lru_cache
 from queue import Empty, SimpleQueue
 
 import sklearn
-from threadpoolctl import ThreadpoolController
 
-from fleetfit.evaluate.protocol import Evaluator, Stop
-from fleetfit.records import Result, Task
+from fleetfit.engines.threads import thread_pools
+from fleetfit.records import Result, Stop, Task
+from fleetfit.workers.base import Evaluator
 
 _SECONDS_TO_STOP = 0.2
 _SECONDS_AT_EXIT = 3.0
@@ -29,29 +26,12 @@ class _Lane(threading.Thread):
         self.inbox: SimpleQueue[Task | None] = SimpleQueue()
         self.trial, self.stop = -1, Stop()
 
-    def interrupt(self) -> None:
-        """End the thread when it next runs Python code, as Ctrl-C would end a call in the main thread."""
-        if self.is_alive() and self.ident is not None:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(self.ident), ctypes.py_object(SystemExit)
-            )
-
-
-def thread_pools() -> ThreadpoolController:
-    """Those of BLAS and OpenMP. Finding them takes milliseconds, and only an import adds one."""
-    return _thread_pools(len(sys.modules))
-
-
-@lru_cache(maxsize=1)
-def _thread_pools(n_modules: int) -> ThreadpoolController:
-    return ThreadpoolController()
-
 
 class ThreadWorkers:
     """Runs up to `count` tasks at once, each in a thread of its own.
 
-    A cancelled task gives up its place at once. If its fit does not heed `Stop`, it runs on until it returns
-    or the workers are closed. `inner_threads` limits BLAS and OpenMP in each; None keeps the caller's.
+    A cancelled task gives up its place at once. If its fit does not heed `Stop`, it runs on until it returns.
+    `inner_threads` limits BLAS and OpenMP in each; None keeps the caller's.
     """
 
     def __init__(self, evaluator: Evaluator, count: int = 1, inner_threads: int | None = None) -> None:
@@ -99,8 +79,6 @@ class ThreadWorkers:
         for lane in self._lanes:
             lane.stop.set()
             lane.inbox.put(None)
-            if lane not in self._idle and not self._evaluator.interruptible:
-                lane.interrupt()
         _join(self._lanes, _SECONDS_TO_STOP)
         self._restore.close()
 
@@ -113,9 +91,8 @@ class ThreadWorkers:
         sklearn.set_config(**self._config)
         for pool, threads in self._openmp:
             pool.set_num_threads(threads)
-        with suppress(SystemExit):  # from `interrupt`, between tasks
-            while (task := lane.inbox.get()) is not None:
-                self._answers.put((lane, self._answer(task, lane.stop)))
+        while (task := lane.inbox.get()) is not None:
+            self._answers.put((lane, self._answer(task, lane.stop)))
 
     def _answer(self, task: Task, stop: Stop) -> Result | BaseException:
         try:

@@ -12,15 +12,15 @@ from fleetfit.report.charts import style
 from fleetfit.report.charts.style import Chart, axis, chart
 from fleetfit.report.findings import Findings
 
-_MOST_FOLDS_DRAWN = 10
-_MOST_STEPS_DRAWN = 400
+_MAX_FOLDS_DRAWN = 10
+_MAX_STEPS_DRAWN = 400
 _RIVALS = 4
-_MOST_CLASSES_NUMBERED = 15
+_MAX_CLASSES_NUMBERED = 15
 
 
 def curves(findings: Findings, measure: str) -> Chart | None:
     """The best trial's `measure` ("loss" or "accuracy") at each epoch or round, on each fold."""
-    folds = findings.best.folds[:_MOST_FOLDS_DRAWN] if findings.best else ()
+    folds = findings.best.folds[:_MAX_FOLDS_DRAWN] if findings.best else ()
     traces = [trace for fold in folds for trace in _fold_curves(fold, measure)]
     if not traces:
         return None
@@ -44,7 +44,7 @@ def _fold_curves(fold: FoldScore, measure: str) -> Iterator[dict[str, Any]]:
         values = np.asarray(fold.curves.get(key, ()), dtype=float)
         if np.isfinite(values).any():
             shown = values
-            steps = np.unique(np.linspace(1, len(values), _MOST_STEPS_DRAWN).round().astype(int))
+            steps = np.unique(np.linspace(1, len(values), _MAX_STEPS_DRAWN).round().astype(int))
             mode = "lines" if len(values) > 1 else "lines+markers"
             yield style.line(steps, values[steps - 1], name, colour, mode=mode)
     if shown is not None:
@@ -91,7 +91,7 @@ def confusion(findings: Findings) -> Chart | None:
         "type": "heatmap",
         "z": shares.round(3).tolist(),
         "text": [[f"{count:,}" if count else "" for count in row] for row in counts.tolist()],
-        "texttemplate": "%{text}" if len(classes) <= _MOST_CLASSES_NUMBERED else "",
+        "texttemplate": "%{text}" if len(classes) <= _MAX_CLASSES_NUMBERED else "",
         "hovertext": hovers,
         "hovertemplate": "%{hovertext}<extra></extra>",
         "colorscale": [[0, "#f6f8fb"], [0.1, "#d3e1f5"], [1, style.BLUE]],

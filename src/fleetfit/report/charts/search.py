@@ -10,12 +10,12 @@ from fleetfit.report.charts.style import Chart, axis, chart, compact
 from fleetfit.report.dimensions import Dimension, round_ticks
 from fleetfit.report.findings import Findings
 
-MOST_POINTS = 600  # A browser draws each as an element of the page.
-_MOST_BARS = 10
-_LEAST_SHARE = 0.01
+MAX_POINTS = 600  # A browser draws each as an element of the page.
+_MAX_BARS = 10
+_MIN_SHARE = 0.01
 MANY_TRIALS = 30
 _INACTIVE_PLACE = -0.14
-_MOST_CELLS_A_SIDE = 30
+_MAX_CELLS_A_SIDE = 30
 
 
 def best_so_far(findings: Findings) -> tuple[np.ndarray, np.ndarray]:
@@ -91,11 +91,11 @@ def _trial_points(
 def _thinned(gains: np.ndarray, active: np.ndarray) -> np.ndarray:
     """The best few, and an even sample of the rest."""
     positions = np.flatnonzero(active)
-    if len(positions) <= MOST_POINTS:
+    if len(positions) <= MAX_POINTS:
         return active
-    leaders = MOST_POINTS // 6
+    leaders = MAX_POINTS // 6
     ranked = positions[np.argsort(-gains[positions], kind="stable")]
-    sample = np.random.default_rng(0).choice(ranked[leaders:], MOST_POINTS - leaders, replace=False)
+    sample = np.random.default_rng(0).choice(ranked[leaders:], MAX_POINTS - leaders, replace=False)
     return np.isin(np.arange(len(gains)), [*ranked[:leaders], *sample])
 
 
@@ -169,8 +169,8 @@ def _score_axis(findings: Findings, order: np.ndarray) -> dict[str, Any]:
 
 
 def importance(findings: Findings) -> Chart | None:
-    leading = list(findings.importances.items())[:_MOST_BARS][::-1]
-    if not leading or leading[-1][1] < _LEAST_SHARE:
+    leading = list(findings.importances.items())[:_MAX_BARS][::-1]
+    if not leading or leading[-1][1] < _MIN_SHARE:
         return None
     names, shares = map(list, zip(*leading, strict=True))
     bars = {
@@ -195,7 +195,7 @@ def heat_map(findings: Findings) -> Chart | None:
     if len(varying) != 2 or not all(each.active.all() for each in varying):
         return None
     shape = [len(each.distinct) for each in varying]
-    is_grid = max(shape) <= _MOST_CELLS_A_SIDE and len(findings.scored) > max(*shape, shape[0] * shape[1] / 3)
+    is_grid = max(shape) <= _MAX_CELLS_A_SIDE and len(findings.scored) > max(*shape, shape[0] * shape[1] / 3)
     if not is_grid:
         return None
     colours, texts = np.full(shape, np.nan), np.full(shape, "", dtype=object)

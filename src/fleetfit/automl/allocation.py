@@ -1,0 +1,259 @@
+"""Which family gets the next trial, with which configuration, and for how long."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from fleetfit.automl.pool import Pool
+from fleetfit.automl.portfolio.base import Params, Portfolio
+from fleetfit.records import Candidate, Trial
+from fleetfit.search.ranges import Scalar
+
+# A family's first trial, one that looks elsewhere, or one that builds on what is known.
+Effort = Literal["quick", "probe", "full"]
+
+# What a run with no time limit sizes its trials by, in seconds of one core.
+UNTIMED_SECONDS = 120.0
+
+_SLICES = 6
+_QUICK_SECONDS = 0.7
+_TRAINING_SHARE = 0.88  # of a fold's time; the rest goes to predicting and handing over the model
+_PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
+_MIN_ROWS_IN_A_SUBSET = 2000
+_CHANCE_OF_CHANGE = 0.4
+_CHANCE_OF_BEST_PARENT = 0.35
+_STEP_IN_RANGE = 0.22
+_TRAIT_LAG = 0.04
+_SLOW_SETUP = 0.3  # seconds
+_DRAWS = 3  # in search of a variation with no trait that lags
+
+
+class Schedule:
+    """`left` gives the seconds that remain for trials."""
+
+    def __init__(
+        self, timeout: float | None, left: Callable[[], float], n_workers: int, n_folds: int
+    ) -> None:
+        self.is_timed = timeout is not None
+        self._left, self._n_workers, self._n_folds = left, n_workers, n_folds
+        self._rounds = math.ceil(n_folds / n_workers)
+        self.slice_seconds = core_seconds(timeout, n_workers) / _SLICES
+        if timeout is not None:
+            self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
+        self.full_fold_seconds = self.slice_seconds / n_folds
+        self.least_fold_seconds = self.full_fold_seconds / 20  # less could add nothing to the blend
+        self._fold_limits: dict[int, float] = {}
+
+    def fold_seconds(self, effort: Effort) -> tuple[float, float]:
+        """What one fold of the next trial should take, and the most that lets the trial end in time."""
+        limit = self._limit() if self.is_timed else math.inf
+        aim = self.full_fold_seconds
+        if effort != "full":
+            aim /= 2
+        if effort == "quick":
+            aim = min(aim, _QUICK_SECONDS / self._n_folds)
+        planned = _PLANNED_SHARE_OF_LIMIT * limit
+        # The last trial takes what is left, unless that is enough for two.
+        return planned if planned < (1.4 if effort == "full" else 1) * aim else aim, limit
+
+    def begin(self, trial: int, fold_seconds: float, fold_limit: float) -> float:
+        """Note that a trial runs. Gives the seconds foreseen for all its folds."""
+        self._fold_limits[trial] = min(1.3 * fold_seconds, fold_limit)
+        return fold_seconds * self._n_folds
+
+    def end(self, trial: int) -> None:
+        self._fold_limits.pop(trial, None)
+
+    def _limit(self) -> float:
+        """One worker is free now, and each of the others once it has ended its fold."""
+        left, busy = self._left(), max(self._fold_limits.values(), default=0.0)
+        return _TRAINING_SHARE * max(left / self._n_folds, (left - busy) / self._rounds, 1e-3)
+
+
+def core_seconds(timeout: float | None, n_workers: int) -> float:
+    return UNTIMED_SECONDS if timeout is None else timeout * n_workers
+
+
+@dataclass
+class _Account:
+    """What a family has cost so far, and how its foreseen costs compare with the measured ones."""
+
+    portfolio: Portfolio
+    starts: list[Params]
+    losses: dict[str, float] = field(default_factory=dict)  # the lowest, by trait
+    proposed: int = 0
+    ended: int = 0
+    seconds: float = 0.0
+    slowness: float = 1.0
+    best_loss: float = math.inf
+    prepared_share: float = 0.0  # of a large table's rows. A smaller one would only push it out of memory
+
+    @property
+    def is_done(self) -> bool:
+        return self.proposed >= len(self.starts) and not self.portfolio.ranges()
+
+    @property
+    def effort(self) -> Effort:
+        if not self.proposed:
+            return "quick"
+        return "probe" if 2 <= self.proposed < len(self.starts) else "full"
+
+    @property
+    def most_slices(self) -> float:
+        """How far a trial may overstay: not at all if it only adds variety, and little on a first try."""
+        if not self.portfolio.ranges():
+            return 1
+        return math.inf if self.proposed else 2
+
+    def learn(self, params: Params, loss: float) -> None:
+        """Note a trial's loss, and pass over the starts that it speaks against."""
+        self.best_loss = min(self.best_loss, loss)
+        for trait in self.portfolio.traits(params):
+            self.losses[trait] = min(self.losses.get(trait, math.inf), loss)
+        done, waiting = self.starts[: self.proposed], self.starts[self.proposed :]
+        self.starts = done + [start for start in waiting if self.is_promising(start)]
+
+    def is_promising(self, params: Params) -> bool:
+        worst_allowed = self.best_loss * (1 + _TRAIT_LAG)
+        return all(self.losses.get(trait, 0.0) <= worst_allowed for trait in self.portfolio.traits(params))
+
+    def note_share(self, share: float) -> None:
+        if self.portfolio.shape.is_large:
+            self.prepared_share = max(self.prepared_share, share)
+
+    def foreseen(self, params: Params, rows: int) -> float:
+        return self.slowness * self.portfolio.steps(params, rows) * self.portfolio.step_seconds(params, rows)
+
+
+class Allocator:
+    """Each family first gets one quick trial. After that, time goes where it gains most.
+
+    A family's gain is taken to be in proportion to its weight in the blend, and to fall with the time that
+    it has had. `loss_of` gives a trial's loss.
+    """
+
+    def __init__(
+        self,
+        portfolios: Sequence[Portfolio],
+        pool: Pool,
+        schedule: Schedule,
+        train_rows: int,
+        seed: int,
+        loss_of: Callable[[Trial], float],
+    ) -> None:
+        self._accounts = {
+            portfolio.label: _Account(portfolio, portfolio.starts()) for portfolio in portfolios
+        }
+        self._pool, self._schedule, self._rows, self._seed = pool, schedule, train_rows, seed
+        self._loss_of = loss_of
+        self._running: dict[int, float] = {}  # the seconds foreseen, by trial
+
+    def ask(self, number: int) -> Candidate | None:
+        for account in sorted((each for each in self._accounts.values() if not each.is_done), key=self._rank):
+            if candidate := self._candidate(account, number):
+                return candidate
+        return None
+
+    def tell(self, trial: Trial) -> None:
+        if (account := self._accounts.get(trial.family)) is None:
+            return  # An earlier release recorded it, and its family no longer takes part.
+        account.ended += 1
+        account.proposed = max(account.proposed, account.ended)
+        account.seconds -= self._running.pop(trial.number, 0.0)
+        self._schedule.end(trial.number)
+        rows, params = round(self._rows * trial.share), dict(trial.params)
+        if trial.state == "failed":
+            account.seconds += max(account.seconds, 0.1)
+            return
+        account.note_share(trial.share)
+        account.learn(params, self._loss_of(trial))
+        account.portfolio.observe(trial, rows)
+        foreseen = sum(fold.step for fold in trial.folds) * account.portfolio.step_seconds(params, rows)
+        # Without a time limit nothing may depend on the clock, so that a seed gives one result.
+        account.seconds += trial.seconds if self._schedule.is_timed else foreseen
+        if self._schedule.is_timed and foreseen:
+            setup = account.portfolio.setup_seconds(params, rows) * len(trial.folds) * (account.ended == 1)
+            slowness = trial.seconds / (foreseen + setup + 0.002 * len(trial.folds))
+            trust = min(0.7, 4 * trial.seconds)
+            account.slowness *= (slowness / account.slowness) ** trust
+
+    def _rank(self, account: _Account) -> float:
+        """The lowest goes next."""
+        name = account.portfolio.label
+        if not account.proposed:
+            # A family that is slow to set up, as boosting is on a wide table, lets the others go first.
+            rows = min(self._rows, _MIN_ROWS_IN_A_SUBSET)
+            return -1 / max(account.portfolio.setup_seconds(account.starts[0], rows), _SLOW_SETUP)
+        best = min(each.best_loss for each in self._accounts.values())
+        ratio = best / account.best_loss if best < account.best_loss < math.inf else 1.0
+        closeness = ratio ** (
+            2 if account.portfolio.shape.is_classification else 4
+        )  # an RMSE varies half as much
+        share = self._pool.weight_of(name) * 0.6 + account.portfolio.least_share * closeness
+        next_seconds = min(account.seconds / account.proposed * 2, self._schedule.slice_seconds)
+        return (account.seconds + next_seconds) / (share + 1e-9)
+
+    def _candidate(self, account: _Account, number: int) -> Candidate | None:
+        aim, limit = self._schedule.fold_seconds(account.effort)
+        wanted = self._configuration(account, np.random.default_rng([self._seed, number]))
+        params, share, setup = self._fitted(account, wanted, aim)
+        seconds = setup + account.foreseen(params, round(self._rows * share))
+        most = min(limit, account.most_slices * self._schedule.full_fold_seconds)
+        is_worthwhile = seconds <= most and limit >= self._schedule.least_fold_seconds
+        if not is_worthwhile and (self._pool.entries or self._running):
+            return None
+        cap = max(min(2 * aim + setup, limit) - 1.5 * setup, 0.25 * aim)
+        self._running[number] = self._schedule.begin(number, seconds, cap + setup)
+        account.proposed += 1
+        account.note_share(share)
+        account.seconds += self._running[number]
+        return Candidate(
+            params, params, account.portfolio.label, "", share, cap if self._schedule.is_timed else None
+        )
+
+    def _fitted(self, account: _Account, wanted: Params, seconds: float) -> tuple[Params, float, float]:
+        """The configuration and the share of the rows that fit in a fold's time, and the time to set up."""
+        portfolio, share = account.portfolio, 1.0
+        while True:
+            rows = round(self._rows * share)
+            is_prepared = share <= account.prepared_share
+            setup = 0.0 if is_prepared else account.slowness * portfolio.setup_seconds(wanted, rows)
+            params = portfolio.sized(wanted, rows, max(seconds - setup, seconds / 2) / account.slowness)
+            is_in_time = setup + account.foreseen(params, rows) <= 1.5 * seconds
+            if is_in_time or is_prepared or rows < 2 * _MIN_ROWS_IN_A_SUBSET:
+                return params, share, setup
+            share /= 2
+
+    def _configuration(self, account: _Account, random: np.random.Generator) -> Params:
+        if account.proposed < len(account.starts):
+            params = dict(account.starts[account.proposed])
+        else:
+            drawn = [self._varied(account, random) for _ in range(_DRAWS)]
+            params = next(filter(account.is_promising, drawn), drawn[0])
+        if not account.portfolio.shape.is_skewed:
+            params.pop("target", None)
+        return params
+
+    def _varied(self, account: _Account, random: np.random.Generator) -> Params:
+        """A few changes to one of the family's best."""
+        entries = [entry for entry in self._pool.entries if entry.trial.family == account.portfolio.label]
+        entries.sort(key=lambda entry: entry.loss)
+        parents = [account.portfolio.follow_up(entry.trial) for entry in entries] or account.starts
+        params = dict(parents[min(random.geometric(_CHANCE_OF_BEST_PARENT), len(parents)) - 1])
+        for name, choices in account.portfolio.ranges().items():
+            if params[name] not in choices or random.random() < _CHANCE_OF_CHANGE:
+                params[name] = _nudged(params[name], choices, random)
+        if random.random() < _CHANCE_OF_CHANGE / 2 and not params.pop("target", None):
+            params["target"] = "sqrt"
+        return params
+
+
+def _nudged(value: object, choices: Scalar, random: np.random.Generator) -> object:
+    if choices.unordered_size or choices.size <= 3:
+        return choices.from_unit(random.random())
+    unit = choices.to_unit(value) if value in choices else 0.5
+    moved = choices.from_unit(float(np.clip(unit + random.normal(0, _STEP_IN_RANGE), 0, 1)))
+    return float(f"{moved:.3g}") if isinstance(moved, float) else moved

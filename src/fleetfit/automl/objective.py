@@ -1,0 +1,91 @@
+"""What the search minimises on the validation rows.
+
+Blends are chosen by a smooth loss whatever the metric, since a choice by accuracy or AUC follows noise.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetfit.errors import InputError
+from fleetfit.evaluate.metrics import Metric, find_metric, metric_of_scorer
+from fleetfit.evaluate.predictions import Predictions
+from fleetfit.evaluate.scoring import Scoring
+from fleetfit.learners.problem import Problem
+
+_MIN_PROBABILITY = 1e-7
+# The log-likelihood that a fit gains on a fold's validation rows, by luck, from stopping where they look best.
+LUCK_OF_STOPPING = 1.5
+
+
+def scoring_for(scoring: Any, classes: np.ndarray | None) -> Scoring:
+    """The user's metric, and beside it the loss that goes with it."""
+    if scoring is None:
+        scoring = "rmse" if classes is None else "log_loss"
+    if not (isinstance(scoring, str | Metric) or callable(scoring)):
+        raise InputError(f"scoring must be a metric's name or one scorer, not {scoring!r}.")
+    metric = _metric(scoring, classes)
+    is_absolute = metric.name == "mae" or "absolute" in metric.name
+    loss = find_metric("log_loss" if classes is not None else "mae" if is_absolute else "rmse")
+    return Scoring.of(metric if metric is loss else {metric.name: metric, loss.name: loss})
+
+
+def _metric(scoring: Any, classes: np.ndarray | None) -> Metric:
+    if callable(scoring):
+        return metric_of_scorer(Scoring.of(scoring).describe()["name"], scoring)
+    metric = scoring if isinstance(scoring, Metric) else find_metric(scoring)
+    if metric.needs == "values" and classes is not None:
+        raise InputError(f"The metric {metric.name!r} is for regression, but this is classification.")
+    return metric
+
+
+class Objective:
+    """The validation rows of all folds in turn, and the loss on them.
+
+    A model's *residuals* are all that the loss needs of its predictions: the probability given to each row's
+    true class, or each error. A blend's residuals are the weighted mean of its members'.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        val = np.concatenate([fold.val for fold in problem.folds])
+        self.encoded, self.weights, self.classes = (
+            problem.data.encoded[val],
+            problem.weights_of(val),
+            problem.data.classes,
+        )
+        self.metric: Any = problem.scoring.main
+        self._loss: Any = list(problem.scoring.scorers.values())[-1]
+        weights = np.ones(len(val)) if self.weights is None else self.weights
+        self.importance = np.repeat(weights / weights.mean(), self.encoded[0].size).astype(np.float32)
+        self.n_folds = len(problem.folds)
+        self._unit = float(self.encoded.std()) or 1.0
+
+    @property
+    def loss_name(self) -> str:
+        return str(self._loss.name)
+
+    def score(self, predictions: np.ndarray) -> float:
+        """By the user's metric, in scikit-learn's sign."""
+        return float(self.metric.score(self.encoded, Predictions(predictions, self.classes), self.weights))
+
+    def loss(self, predictions: np.ndarray) -> float:
+        return float(self._loss.value(self.encoded, Predictions(predictions, self.classes), self.weights))
+
+    def residuals(self, predictions: np.ndarray) -> np.ndarray:
+        if self.classes is None:
+            return ((predictions - self.encoded) / self._unit).ravel().astype(np.float32)
+        of_true_class = predictions[np.arange(len(predictions)), self.encoded]
+        return np.maximum(of_true_class, _MIN_PROBABILITY, dtype=np.float32)
+
+    def penalties(self, residuals: np.ndarray) -> np.ndarray:
+        if self.classes is not None:
+            return -np.log(residuals)
+        return np.abs(residuals) if self.loss_name == "mae" else np.square(residuals)
+
+    def luck_of_stopping(self, residuals: np.ndarray) -> float:
+        """How far early stopping has lowered the sum of a model's penalties. It matters on few rows."""
+        luck = LUCK_OF_STOPPING * self.n_folds
+        if self.classes is not None:
+            return luck
+        usual_penalty = float(self.penalties(residuals) @ self.importance) / len(residuals)
+        return luck * usual_penalty * (1 if self.loss_name == "mae" else 2)

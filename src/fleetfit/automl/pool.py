@@ -1,0 +1,177 @@
+"""The trials that may enter the blend: their fold models and out-of-fold predictions."""
+
+import math
+import timeit
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fleetfit.automl.ensemble import Entry, Penalties, bagged_weights, greedy_weights
+from fleetfit.automl.objective import Objective
+from fleetfit.automl.portfolio import Portfolio
+from fleetfit.data.dataset import Dataset
+from fleetfit.data.table import take_rows
+from fleetfit.errors import InputError
+from fleetfit.learners.memory import POOL_BYTES
+from fleetfit.models.blend import Member
+from fleetfit.models.predictor import Predictor
+from fleetfit.models.serialization import flatten
+from fleetfit.models.storage import delete_model, load_model, save_model
+from fleetfit.records import Result, Trial
+
+_ROWS = 1000
+_SAFETY_FACTOR = 1.5  # models are timed alone, with warm caches
+MEMBERS_FOLDER = "members"
+
+_MAX_MEMBERS = 32
+_PICKS_WHILE_SEARCHING = 10
+
+
+class Latency:
+    """The bound on prediction time: seconds for 1,000 rows on one core of this machine."""
+
+    def __init__(self, limit: float | None, data: Dataset) -> None:
+        self.is_bounded = limit is not None
+        self.seconds_for_models = math.inf
+        self._limit, self._fastest = limit, math.inf
+        if limit is not None:
+            sample = take_rows(data.X, np.arange(_ROWS) % len(data))
+            self._table = data.schema.transform(sample)
+            self._seconds_for_table = _seconds(lambda: data.schema.transform(sample))
+            self.seconds_for_models = limit - self._seconds_for_table
+            if self.seconds_for_models <= 0:
+                raise self.error("reading their columns alone", 0.0)
+
+    def measure(self, model: Predictor) -> float:
+        return _seconds(lambda: model.predict(self._table)) if self.is_bounded else 0.0
+
+    def count_allowed(self, seconds: float, n_models: int) -> int:
+        """How many of a trial's fold models stay within the bound."""
+        self._fastest = min(self._fastest, seconds)
+        return min(n_models, int(self.seconds_for_models / seconds)) if self.is_bounded else n_models
+
+    def error(self, what: str = "the fastest model found", seconds: float | None = None) -> InputError:
+        needed = self._seconds_for_table + (self._fastest if seconds is None else seconds)
+        return InputError(
+            f"--max-latency allows {self._limit:g} s for {_ROWS:,} rows, but {what} takes {needed:.2g} s."
+        )
+
+
+def _seconds(job: Callable[[], object]) -> float:
+    with threadpool_limits(1, user_api="blas"):
+        return _SAFETY_FACTOR * min(timeit.repeat(job, number=1, repeat=2))
+
+
+class Pool:
+    """Keeps the most useful trials, in `folder` too if there is one, with rough weights for a blend."""
+
+    def __init__(
+        self, portfolios: Sequence[Portfolio], objective: Objective, latency: Latency, folder: Path | None
+    ) -> None:
+        self._stopping_early = {portfolio.label for portfolio in portfolios if portfolio.stops_early}
+        self._objective, self._latency = objective, latency
+        self._folder = None if folder is None else folder / MEMBERS_FOLDER
+        self.entries: list[Entry] = []
+
+    def restore(self, trials: Sequence[Trial]) -> None:
+        """Take in those whose members are stored whole."""
+        for trial in trials:
+            if folder := self._folder_of(trial):
+                with suppress(InputError):
+                    self._admit(trial, load_model(folder))
+        self._reweigh()
+
+    def forget(self, trials: Sequence[Trial]) -> None:
+        for folder in filter(None, map(self._folder_of, trials)):
+            delete_model(folder)
+
+    def add(self, trial: Trial, results: Sequence[Result]) -> None:
+        if trial.state != "complete":
+            return
+        models = [result.model for result in results]
+        predictions = np.concatenate([result.predictions for result in results])
+        if self._objective.classes is not None:  # with many classes, these outweigh the models
+            predictions = predictions.astype(np.float32)
+        member = Member(models, predictions, self._latency.measure(models[0]))
+        self._admit(trial, member)
+        self._reweigh()
+        dropped = self._make_room()
+        if (folder := self._folder_of(trial)) and any(entry.trial is trial for entry in self.entries):
+            save_model(member, folder)
+        self.forget([entry.trial for entry in dropped])
+
+    def choose(self) -> list[Entry]:
+        """Set the final weights, and give the entries that the model may use."""
+        entries = self.entries
+        if self._latency.is_bounded:  # any blend of these is fast enough
+            entries = [entry for entry in entries if entry.weight]
+        weights = bagged_weights(*self._contest(entries))
+        for entry, weight in zip(entries, weights, strict=True):
+            entry.weight = float(weight)
+        return entries
+
+    def best_loss(self, family: str | None = None) -> float:
+        return min(
+            (each.loss for each in self.entries if family in (None, each.trial.family)), default=np.inf
+        )
+
+    def weight_of(self, family: str) -> float:
+        return sum(entry.weight for entry in self.entries if entry.trial.family == family)
+
+    def _admit(self, trial: Trial, member: Member) -> None:
+        seconds = member.seconds or self._latency.measure(member.models[0])
+        models = member.models[: self._latency.count_allowed(seconds, len(member.models))]
+        if not models:
+            return
+        objective, predictions = self._objective, member.predictions
+        residuals = objective.residuals(predictions)
+        entry = Entry(
+            trial,
+            models,
+            predictions,
+            residuals,
+            loss=objective.loss(predictions),
+            handicap=objective.luck_of_stopping(residuals) if trial.family in self._stopping_early else 0.0,
+            latency=seconds * len(models),
+            nbytes=sum(each.nbytes for each in flatten(models).arrays.values()),
+        )
+        self.entries = sorted([*self.entries, entry], key=lambda each: each.trial.number)
+
+    def _reweigh(self) -> None:
+        if self.entries:
+            weights = greedy_weights(
+                *self._contest(self.entries),
+                costs=np.array([entry.latency for entry in self.entries]),
+                most_cost=self._latency.seconds_for_models,
+                picks=_PICKS_WHILE_SEARCHING,
+            )
+            for entry, weight in zip(self.entries, weights, strict=True):
+                entry.weight = float(weight)
+
+    def _contest(self, entries: Sequence[Entry]) -> tuple[np.ndarray, np.ndarray, Penalties, np.ndarray]:
+        """What a choice of weights goes by."""
+        residuals, handicaps = (
+            np.array([each.residuals for each in entries]),
+            [each.handicap for each in entries],
+        )
+        return residuals, self._objective.importance, self._objective.penalties, np.array(handicaps)
+
+    def _make_room(self) -> list[Entry]:
+        """Drop those outside the blend that lag furthest behind their own family's best."""
+        spare = [entry for entry in self.entries if not entry.weight]
+        spare.sort(key=lambda entry: entry.loss - self.best_loss(entry.trial.family))
+        dropped = []
+        while spare and self._is_overfull():
+            dropped.append(spare.pop())
+            self.entries.remove(dropped[-1])
+        return dropped
+
+    def _is_overfull(self) -> bool:
+        nbytes = sum(entry.nbytes + entry.predictions.nbytes for entry in self.entries)
+        return len(self.entries) > _MAX_MEMBERS or nbytes > POOL_BYTES
+
+    def _folder_of(self, trial: Trial) -> Path | None:
+        return None if self._folder is None else self._folder / str(trial.number)

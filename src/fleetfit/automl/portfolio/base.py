@@ -1,0 +1,71 @@
+"""What the automatic search needs to know of a model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from fleetfit.automl.shape import Shape
+from fleetfit.learners.base import Learner
+from fleetfit.learners.problem import Problem
+from fleetfit.records import Trial
+from fleetfit.search.ranges import Scalar
+
+Params = dict[str, Any]  # JSON values, as recorded
+
+
+class Portfolio(ABC):
+    """A family's configurations and their cost.
+
+    Costs are seconds on one core of a fast machine. The search corrects them by what it measures.
+    """
+
+    name: ClassVar[str]
+    least_share: ClassVar[float]  # of the time, while its models are as good as any
+    cache_share: ClassVar[float] = 1.0  # of the memory for prepared folds
+    standardises: ClassVar[bool] = False  # whether its learner sees to the units of target and weights itself
+    stops_early: ClassVar[bool] = False  # on the validation rows, which flatters its loss there
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.label = self.name + "_screened" * shape.is_screened  # a trial's `family`
+
+    @abstractmethod
+    def starts(self) -> list[Params]:
+        """Strong, unlike configurations, the most useful first. Empty if the family is unsuited."""
+
+    def traits(self, params: Params) -> set[str]:
+        """What sets a configuration apart. One with a trait that has done badly is passed over."""
+        return set()
+
+    def ranges(self) -> Mapping[str, Scalar]:
+        """Where to vary good configurations once the starts are used up. With none, the family is done."""
+        return {}
+
+    def follow_up(self, trial: Trial) -> Params:
+        """A good trial's configuration, as it would be if time were no object."""
+        return dict(trial.params)
+
+    def sized(self, params: Params, rows: int, seconds: float) -> Params:
+        """The configuration, cut down until it trains on that many rows in time, or can be cut no more."""
+        return params
+
+    @abstractmethod
+    def steps(self, params: Params, rows: int) -> float:
+        """The epochs, rounds or trees that it is expected to take."""
+
+    @abstractmethod
+    def step_seconds(self, params: Params, rows: int) -> float: ...
+
+    def setup_seconds(self, params: Params, rows: int) -> float:
+        """To encode or bin a fold."""
+        return rows * self.shape.inputs * 3e-8
+
+    def observe(self, trial: Trial, rows: int) -> None:  # noqa: B027
+        """Learn from a trial of this family."""
+
+    @abstractmethod
+    def learner(self, problem: Problem) -> Learner: ...
+
+    def fit_params(self, params: Params) -> Params:
+        """As its learner takes them."""
+        return params

@@ -1,0 +1,150 @@
+"""Boosted trees. Time is traded for quality through the learning rate."""
+
+import math
+from collections.abc import Mapping
+from statistics import fmean
+
+import numpy as np
+
+from fleetfit.automl.portfolio.base import Params, Portfolio
+from fleetfit.automl.shape import Shape
+from fleetfit.learners.lightgbm import LightGBMLearner
+from fleetfit.learners.problem import Problem
+from fleetfit.records import Trial
+from fleetfit.search.ranges import Choice, Float, Int, Scalar
+
+_HIGHEST_RATE = 0.25
+_MIN_LEAVES = 16  # that a large tree is cut down to
+_MIN_ROUNDS, _MAX_ROUNDS = 150, 10_000
+_ROWS_TO_BIN_BY, _CELLS_TO_BIN_BY = 50_000, 2_500_000
+_MAX_COLUMNS_FINELY_BINNED = 500
+_HISTOGRAM_MEGABYTES = 64
+
+_USUAL: Params = {
+    "learning_rate": 0.04,
+    "n_estimators": _MAX_ROUNDS,
+    "num_leaves": 31,
+    "min_data_in_leaf": 10,
+    "feature_fraction": 0.6,
+    "bagging_fraction": 1.0,
+    "lambda_l2": 1.0,
+    "path_smooth": 0.0,
+    "extra_trees": False,
+    "max_bin": 255,
+    "max_cat_to_onehot": 8,
+}
+_STARTS: tuple[Params, ...] = (
+    {"learning_rate": 0.12, "num_leaves": 20},
+    {"num_leaves": 64, "bagging_fraction": 0.8, "lambda_l2": 3.0, "target": "sqrt"},
+    {"num_leaves": 48, "extra_trees": True, "min_data_in_leaf": 3, "feature_fraction": 0.9},
+    {"num_leaves": 8, "min_data_in_leaf": 4, "feature_fraction": 0.4, "max_cat_to_onehot": 64},
+    {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 3, "target": "sqrt"},
+    {"num_leaves": 56, "min_data_in_leaf": 3, "path_smooth": 10.0, "max_bin": 1023},
+)
+
+
+class BoostPortfolio(Portfolio):
+    name = "boost"
+    least_share = 0.2
+    cache_share = 0.4
+    stops_early = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self._trees_a_round = shape.outputs if shape.outputs > 2 else 1
+        self._path_factor = 1.0
+        self._rows_to_bin_by = int(np.clip(_CELLS_TO_BIN_BY / max(shape.filled, 1), 500, _ROWS_TO_BIN_BY))
+
+    def starts(self) -> list[Params]:
+        has_several_targets = not self.shape.is_classification and self.shape.outputs > 1
+        return [] if has_several_targets else [_USUAL | start for start in _STARTS]
+
+    def traits(self, params: Params) -> set[str]:
+        leaves = params["num_leaves"]
+        size = "small" if leaves < 16 else "large" if leaves > 40 else "middling"
+        return {size, "random" if params["extra_trees"] else "greedy"}
+
+    def ranges(self) -> Mapping[str, Scalar]:
+        return {
+            "learning_rate": Float(0.01, 0.08, log=True),
+            "num_leaves": Int(3, 512, log=True),
+            "min_data_in_leaf": Int(3, 200, log=True),
+            "feature_fraction": Float(0.15, 1.0),
+            "bagging_fraction": Float(0.5, 1.0),
+            "lambda_l2": Float(0.01, 30.0, log=True),
+            "path_smooth": Choice(0.0, 3.0, 15.0),
+            "extra_trees": Choice(False, True),
+            "max_bin": Choice(63, 255, 1023),
+            "max_cat_to_onehot": Choice(4, 8, 64),
+        }
+
+    def follow_up(self, trial: Trial) -> Params:
+        rate = min(trial.params["learning_rate"], 0.03)
+        return dict(trial.params) | {"learning_rate": rate, "n_estimators": _MAX_ROUNDS}
+
+    def sized(self, params: Params, rows: int, seconds: float) -> Params:
+        params = dict(params)
+        if self.shape.columns > _MAX_COLUMNS_FINELY_BINNED and not self.shape.is_sparse:
+            params["max_bin"] = 63
+        elif self.shape.is_large:  # there is room for one binning
+            params["max_bin"] = _USUAL["max_bin"]
+        while self.steps(params, rows) * self.step_seconds(params, rows) > seconds:
+            if params["learning_rate"] < _HIGHEST_RATE:
+                params["learning_rate"] = min(round(params["learning_rate"] * 1.15, 4), _HIGHEST_RATE)
+            elif params["num_leaves"] >= 2 * _MIN_LEAVES:
+                params["num_leaves"] //= 2
+            else:
+                affordable = int(seconds / self.step_seconds(params, rows))
+                return params | {"n_estimators": max(affordable, _MIN_ROUNDS)}
+        return params
+
+    def steps(self, params: Params, rows: int) -> float:
+        to_converge = self._path_factor * _path(params, rows) / params["learning_rate"] + _patience(params)
+        return float(min(to_converge, params["n_estimators"]))
+
+    def step_seconds(self, params: Params, rows: int) -> float:
+        leaves = max(min(params["num_leaves"], rows / params["min_data_in_leaf"] / 1.5), 2)
+        columns, filled = (
+            params["feature_fraction"] * each for each in (self.shape.columns, self.shape.filled)
+        )
+        splitting = leaves * (5 + columns * (0.3 if params["extra_trees"] else 0.8)) * 1e-6
+        summing = rows * (8 + math.log2(leaves) * (1.2 + 0.35 * filled)) * 1e-9
+        return 4e-5 + self._trees_a_round * (2e-5 + splitting + summing)
+
+    def setup_seconds(self, params: Params, rows: int) -> float:
+        cells = self.shape.filled if self.shape.is_sparse else (self.shape.filled + self.shape.columns) / 2
+        return cells * (3e-5 + rows * 4e-8 + min(rows, self._rows_to_bin_by) * 1e-7)
+
+    def observe(self, trial: Trial, rows: int) -> None:
+        """Learn how long boosting goes on here. A fit that ran out of time gives only a lower bound."""
+        params = dict(trial.params)
+        path = fmean(fold.best_step for fold in trial.folds) * params["learning_rate"]
+        factor = max(path, 1.0) / _path(params, rows)
+        has_converged = all(fold.step - fold.best_step >= _patience(params) for fold in trial.folds)
+        if has_converged or factor > self._path_factor:
+            self._path_factor = factor**0.75 * self._path_factor**0.25
+
+    def learner(self, problem: Problem) -> LightGBMLearner:
+        return LightGBMLearner(problem)
+
+    def fit_params(self, params: Params) -> Params:
+        return params | {
+            "early_stopping_round": _patience(params),
+            "bagging_freq": int(params["bagging_fraction"] < 0.95),
+            "min_data_per_group": 20,
+            "bin_construct_sample_cnt": self._rows_to_bin_by,
+            "histogram_pool_size": _HISTOGRAM_MEGABYTES,
+            # Bounds a leaf's step, which for a rare class would otherwise be huge.
+            "max_delta_step": 4.0 if self.shape.is_classification else 0.0,
+            **({"metric": "l1"} if self.shape.loss == "mae" else {}),  # It stops by the loss that selects.
+        }
+
+
+def _path(params: Params, rows: int) -> float:
+    """Rounds times rate until the loss stops falling: longer for more rows, shorter for larger trees."""
+    randomness = 2 if params["extra_trees"] else 1
+    return float(randomness * 0.22 * math.sqrt(rows) * (20 / params["num_leaves"]) ** 0.4)
+
+
+def _patience(params: Params) -> int:
+    return round(10 + 2 / params["learning_rate"])

@@ -1,0 +1,81 @@
+"""The few facts about the data from which costs are foreseen and configurations chosen."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from fleetfit.data.dataset import Dataset
+from fleetfit.data.encoding import Encoder, EncodingOptions
+from fleetfit.data.scaling import SharedScale
+from fleetfit.learners.derived import most_kept
+
+_SAMPLED_ROWS = 500
+_MIN_SKEW = 0.75
+_FEW_ROWS = 50_000
+_MIN_COLUMNS_SCREENED, _USUALLY_KEPT = 256, 32
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    numbers: int  # columns that can take an embedding
+    columns: int
+    filled: float  # cells in a row that are not zero
+    inputs: int  # of a net
+    outputs: int  # classes, or target columns
+    is_classification: bool
+    is_pixels: bool
+    is_sparse: bool
+    is_skewed: bool  # a regression target with a long right tail
+    is_large: bool = False  # so that memory allows only one prepared copy for each family
+    is_screened: bool = False  # see `learners.derived`
+    loss: str = ""  # by which the blend is chosen
+
+    @classmethod
+    def of(cls, data: Dataset, loss: str = "") -> Self:
+        table, target, classes = data.table, data.encoded, data.classes
+        picked = np.unique(np.linspace(0, len(table) - 1, _SAMPLED_ROWS).astype(int))
+        sample = table.take(picked)
+        is_pixels = isinstance(Encoder.learn(sample, None, EncodingOptions()).numbers, SharedScale)
+        is_sparse = sparse.issparse(table.numbers)
+        numbers, categories = table.numbers.shape[1], len(table.level_counts)
+        keeps_zeros = is_pixels or is_sparse
+        filled = (sample.numbers != 0).sum() / len(sample) if keeps_zeros else numbers
+        return cls(
+            rows=len(table),
+            numbers=0 if keeps_zeros else numbers,
+            columns=numbers + categories,
+            filled=float(filled + categories),
+            inputs=numbers + sum(table.level_counts),
+            outputs=target[0].size if classes is None else len(classes),
+            is_classification=classes is not None,
+            is_pixels=is_pixels,
+            is_sparse=is_sparse,
+            is_skewed=classes is None and not data.is_large and _is_skewed(target),
+            is_large=data.is_large,
+            loss=loss,
+        )
+
+    @property
+    def is_wide(self) -> bool:
+        return self.numbers >= _MIN_COLUMNS_SCREENED
+
+    @property
+    def is_long(self) -> bool:
+        """Large through its many rows."""
+        return self.is_large and self.rows > _FEW_ROWS
+
+    def screened(self) -> Self:
+        """What screening is expected to leave of a wide table."""
+        dropped = self.numbers - min(most_kept(self.numbers), _USUALLY_KEPT)
+        counts = {name: getattr(self, name) - dropped for name in ("numbers", "columns", "filled", "inputs")}
+        return replace(self, **counts, is_screened=True, is_large=self.is_long)
+
+
+def _is_skewed(values: np.ndarray) -> bool:
+    if values.ndim > 1 or not (deviation := values.std()):
+        return False
+    standard = (values - values.mean()) / deviation
+    return bool(np.mean(standard * standard * standard) > _MIN_SKEW)

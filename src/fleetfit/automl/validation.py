@@ -1,0 +1,110 @@
+"""How many folds the budget affords, and which trials are not worth all of them."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, geometric_mean
+
+from fleetfit.automl.objective import LUCK_OF_STOPPING
+from fleetfit.automl.pool import Pool
+from fleetfit.automl.portfolio.base import Portfolio
+from fleetfit.data.splits import Fold, Rows, folds, holdout
+from fleetfit.records import Candidate, FoldScore, PruningContext, Trial
+from fleetfit.search.pruning import Pruner
+
+_TRIALS_WANTED, _MIN_TRIALS = 9, 4
+_MAX_FOLDS = 8
+_MAX_FOLDS_IN_TIME = 3  # earlier ones would train on few and stale rows
+_MAX_VAL_ROWS = 25_000  # in a fold
+_MAX_VAL_VALUES = 2_500_000  # rows times classes, in all folds
+_VAL_ROWS_WANTED = 1500
+_MIN_VAL_ROWS = 3  # in a fold; the folds' stored means differ by that of its rows
+_LAG_BEHIND_ALL, _LAG_BEHIND_FAMILY = 0.15, 0.03
+
+
+def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float) -> dict[str, int]:
+    """Into how many parts the rows are cut, and how many of those are held out in turn.
+
+    Holding out few of many parts lets every model train on most rows, at the cost of few fits.
+    """
+    starts = [
+        (portfolio, params)
+        for portfolio in portfolios
+        if portfolio.ranges()
+        for params in portfolio.starts()[:3]
+    ]
+    n_rows = len(rows)
+    # The usual trial, since a family that is much dearer than the others gets its trials cut down.
+    seconds = geometric_mean(
+        portfolio.steps(params, n_rows) * portfolio.step_seconds(params, n_rows)
+        for portfolio, params in starts
+    )
+    fits = core_seconds / seconds
+    # Few rows need several folds before any comparison means much, even at the price of fewer trials.
+    needed = min(5 * _VAL_ROWS_WANTED / n_rows, 5, fits / _MIN_TRIALS)
+    used = min(round(max(fits / _TRIALS_WANTED, needed, 1)), _MAX_FOLDS)
+    if any(portfolio.shape.is_long for portfolio in portfolios):
+        used = 1  # folds that cannot be in memory together would leave cores idle
+    parts = min(max(used * n_rows // _VAL_ROWS_WANTED, used, 5), 10)
+    if used == _MAX_FOLDS:
+        parts = used
+    val_values = used * n_rows * portfolios[0].shape.outputs
+    parts = max(parts, math.ceil(n_rows / _MAX_VAL_ROWS), math.ceil(val_values / _MAX_VAL_VALUES))
+    if rows.times is not None:
+        used = min(used, _MAX_FOLDS_IN_TIME)
+    parts = max(min(parts, _most_parts(rows)), 2)
+    return {"parts": parts, "used": min(used, parts)}
+
+
+def planned_folds(rows: Rows, seed: int, parts: int, used: int) -> list[Fold]:
+    if used == 1:
+        return [holdout(rows, 1 / parts, seed)]
+    return folds(rows, parts, seed)[-used:]
+
+
+def _most_parts(rows: Rows) -> int:
+    distinct = [len(rows) // _MIN_VAL_ROWS]
+    if rows.groups is not None:
+        distinct.append(int(rows.groups.max()) + 1)
+    if rows.times is not None:
+        distinct.append(int(rows.times.max()))
+    return min(distinct) - (rows.groups is not None and rows.times is not None)
+
+
+class BlendPruner(Pruner):
+    """Drops a trial that lags too far to help a blend. A near miss stays: its errors may be other ones."""
+
+    def __init__(self, pool: Pool, loss_name: str, val_rows: int) -> None:
+        super().__init__()
+        self._pool, self._loss_name, self._val_rows = pool, loss_name, val_rows
+
+    def is_on(self, candidate: Candidate) -> bool:
+        return False  # all workers take the oldest trial's folds, so that little is lost at the time limit
+
+    def context(self, candidate: Candidate, fold: int) -> PruningContext | None:
+        return None
+
+    def is_lost(self, candidate: Candidate, outcomes: Sequence[FoldScore]) -> bool:
+        # A small log loss rests on the few rows that are wrong.
+        telling = min(self._loss(outcomes), 1.0) if self._loss_name == "log_loss" else 0.5
+        noise = 1.5 / math.sqrt(self._val_rows * len(outcomes) * telling + 1e-9)
+        entries = self._pool.entries
+        family = [entry for entry in entries if entry.trial.family == candidate.family]
+        luck = LUCK_OF_STOPPING / (self._val_rows * telling + 1e-9)  # which the leader may have had
+        for rivals, lag in ((entries, _LAG_BEHIND_ALL + luck), (family, _LAG_BEHIND_FAMILY)):
+            if rivals:
+                leader = min(rivals, key=lambda entry: entry.loss).trial
+                beside = [leader.folds[outcome.fold] for outcome in outcomes]
+                if self._loss(outcomes) > self._loss(beside) * (1 + lag + noise):
+                    return True
+        return False
+
+    def loss_of(self, trial: Trial) -> float:
+        """Over all folds. For a pruned trial, the leader's loss times their ratio on shared folds."""
+        if trial.state == "complete" or not self._pool.entries:
+            return self._loss(trial.folds)
+        leader = min(self._pool.entries, key=lambda entry: entry.loss).trial
+        beside = self._loss([leader.folds[outcome.fold] for outcome in trial.folds])
+        return self._loss(trial.folds) * (self._loss(leader.folds) / beside if beside else 1.0)
+
+    def _loss(self, outcomes: Sequence[FoldScore]) -> float:
+        return -fmean(outcome.scores.get(self._loss_name, outcome.score) for outcome in outcomes)

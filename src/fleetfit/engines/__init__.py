@@ -1,0 +1,1 @@
+"""Compiled code: training and running nets, and walking trees."""

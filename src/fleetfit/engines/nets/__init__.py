@@ -1,0 +1,1 @@
+"""The net engines: formulas, and their CPU and GPU kernels."""

@@ -1,0 +1,121 @@
+"""How to train a net: every setting that an engine needs, checked once."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
+from fleetfit.engines.nets.formulas.losses import LOSSES
+from fleetfit.engines.nets.formulas.optimizers import DESCENT, Rule
+from fleetfit.errors import InputError, unknown_name
+
+# Weights (inputs × outputs) and bias.
+Layer = tuple[np.ndarray, np.ndarray]
+
+# "auto" means the CPU: no measurement yet says where the GPU is faster.
+DEVICES = ("auto", "cpu", "cuda")
+
+_AVERAGINGS_PER_EPOCH = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Training settings. They mean what the `Net*` parameters of the same names mean.
+
+    `dropout` has one rate for each hidden layer, or none. `averaging` is the span, in epochs, of an
+    exponential average of the weights that is validated and returned in their place; 0 turns it off.
+    """
+
+    loss: str = "cross_entropy"
+    activation: str = "relu"
+    optimizer: str = "adam"
+    learning_rate: float | None = None
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    dropout: tuple[float, ...] = ()
+    input_dropout: float = 0.0
+    input_noise: float = 0.0
+    label_smoothing: float = 0.0
+    averaging: float = 0.0
+    batch_size: int = 32
+    epochs: int = 1
+    schedule: str = "constant"
+    patience: int | None = None
+    min_delta: float = 0.0
+    shuffle: bool = True
+    seed: int = 0
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        check_name("loss", self.loss, LOSSES)
+        check_name("activation", self.activation, ACTIVATIONS)
+        check_name("optimizer", self.optimizer, OPTIMIZERS)
+        check_name("device", self.device, DEVICES)
+        check_name("schedule", self.schedule, SCHEDULES)
+        for name in ("momentum", "input_dropout", "label_smoothing"):
+            check_amount(name, getattr(self, name), below=1)
+        for rate in self.dropout:
+            check_amount("dropout", rate, below=1)
+        for name in ("weight_decay", "input_noise", "averaging", "min_delta"):
+            check_amount(name, getattr(self, name))
+        check_amount("learning_rate", self.rate)
+        check_count("batch_size", self.batch_size)
+        check_count("epochs", self.epochs)
+        if self.patience is not None:
+            check_count("patience", self.patience, least=0)
+
+    @property
+    def rate(self) -> float:
+        return OPTIMIZERS[self.optimizer].usual_rate if self.learning_rate is None else self.learning_rate
+
+    @property
+    def rule(self) -> Rule:
+        return DESCENT if self.optimizer == "sgd" and not self.momentum else OPTIMIZERS[self.optimizer].rule
+
+    def dropout_rates(self, hidden_layers: int) -> tuple[float, ...]:
+        if self.dropout and len(self.dropout) != hidden_layers:
+            raise InputError(f"dropout has {len(self.dropout)} rates for {hidden_layers} hidden layers.")
+        return self.dropout or (0.0,) * hidden_layers
+
+    def settings(self, train_count: int) -> dict[str, float]:
+        """The recipe as the plain numbers that a kernel reads, for a training set of this many rows."""
+        steps = math.ceil(train_count / self.batch_size)
+        # Averaging after every step would cost a pass over the weights, and gains nothing.
+        average_every = math.ceil(steps / _AVERAGINGS_PER_EPOCH) if self.averaging else 0
+        decoupled = OPTIMIZERS[self.optimizer].decouples_decay
+        return {
+            "batch_size": min(self.batch_size, train_count),
+            "schedule": list(SCHEDULES).index(self.schedule),
+            "schedule_epochs": self.epochs,
+            "shuffle_bits": max(4, (train_count - 1).bit_length()) if self.shuffle else 0,
+            "seed": int(self.seed) % 2**32,
+            "rate": self.rate,
+            "momentum": self.momentum,
+            "coupled_decay": 0.0 if decoupled else self.weight_decay,
+            "decoupled_decay": self.weight_decay if decoupled else 0.0,
+            "input_dropout": self.input_dropout,
+            "input_noise": self.input_noise,
+            "label_smoothing": self.label_smoothing,
+            "average_every": average_every,
+            "average_span": self.averaging * steps / max(average_every, 1),
+            "min_delta": self.min_delta,
+        }
+
+
+def check_name(what: str, name: object, known: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise unknown_name(what, name, known)
+
+
+def check_amount(what: str, value: object, below: float = math.inf) -> None:
+    if not isinstance(value, float | Real) or not 0 <= float(value) < below:
+        bound = "" if below == math.inf else f" and below {below}"
+        raise InputError(f"{what} must be a number of at least 0{bound}, not {value!r}.")
+
+
+def check_count(what: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, int | Integral) or int(value) < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")

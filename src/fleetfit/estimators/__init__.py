@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: thin shells around the learners and the searches."""

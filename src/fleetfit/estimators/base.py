@@ -1,0 +1,234 @@
+"""What the estimators share: a fitted model's methods, views of a run's record, and loading."""
+
+import math
+import os
+from collections.abc import Iterable
+from inspect import cleandoc
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, estimator_html_repr
+from sklearn.utils.metaestimators import available_if
+
+from fleetfit.data.schema import Schema
+from fleetfit.data.targets import label_vector
+from fleetfit.errors import InputError
+from fleetfit.evaluate.scoring import Scoring, score_model
+from fleetfit.models.migrations import estimator_state
+from fleetfit.models.model import Model
+from fleetfit.models.registry import ESTIMATORS
+from fleetfit.models.storage import load_model, model_folder
+from fleetfit.records import RunRecord
+from fleetfit.store.frames import trials_frame
+
+
+def load(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> Any:
+    """Load a run's model as a fitted scikit-learn estimator. Nothing is unpickled.
+
+    Parameters
+    ----------
+    run_dir : path
+        A run folder, or a folder that `save_model` wrote.
+    trusted : list of str, default=()
+        Dotted names of classes and functions that your own estimator may import while it loads.
+        If one is needed and not given, the error lists it.
+
+    Returns
+    -------
+    estimator
+        It predicts exactly as the fitted model did. A clone of it trains again with the same settings.
+
+    Examples
+    --------
+    >>> import fleetfit
+    >>> run = fleetfit.train("sklearn:wine", out="runs/wine")
+    >>> fleetfit.load("runs/wine").classes_
+    array([0, 1, 2])
+    """
+    return as_estimator(load_model(model_folder(Path(run_dir)), trusted))
+
+
+def as_estimator(model: Any) -> Any:
+    if not isinstance(model, Model):
+        return model
+    try:
+        return resolve_name(ESTIMATORS[model.origin["name"]])(**model.origin["params"]).with_model(model)
+    except (LookupError, TypeError) as error:
+        raise InputError(f"The model is of a kind that needs a newer fleetfit ({error}).") from error
+
+
+def with_shared_docs(base: type, summary: str, example: str) -> str:
+    """A classifier's or a regressor's docstring: its own summary and example around those of its base."""
+    shared = cleandoc(base.__doc__ or "").partition("\n")[2]
+    return f"{summary}\n{shared}\n\nExamples\n--------\n{cleandoc(example)}\n"
+
+
+def _if_nets(most: float) -> Any:
+    return available_if(lambda self: not hasattr(self, "model_") or 0 < len(self.model_.nets) <= most)
+
+
+class ModelEstimator(BaseEstimator):
+    """An estimator whose fitted state is a `Model`, in `model_`."""
+
+    model_: Model
+
+    @property
+    def features_(self) -> Schema:
+        """How each column is read: its `columns`, their `levels`, and those `dropped`."""
+        return self._model().schema
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.features_.width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.features_.has_names:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array(self.features_.names, object)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's label, or its value in the target's units, with a column for each if it had several."""
+        return self._model().predict(self.features_.transform(X), getattr(self, "n_jobs", None))
+
+    @_if_nets(math.inf)
+    def to_onnx(self, path: str | os.PathLike[str], lenient: bool = True) -> None:
+        """Write a model of nets, with its preprocessing, as ONNX.
+
+        With `lenient`, it also knows each level in upper, lower or title case, and padded with a space.
+        """
+        self._model().to_onnx(path, lenient)
+
+    @_if_nets(1)
+    def to_torch(self) -> Any:
+        """A single net as a `torch.nn.Sequential` in evaluation mode, with its preprocessing.
+
+        It takes rows of numbers, which for a frame with text or dates come from `to_numbers`.
+        It gives a classifier's logits, or a regressor's predictions of shape (rows, outputs).
+        """
+        from fleetfit.models.torch_export import torch_module
+
+        return torch_module(self._model().nets[0][1], self._dropout())
+
+    @_if_nets(1)
+    def to_numbers(self, X: Any) -> np.ndarray:
+        """`X` as the input of `to_torch()`'s module: number columns, then the categories' codes."""
+        return self.features_.transform(X).joined()
+
+    def to_model(self) -> Model:
+        """As it is stored."""
+        return self._model()
+
+    def with_model(self, model: Model) -> Self:
+        self.model_ = model
+        for name, value in model.origin.get("attributes", {}).items():
+            setattr(self, name, value)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(estimator_state(state))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.sparse = inputs.three_d_array = inputs.allow_nan = inputs.string = True
+        return tags
+
+    def _dropout(self) -> tuple[float, ...]:
+        return ()
+
+    def _model(self) -> Model:
+        if not hasattr(self, "model_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.model_
+
+
+class ModelClassifier(ClassifierMixin, ModelEstimator):
+    @property
+    def classes_(self) -> Any:
+        return self._model().classes
+
+    @available_if(lambda self: not hasattr(self, "model_") or self.model_.has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities of shape (rows, classes), in the order of `classes_`. No threshold changes them."""
+        return self._model().outputs(self.features_.transform(X), getattr(self, "n_jobs", None))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows predicted correctly. `y` may be one-hot."""
+        return score_model(self, X, label_vector(y), sample_weight, Scoring.of("accuracy"))
+
+
+class RecordViews:
+    """For any estimator that keeps its run's record as `record_`."""
+
+    record_: RunRecord
+
+    @property
+    def trials_(self) -> pd.DataFrame:
+        """A row for each trial: its state, score, time, parameters and error."""
+        return trials_frame(self._record())
+
+    def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
+        """Write the report, one HTML file that works offline, and give its path."""
+        from fleetfit.report.page import write_report
+
+        out = getattr(self, "out", None)
+        return write_report(self._record(), path, folder=out if isinstance(out, str | os.PathLike) else None)
+
+    def figures(self) -> dict[str, Any]:
+        """The report's Plotly figures, by name."""
+        from fleetfit.report.figures import figures
+
+        return figures(self._record())
+
+    def to_optuna(self, storage: Any = None, study_name: str | None = None) -> Any:
+        """The trials as an Optuna study. With `storage="sqlite:///study.db"`, optuna-dashboard opens it."""
+        from fleetfit.store.optuna_export import to_optuna
+
+        return to_optuna(self._record(), storage=storage, study_name=study_name)
+
+    def _repr_html_(self) -> str:
+        """Once fitted, a notebook shows a summary of the run in place of scikit-learn's diagram."""
+        if not hasattr(self, "record_"):
+            return estimator_html_repr(self)
+        from fleetfit.report.page import summary_html
+
+        return summary_html(self.record_)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _record(self) -> RunRecord:
+        if not hasattr(self, "record_"):
+            raise NotFittedError(
+                "There is no record of a search: call fit, or read the run's folder with read_run."
+            )
+        return self.record_
+
+
+class SharesClient:
+    """For an estimator whose `client` may be a live connection, which can be neither copied nor pickled."""
+
+    client: Any
+
+    def __sklearn_clone__(self) -> Any:
+        params = self.get_params(deep=False)  # type: ignore[attr-defined]
+        copies = {
+            name: each if name == "client" else clone(each, safe=False) for name, each in params.items()
+        }
+        return type(self)(**copies)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        scheduler = getattr(self.client, "scheduler", None)
+        return state | {
+            "client": self.client if isinstance(self.client, str) else scheduler and scheduler.address
+        }

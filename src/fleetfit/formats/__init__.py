@@ -1,1 +1,0 @@
-"""Plain arrays to and from files."""

@@ -1,0 +1,1 @@
+"""Model families: how each prepares a fold and fits a candidate on it."""

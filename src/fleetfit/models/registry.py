@@ -1,0 +1,69 @@
+"""The kinds of object that a model file can hold. A kind's name never changes; its class may."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+# Classes are imported on use, so that a model of trees loads without the net engine's compiler.
+PORTFOLIOS = {
+    "blend": "fleetfit.models.blend.Blend",
+    "boosted_trees": "fleetfit.models.trees.BoostedTrees",
+    "calibration": "fleetfit.models.blend.Calibration",
+    "column_scale": "fleetfit.data.scaling.ColumnScale",
+    "encoder": "fleetfit.data.encoding.Encoder",
+    "estimator_predictor": "fleetfit.models.third_party.EstimatorPredictor",
+    "extra_trees": "fleetfit.models.trees.ExtraTrees",
+    "kernel_ridge": "fleetfit.models.kernel.KernelRidge",
+    "member": "fleetfit.models.blend.Member",
+    "model": "fleetfit.models.model.Model",
+    "net": "fleetfit.models.net.NetPredictor",
+    "one_hot": "fleetfit.data.encoding.OneHot",
+    "ramps": "fleetfit.data.scaling.Ramps",
+    "random_features": "fleetfit.models.kernel.RandomFeatures",
+    "rescaled": "fleetfit.models.blend.Rescaled",
+    "schema": "fleetfit.data.schema.Schema",
+    "screened": "fleetfit.models.blend.Screened",
+    "shared_scale": "fleetfit.data.scaling.SharedScale",
+    "skops": "fleetfit.models.third_party.SkopsArchive",
+    "target_scale": "fleetfit.data.targets.TargetScale",
+    "trees": "fleetfit.engines.trees.arrays.Trees",
+}
+# The estimators that a stored `Model` can name as its origin.
+ESTIMATORS = {
+    "AutoClassifier": "fleetfit.estimators.auto.AutoClassifier",
+    "AutoRegressor": "fleetfit.estimators.auto.AutoRegressor",
+    "NamedClassifier": "fleetfit.estimators.named.NamedClassifier",
+    "NamedRegressor": "fleetfit.estimators.named.NamedRegressor",
+    "NetClassifier": "fleetfit.estimators.net.NetClassifier",
+    "NetRegressor": "fleetfit.estimators.net.NetRegressor",
+}
+# What else of fleetfit's a user's pipeline or search may hold, and so a skops archive.
+_IN_ARCHIVES = (
+    "fleetfit.data.columns.Column",
+    "fleetfit.estimators.named.InBlocks",
+    "fleetfit.estimators.search.SearchCV",
+    *(f"fleetfit.records.{name}" for name in ("FoldScore", "RunRecord", "Trial")),
+    *(f"fleetfit.search.ranges.{name}" for name in ("Choice", "Float", "Int", "Layers")),
+)
+
+
+def kind_of(value: object) -> str | None:
+    """None for a subclass too, which may behave differently."""
+    return _name_of(value, PORTFOLIOS)
+
+
+def estimator_name(value: object) -> str | None:
+    return _name_of(value, ESTIMATORS)
+
+
+def build(kind: str, state: dict[str, Any]) -> Any:
+    cls = resolve_name(PORTFOLIOS[kind])
+    return cls.from_plain(state) if hasattr(cls, "from_plain") else cls(**state)
+
+
+def own_class_paths() -> set[str]:
+    return {*PORTFOLIOS.values(), *ESTIMATORS.values(), *_IN_ARCHIVES}
+
+
+def _name_of(value: object, paths: dict[str, str]) -> str | None:
+    path = f"{type(value).__module__}.{type(value).__qualname__}"
+    return next((name for name, each in paths.items() if each == path), None)

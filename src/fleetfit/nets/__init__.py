@@ -1,1 +1,0 @@
-"""Feed-forward nets: estimators, formulas and engines."""

@@ -1,0 +1,102 @@
+"""Samplers that learn from the scores: differential evolution, and "auto", which adds TPE to it."""
+
+import sys
+import time
+from collections.abc import Iterator
+
+from fleetfit.records import Candidate, Trial
+from fleetfit.search.range_forms import Drawn
+from fleetfit.search.samplers.base import Sampler
+from fleetfit.search.samplers.de import Evolution, Offspring, Settings
+from fleetfit.search.space import Record, Space
+
+_ATTEMPTS = 8
+_SHARE = 0.06  # Of the wall time. It leaves room under a tenth for the proposal that overdraws.
+_RANDOM_TRIALS = 10  # TPE would draw these at random itself.
+_MAX_TPE_TRIALS = 1000  # TPE slows as trials pile up, and evolution has caught up by then.
+_TRIALS_ALL_BY_TPE, _LATER_TPE_INTERVAL = 100, 10
+_IMPORT_SECONDS = 0.1
+
+
+class EvolutionSampler(Sampler):
+    """A gene for each axis. The widths of layers that a member lacks lie dormant until its depth grows."""
+
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        self._evolution = Evolution(Settings(), [axis.range.unordered_size for axis in space.axes])
+        self._drawn_genes = [axis.index for axis in space.axes if isinstance(axis.range, Drawn)]
+        self._bred: dict[int, tuple[Record, Offspring]] = {}
+
+    def _suggestions(self, number: int) -> Iterator[Record]:
+        rng = self._rng("evolution", number)
+        for _ in range(_ATTEMPTS):
+            offspring = self._evolution.breed(number, rng)
+            offspring.genes[self._drawn_genes] = rng.random(len(self._drawn_genes))
+            record = self.space.at(offspring.genes.tolist())
+            self._bred[number] = record, offspring
+            yield record
+
+    def _adopt(self, number: int, record: Record) -> None:
+        # Breeding it again recovers its dormant genes and its rates.
+        self._first_new(EvolutionSampler._suggestions(self, number))
+
+    def _learn(self, number: int, record: Record, score: float) -> None:
+        bred, offspring = self._bred.pop(number)
+        if bred != record:
+            located = self.space.locate(record)
+            if located is None:
+                return
+            offspring = Offspring(offspring.genes)
+            for axis, value in located:
+                offspring.genes[axis.index] = axis.range.to_unit(value)
+        self._evolution.select(offspring, score)
+
+
+class AutomaticSampler(EvolutionSampler):
+    """TPE as often as the run can afford it, and differential evolution in between. Both learn from every trial.
+
+    Under a time limit the clock decides what is affordable. Otherwise nothing does, so that a seed repeats.
+    """
+
+    def __init__(self, space: Space, seed: int, is_timed: bool = False) -> None:
+        super().__init__(space, seed)
+        self._is_timed = is_timed
+        self._started = time.perf_counter()
+        self._spent = 0.0
+        self._next_cost = 0.005 if "optuna" in sys.modules else _IMPORT_SECONDS
+        self._tpe: Sampler | None = None
+        self._unshared: list[Trial] = []
+
+    def ask(self, number: int) -> Candidate | None:
+        start = time.perf_counter()
+        candidate = super().ask(number)
+        self._spent += time.perf_counter() - start
+        return candidate
+
+    def tell(self, trial: Trial) -> None:
+        start = time.perf_counter()
+        super().tell(trial)
+        self._spent += time.perf_counter() - start
+        if trial.number < _MAX_TPE_TRIALS:
+            self._unshared.append(trial)
+
+    def _suggestions(self, number: int) -> Iterator[Record]:
+        affordable = self._spent + self._next_cost <= _SHARE * (time.perf_counter() - self._started)
+        if not self._is_timed:
+            affordable = number < _TRIALS_ALL_BY_TPE or not number % _LATER_TPE_INTERVAL
+        if affordable and _RANDOM_TRIALS <= number < _MAX_TPE_TRIALS and (idea := self._ask_tpe(number)):
+            self._adopt(number, idea)
+            yield idea
+        yield from super()._suggestions(number)
+
+    def _ask_tpe(self, number: int) -> Record | None:
+        from fleetfit.search.samplers.optuna_study import TPESampler
+
+        self._tpe = self._tpe or TPESampler(self.space, self.seed)
+        for trial in self._unshared:
+            self._tpe.tell(trial)
+        self._unshared.clear()
+        start = time.perf_counter()
+        candidate = self._tpe.ask(number)
+        self._next_cost = time.perf_counter() - start
+        return None if candidate is None else dict(candidate.recorded)

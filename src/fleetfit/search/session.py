@@ -1,0 +1,251 @@
+"""One run, from opening its record to saving its model. Every kind of search goes through a `Session`."""
+
+import platform
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from fleetfit import __version__
+from fleetfit.data.dataset import Dataset
+from fleetfit.data.splits import Fold
+from fleetfit.errors import InputError
+from fleetfit.evaluate.scoring import Scoring
+from fleetfit.io.limits import count_workers
+from fleetfit.learners.evaluator import FitEvaluator
+from fleetfit.learners.memory import release_free_memory
+from fleetfit.learners.problem import Problem
+from fleetfit.models.storage import MODEL_FOLDER, is_intact, save_model
+from fleetfit.records import RunRecord
+from fleetfit.search.budget import Budget, check_limits
+from fleetfit.search.loop import Loop, Sampling
+from fleetfit.store.fingerprint import fingerprint, folds_fingerprint
+from fleetfit.store.run import Folder, RunStore
+from fleetfit.workers.choice import cores_each, open_workers
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "lightgbm", "optuna")
+_SEED_LIMIT = 2**31
+
+
+class Session:
+    """A run's record, seed, clock and workers, for the time of a `with` block. The arguments are `SearchCV`'s.
+
+    A search calls `problem`, `claim`, `search`, perhaps `save`, and `finish`, in that order.
+    Inside the block, SIGTERM acts like Ctrl-C.
+
+    Attributes
+    ----------
+    checks_data : bool
+        False if the caller has made sure by itself that a resumed run has the same data.
+    """
+
+    store: RunStore
+    budget: Budget
+    seed: int
+    loop: Loop
+
+    def __init__(
+        self,
+        out: Folder | None = None,
+        *,
+        n_trials: int | None = None,
+        timeout: float | None = None,
+        trial_timeout: float | None = None,
+        n_jobs: int | None = None,
+        client: Any = None,
+        verbose: int | None = 0,
+        random_state: Any = None,
+    ) -> None:
+        check_limits(n_trials, timeout, trial_timeout)
+        self.folder = None if out is None else Path(out)
+        self.n_jobs, self.n_workers, self.client = n_jobs, count_workers(n_jobs), client
+        self._limits, self._verbose, self._random_state = (
+            (n_trials, timeout, trial_timeout),
+            verbose,
+            random_state,
+        )
+        self.compile_seconds, self.checks_data = 0.0, True
+
+    def __enter__(self) -> Self:
+        with ExitStack() as opened:
+            opened.enter_context(sigterm_as_ctrl_c())
+            self.store = opened.enter_context(RunStore(self.folder))
+            self.seed = _seed(self.store, self._random_state)
+            self.budget = Budget(self.store, *self._limits)
+            self._opened = opened.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._opened.close()
+
+    @property
+    def threads_each(self) -> int:
+        """A worker's share of the cores."""
+        return 1 if self.client else cores_each(self.n_workers)
+
+    def compile(self, kernels: Callable[[], object]) -> None:
+        """Compile or load kernels, which no time limit counts."""
+        started = time.monotonic()
+        with self.budget.paused():
+            kernels()
+        self.compile_seconds += time.monotonic() - started
+
+    def scoring(self, scoring: Scoring, data: Dataset) -> Scoring:
+        """Suited to the target. A resumed run keeps its positive class."""
+        is_settled = self.store.has_trials() and "positive" not in self.store.get("metric")
+        return scoring.for_target(data, picks_positive=not is_settled)
+
+    def problem(self, data: Dataset, scoring: Scoring, folds: Sequence[Fold], **options: Any) -> Problem:
+        return Problem.of(data, self.scoring(scoring, data), folds, self.seed, **options)
+
+    def claim(self, problem: Problem, estimator: str, settings: Mapping[str, str], **notes: Any) -> None:
+        """Write the run's description, unless its recorded trials could not be compared with new ones.
+
+        `settings` are the estimator's fixed parameters, as text. Further notes, such as the space, may change
+        from one session to the next.
+        """
+        store, data, self._problem = self.store, problem.data, problem
+        identity = self._identity(problem) | {"estimator": estimator, "settings": dict(settings)}
+        if store.has_trials() and (reason := _difference(store, identity)):
+            raise InputError(
+                f"Cannot resume the run in {self.folder}: {reason}. Use another folder for a new run."
+            )
+        if not self.is_described_by(**notes):
+            notes["stop_reason"] = None
+        classes = None if data.classes is None else [_as_json(label) for label in data.classes.tolist()]
+        task = "classification" if classes else "other" if data.encoded is None else "regression"
+        origin = {
+            "versions": store.get("versions") or _versions(),
+            "created": store.get("created", time.time()),
+        }
+        store.put(**identity, **notes, task=task, classes=classes, n_rows=len(data), **origin)
+
+    def search(self, evaluator: FitEvaluator, sampler: Sampling, **options: Any) -> Loop:
+        """Run the loop, whose `options` these are, on the problem that was claimed. Some trial must finish."""
+        budget = self.budget
+        if self._problem.memory.is_tight:
+            release_free_memory()  # that of splitting the rows
+        workers = open_workers(
+            evaluator, self.n_workers, self.client, budget.is_timed, budget.trial_timeout is None
+        )
+        with closing(workers):
+            self.loop = Loop(
+                *(sampler, workers, self.store, budget),
+                n_folds=len(self._problem.folds),
+                seed=self.seed,
+                folds_at_once=None if self.client else evaluator.folds_at_once,
+                verbose=self._verbose,
+                **options,
+            )
+            self.loop.run()
+        self.loop.require_best()
+        return self.loop
+
+    def has_model(self) -> bool:
+        return self.folder is not None and is_intact(self.folder / MODEL_FOLDER)
+
+    def is_described_by(self, **notes: Any) -> bool:
+        return all(self.store.get(name) == value for name, value in notes.items())
+
+    def save(self, model: Any, **notes: Any) -> None:
+        """The `notes` say which model this is. One that they describe already is left alone, unless damaged."""
+        if self.folder is not None and not (notes and self.is_described_by(**notes) and self.has_model()):
+            save_model(model, self.folder / MODEL_FOLDER)
+        self.store.put(**notes)
+
+    def finish(self, reason: str) -> RunRecord:
+        """Stop the clock."""
+        self.budget.note(reason)
+        return self.store.read()
+
+    def _identity(self, problem: Problem) -> dict[str, Any]:
+        """A run that is not stored cannot be resumed, so it is spared the fingerprints."""
+        data, is_stored = problem.data, self.folder is not None
+        parts = data.X, data.y, data.weights, data.rows.groups, data.rows.times, problem.fit_params
+        checked = (
+            None if self.checks_data or not self.store.has_trials() else self.store.get("data_fingerprint")
+        )
+        return {
+            "data_fingerprint": checked or (fingerprint(parts) if is_stored else None),
+            "seed": problem.seed,
+            "n_folds": len(problem.folds),
+            "folds_fingerprint": folds_fingerprint(problem.folds) if is_stored else None,
+            "metric": problem.scoring.describe(),
+            "honest": problem.honest,
+        }
+
+
+@contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    """Docker and Slurm end a job with it. A handler of the caller's own is left in place."""
+    is_ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
+    if is_ours:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _seed(store: RunStore, random_state: Any) -> int:
+    """The seed that was given; else the stored run's; else a fresh one."""
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return store.get("seed", int(random_state.randint(_SEED_LIMIT - 1)))
+    if isinstance(random_state, np.random.Generator):
+        return store.get("seed", int(random_state.integers(_SEED_LIMIT)))
+    if random_state is not None:
+        raise InputError(
+            f"random_state must be a whole number from 0 up, a generator or None: {random_state!r}."
+        )
+    return store.get("seed", secrets.randbelow(_SEED_LIMIT))
+
+
+def _difference(store: RunStore, identity: Mapping[str, Any]) -> str | None:
+    reasons = {
+        "data_fingerprint": "it was made on other data",
+        "seed": "its seed is {old}, not {new}",
+        "n_folds": "it has {old} folds, not {new}",
+        "folds_fingerprint": "its folds hold other rows (a splitter that shuffles needs a random_state)",
+        "metric": "its metric is {old}, not {new}",
+        "honest": "its fits stop early on other rows",
+        "estimator": "its estimator is {old}, not {new}",
+    }
+    for name, reason in reasons.items():
+        if (old := store.get(name)) != identity[name]:
+            return reason.format(old=_worded(old), new=_worded(identity[name]))
+    before = store.get("settings", {})
+    for name, new in identity["settings"].items():
+        if before.get(name, new) != new:
+            return f"its trials have {name}={before[name]}, not {new}"
+    return None
+
+
+def _worded(note: Any) -> Any:
+    """A metric by its name and positive class; anything else as it is."""
+    if not isinstance(note, dict):
+        return note
+    return note["name"] + (f" of {note['positive']!r}" if "positive" in note else "")
+
+
+def _as_json(label: Any) -> Any:
+    return label if isinstance(label, str | int | float) else str(label)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"fleetfit": __version__, "python": platform.python_version(), **libraries}

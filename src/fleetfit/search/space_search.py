@@ -1,0 +1,229 @@
+"""A search over an estimator's parameters: what `SearchCV` and the commands with a space of their own run."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import FitFailedWarning
+
+from fleetfit.errors import InputError
+from fleetfit.learners.evaluator import WARM_UP_TRIALS, FitEvaluator
+from fleetfit.learners.lookup import is_net, learner_for
+from fleetfit.learners.problem import Problem
+from fleetfit.records import Candidate, Result, RunRecord, Trial
+from fleetfit.search.pruning import Pruner
+from fleetfit.search.refit import Refit
+from fleetfit.search.results import cv_results
+from fleetfit.search.samplers import make_sampler
+from fleetfit.search.session import Session
+from fleetfit.search.space import Space
+from fleetfit.store.fingerprint import fixed_settings
+from fleetfit.store.run import RunStore
+from fleetfit.workers.choice import needs_processes
+
+_DEFAULT_TRIALS = 50
+_MAX_DEFAULT_GRID = 1000
+_MIN_ROWS_FOR_WARM_UP = 10_000
+_SECONDS_TO_TABULATE_A_TRIAL = 5e-5
+
+
+@dataclass
+class Found:
+    """What a search over a space ends with. A model or predictions that were not asked for are None."""
+
+    cv_results: dict[str, Any]
+    index: int
+    winner: Trial
+    reason: str
+    surprises: list[tuple[str, type[Warning]]]
+    model: Any = None
+    is_refitted: bool = False
+    refit_seconds: float = 0.0
+    fold_model: Any = None
+    predictions: np.ndarray | None = None
+
+
+@dataclass
+class SpaceSearch:
+    """The options are those of `SearchCV`."""
+
+    session: Session
+    problem: Problem
+    estimator: Any
+    space: Space
+    sampler: Any = "auto"
+    prune: bool = True
+    refit: bool | str | Callable[[dict[str, Any]], int] = True
+    keep_predictions: bool = False
+    keep_fold_model: bool = False
+
+    def run(self) -> Found:
+        session, problem, budget = self.session, self.problem, self.session.budget
+        budget.n_trials, budget.expected_trials = self._trial_limits()
+        sampler = make_sampler(
+            self.sampler, self.space, session.seed, budget.expected_trials, budget.timeout is not None
+        )
+        session.n_workers = int(
+            min(self._most_workers(), (budget.expected_trials or math.inf) * len(problem.folds))
+        )
+        learner = learner_for(self.estimator, problem, self.space.names, session.threads_each)
+        evaluator = FitEvaluator(problem, {"": learner})
+        has_processes = needs_processes(evaluator, session.n_workers, budget.is_timed)
+        self._refit = Refit(problem, budget, evaluator, has_processes, is_net(self.estimator))
+        self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
+        self._claim()
+        # On few rows, looking ahead saves too little to make up for a short run that extends otherwise.
+        looks_ahead = (
+            not (sampler.is_adaptive or budget.is_timed) and len(problem.data) >= _MIN_ROWS_FOR_WARM_UP
+        )
+        session.search(
+            evaluator,
+            sampler,
+            pruner=Pruner() if self.prune and self.space.size > 1 else None,
+            warm_up=min(WARM_UP_TRIALS, budget.expected_trials or WARM_UP_TRIALS) if looks_ahead else 0,
+            keep="all" if self.keep_predictions else "best" if self.refit or self.keep_fold_model else "none",
+            on_trial=self._observe,
+            reserve=self._reserve,
+        )
+        return self._conclude(session.store.read())
+
+    def _trial_limits(self) -> tuple[int | None, int | None]:
+        """The most trials allowed, and the number expected if it is known."""
+        budget, size = self.session.budget, None if self.space.size == math.inf else int(self.space.size)
+        if budget.n_trials is not None:
+            return budget.n_trials, min(budget.n_trials, size or budget.n_trials)
+        if self.sampler == "grid" or (budget.timeout is None and self.space.size <= _MAX_DEFAULT_GRID):
+            return None, size
+        return (_DEFAULT_TRIALS, _DEFAULT_TRIALS) if budget.timeout is None else (None, None)
+
+    def _most_workers(self) -> int:
+        """A thread waits for each net on a GPU, so a full device takes many more threads than there are cores."""
+        session = self.session
+        if session.client is None and is_net(self.estimator) and self.estimator.device == "cuda":
+            from fleetfit.engines.nets.gpu.device import nets_at_once
+
+            full_device = nets_at_once()
+            if session.n_jobs in (None, -1):
+                return full_device
+        return session.n_workers
+
+    def _claim(self) -> None:
+        """The settings are the estimator's own values that any trial relies on, now or in an earlier session."""
+        store, space = self.session.store, self.space
+        if store.get("space") != space.describe():
+            _check_choices_remain(store, space)
+        always_searched = [name for name in space.names if all(name in each for each in space.given)]
+        relied_on = {
+            *fixed_settings(self.estimator, always_searched),
+            *(store.get("settings") if store.has_trials() else ()),
+        }
+        self.session.claim(
+            self.problem,
+            type(self.estimator).__name__,
+            {name: text for name, text in fixed_settings(self.estimator, ()).items() if name in relied_on},
+            space=space.describe(),
+            sampler=self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__,
+        )
+
+    def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
+        self._refit.observe(results)
+        if self.keep_predictions and self.session.loop.would_lead(trial):
+            self._predictions = {trial.number: [result.predictions for result in results]}
+
+    def _reserve(self) -> float:
+        loop = self.session.loop
+        tabulating = _SECONDS_TO_TABULATE_A_TRIAL * loop.counts.total()
+        return tabulating + (self._refit.reserve(loop.contenders()) if self.refit else 0.0)
+
+    def _conclude(self, record: RunRecord) -> Found:
+        loop, refit = self.session.loop, self._refit
+        params = [self.space.params(dict(trial.params)) for trial in record.trials]
+        results = cv_results(record.trials, params, len(self.problem.folds), self.problem.scoring.selecting)
+        index = self._best_index(record, results)
+        winner = record.trials[index]
+        found, candidate = (
+            Found(results, index, winner, loop.reason, []),
+            Candidate(params[index], winner.params),
+        )
+        is_hurried, fold_model = loop.reason == "interrupted", loop.model_of(winner)
+        if self.keep_predictions and not is_hurried:
+            by_fold = self._predictions.get(winner.number) or refit.predictions(winner, candidate)
+            found.predictions = _by_row(self.problem, by_fold)
+        if self.keep_fold_model:
+            is_at_hand = fold_model is not None or is_hurried
+            found.fold_model = fold_model = fold_model if is_at_hand else refit.fold_model(winner, candidate)
+        if self.refit:
+            started = time.monotonic()
+            found.model, found.is_refitted = refit.model(winner, candidate, fold_model, is_hurried)
+            found.refit_seconds = time.monotonic() - started
+        found.reason = "interrupted" if refit.was_interrupted else loop.reason
+        found.surprises = list(self._surprises(record, found))
+        return found
+
+    def _best_index(self, record: RunRecord, results: dict[str, Any]) -> int:
+        if not callable(self.refit):
+            best = record.best
+            return next(index for index, trial in enumerate(record.trials) if trial is best)
+        index = self.refit(results)
+        if not isinstance(index, int | np.integer) or not 0 <= index < len(record.trials):
+            raise InputError(f"refit must give an index into cv_results_, not {index!r}.")
+        if (state := record.trials[index].state) != "complete":
+            raise InputError(
+                f"refit chose a {state} trial. Choose by cv_results_['state'], or set prune=False."
+            )
+        return int(index)
+
+    def _surprises(self, record: RunRecord, found: Found) -> Iterator[tuple[str, type[Warning]]]:
+        n_trials = len(record.trials)
+        if errors := Counter(trial.error for trial in record.trials if trial.state == "failed"):
+            cause = errors.most_common(1)[0][0]
+            yield (
+                f"{errors.total()} of {n_trials} trials failed. The commonest cause: {cause}",
+                FitFailedWarning,
+            )
+        if (
+            found.reason == "exhausted"
+            and self.session.budget.n_trials is not None
+            and self.space.size != math.inf
+        ):
+            yield f"The space is exhausted: it has {n_trials} candidates, and all were tried.", UserWarning
+        if found.reason == "interrupted":
+            yield f"The search was interrupted. Its result is the best of {n_trials} trials.", UserWarning
+        elif self.refit and not found.is_refitted:
+            cause = (
+                "The final fit trained badly"
+                if self._refit.went_wrong
+                else "No time was left to refit the winner"
+            )
+            yield f"{cause}, so the model is that of one of its folds.", UserWarning
+
+
+def _check_choices_remain(store: RunStore, space: Space) -> None:
+    """A recorded trial may still win, so it must be possible to build it from its labels."""
+    parameters = [parameter for family in space.families for parameter in family]
+    for trial in store.trials():
+        for name, value in trial.params.items():
+            if isinstance(value, str) and not any(
+                each.name == name and value in each.range for each in parameters
+            ):
+                raise InputError(
+                    f"Cannot resume the run in {store.folder}: its trial {trial.number} has {name}={value}, "
+                    "which the space no longer offers. Put that choice back, or use another folder."
+                )
+
+
+def _by_row(problem: Problem, by_fold: Sequence[np.ndarray | None]) -> np.ndarray:
+    """The mean over the folds that held each row."""
+    arrays = [predictions for predictions in by_fold if predictions is not None]
+    if len(arrays) < len(by_fold):
+        raise InputError("keep_predictions needs a regressor, or a classifier with predict_proba.")
+    totals = np.zeros((len(problem.data), *arrays[0].shape[1:]))
+    counts = np.zeros(len(problem.data))
+    for fold, predictions in zip(problem.folds, arrays, strict=True):
+        totals[fold.val] += predictions
+        counts[fold.val] += 1
+    return (totals.T / np.where(counts > 0, counts, np.nan)).T

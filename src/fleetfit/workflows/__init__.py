@@ -1,0 +1,1 @@
+"""What each command does, as a function: test rows, baselines and warnings around a search."""

@@ -1,0 +1,116 @@
+"""Score a model on rows that it never saw, with an interval and the context that keeps the score honest."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fleetfit.data.dataset import Dataset
+from fleetfit.data.table import take_rows
+from fleetfit.data.targets import class_positions
+from fleetfit.evaluate.intervals import score_interval
+from fleetfit.evaluate.metrics import Metric, find_metric
+from fleetfit.evaluate.predictions import Predictions, for_all_classes
+from fleetfit.models.model import Model
+
+_MAX_CONFUSED_CLASSES = 50
+_MAX_RESIDUALS, _STEPS_ALONG_AN_AXIS = 2000, 200
+
+
+class HoldoutEvaluator:
+    """Scores predictions for the rows of `test`. `classes` are those of all rows, or None for regression."""
+
+    def __init__(self, metric: Metric, test: Dataset, classes: np.ndarray | None) -> None:
+        self.metric, self.test, self.classes = metric, test, classes
+        self.encoded = test.y if classes is None else class_positions(classes, test.y)
+
+    def predictions_of(self, model: Model) -> Predictions:
+        table, classes = self.test.table, self.classes
+        if classes is None or model.classes is None:
+            return Predictions(model.predict(table))
+        if model.has_probabilities:
+            labels, probabilities = model.labels_and_probabilities(table)
+            return Predictions(
+                for_all_classes(probabilities, model.classes, classes),
+                classes,
+                class_positions(classes, labels),
+            )
+        labels, estimator = class_positions(classes, model.predict(table)), model.predictor.estimator  # type: ignore[attr-defined]
+        is_ranked = hasattr(estimator, "decision_function") and len(classes) == 2
+        ranking = estimator.decision_function(table.matrix()) if is_ranked else None
+        return Predictions(np.eye(len(classes))[labels], classes, labels, ranking)
+
+    def score(
+        self, predictions: Predictions, rows: np.ndarray | None = None, metric: Metric | None = None
+    ) -> float | None:
+        """In the metric's natural sign; None where it is undefined, as AUC is on one class."""
+        encoded, weights = self.encoded, self.test.weights
+        if rows is not None:
+            encoded, predictions, weights = encoded[rows], predictions.take(rows), take_rows(weights, rows)
+        try:
+            value = (metric or self.metric).value(encoded, predictions, weights) if len(encoded) else math.nan
+        except (
+            ValueError
+        ):  # Such as a log error of a negative prediction. The model must not be lost over it.
+            return None
+        return value if math.isfinite(value) else None
+
+    def verdict(self, predictions: Predictions, has_probabilities: bool = True) -> dict[str, Any]:
+        usual = ["rmse", "mae", "r2"] if self.classes is None else ["accuracy", "balanced_accuracy"]
+        usual += ["log_loss", "auc"] if self.classes is not None and has_probabilities else []
+        others = [name for name in usual if name != self.metric.name]
+        verdict = {
+            "metric": self.metric.name,
+            "score": self.score(predictions),
+            "interval": self.interval(predictions),
+            "rows": len(self.encoded),
+            "other_scores": {name: self.score(predictions, metric=find_metric(name)) for name in others},
+        }
+        if self.classes is None:
+            return verdict | {"residuals": self._residuals(predictions)}
+        return verdict | {"confusion": self._confusion(predictions)}
+
+    def duplicates(self, predictions: Predictions | None, is_repeated: np.ndarray) -> dict[str, Any] | None:
+        """The share of the rows that their model also trained on, and the score of the others."""
+        if not is_repeated.any():
+            return None
+        score = None if predictions is None else self.score(predictions, np.flatnonzero(~is_repeated))
+        return {"share": float(is_repeated.mean()), "score_without": score}
+
+    def constant_baseline(self, train: Dataset) -> dict[str, Any]:
+        """The best that can be said without looking at a row: class shares, or the mean or median."""
+        if self.classes is not None:
+            counts = np.bincount(class_positions(self.classes, train.y), train.weights, len(self.classes))
+            constant = counts / counts.sum()
+        elif self.metric.name == "mae":
+            constant = np.quantile(train.y, 0.5, axis=0, weights=train.weights, method="inverted_cdf")
+        else:
+            constant = np.average(train.y, axis=0, weights=train.weights)
+        predictions = Predictions(
+            np.broadcast_to(constant, (len(self.encoded), *constant.shape)), self.classes
+        )
+        return {"name": "constant", "label": "a constant", "score": self.score(predictions)}
+
+    def interval(self, predictions: Predictions) -> list[float] | None:
+        """95%, or None where these rows cannot support one."""
+        score = self.score(predictions)
+        return (
+            None
+            if score is None
+            else score_interval(self.metric, score, self.encoded, predictions, self.test)
+        )
+
+    def _confusion(self, predictions: Predictions) -> dict[str, Any] | None:
+        assert self.classes is not None
+        if (size := len(self.classes)) > _MAX_CONFUSED_CLASSES:
+            return None
+        counts = np.bincount(self.encoded * size + predictions.labels, minlength=size**2).reshape(size, size)
+        return {"classes": [str(label) for label in self.classes], "counts": counts.tolist()}
+
+    def _residuals(self, predictions: Predictions) -> dict[str, Any]:
+        """Only as exact as a chart can show them, so that a report holds no row's own target."""
+        shown = np.random.default_rng(0).permutation(self.encoded.size)[:_MAX_RESIDUALS]
+        points = np.array([self.encoded.ravel()[shown], predictions.values.ravel()[shown]])
+        step = np.ptp(np.quantile(points[0], [0.01, 0.99])) / _STEPS_ALONG_AN_AXIS or 1.0
+        actual, predicted = (np.round(points / step) * step).tolist()
+        return {"actual": actual, "predicted": predicted}

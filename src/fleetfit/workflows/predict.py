@@ -1,0 +1,184 @@
+"""`fleetfit predict`: a row of predictions for each row of a file, a batch at a time."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fleetfit.data.columns import Column
+from fleetfit.data.reading import copy_key, parse_batches, parse_frame, read_cells
+from fleetfit.data.schema import Schema
+from fleetfit.data.table import Table
+from fleetfit.errors import InputError, shell_word
+from fleetfit.io.arrays import holds_arrays, read_arrays
+from fleetfit.io.cells import Cells
+from fleetfit.io.options import ReadOptions, find_columns, names_in
+from fleetfit.io.sources import open_cells
+from fleetfit.io.writing import is_delimited, write_table
+from fleetfit.models.model import Model
+from fleetfit.models.storage import load_model, model_folder
+from fleetfit.workflows.paths import check_is_one_run, check_output
+
+_ROWS_AT_ONCE = 2**15
+
+log = logging.getLogger("fleetfit")
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path | None = None
+    probabilities: bool = False
+    copied: Sequence[str] = ()
+    raw: bool = False
+
+
+def predict_file(
+    run_dir: Path, source: str, reading: ReadOptions, output: Output, trusted: Sequence[str]
+) -> None:
+    if run_dir.is_file() and Path(source).is_dir():
+        raise InputError(
+            f"The run folder comes first: fleetfit predict {shell_word(source)} {shell_word(run_dir)}"
+        )
+    check_is_one_run(run_dir)
+    check_output(output.path, run_dir, Path(source))
+    model = load_model(model_folder(run_dir), trusted)
+    is_own = isinstance(model, Model)
+    classes, spellings = (
+        (model.classes, model.spellings) if is_own else (getattr(model, "classes_", None), {})
+    )
+    if output.probabilities and not (model.has_probabilities if is_own else hasattr(model, "predict_proba")):
+        cause = "predicts a quantity" if classes is None else "gives none"
+        raise InputError(f"--probabilities is for a model of classes that gives them. This one {cause}.")
+    labels = np.asarray(classes).tolist() if output.probabilities else []
+    share_names = [f"probability_{spellings.get(label, label)}" for label in labels]
+    unseen: Counter[str] = Counter()
+    n_rows = 0
+
+    def frames() -> Iterator[pd.DataFrame]:
+        nonlocal n_rows
+        for rows, copied in _batches(model, source, reading, output.copied):
+            n_rows += len(rows)
+            unseen.update(_count_unseen(rows, model.schema) if is_own else {})
+            values, shares = _predictions(model, rows, output.probabilities)
+            predicted = _prediction_columns(values, spellings, output.path) | dict(
+                zip(share_names, shares, strict=True)
+            )
+            yield pd.DataFrame(
+                {_free_name(name, [*predicted], copied): each for name, each in copied.items()} | predicted
+            )
+        if not n_rows:
+            yield pd.DataFrame(columns=[*output.copied, "prediction", *share_names], dtype=float)
+
+    write_table(frames(), output.path, output.raw)
+    for name, count in (+unseen).most_common(5):
+        log.info(f"Note: in {count:,} of {n_rows:,} rows, {name!r} has a value that training never saw.")
+    if output.path is not None:
+        log.info(f"Wrote {n_rows:,} predictions to {output.path}.")
+
+
+def _free_name(name: str, predicted: Sequence[str], copied: Mapping[str, Any]) -> str:
+    """A copied column that is called like a column of predictions gets a prefix."""
+    free = name
+    while free in predicted or (free != name and free in copied):
+        free = f"input_{free}"
+    return free
+
+
+def _batches(
+    model: Any, source: str, reading: ReadOptions, copied: Sequence[str]
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Rows as the model takes them, each with the columns to copy."""
+    if holds_arrays(source):
+        if copied:
+            raise InputError(f"{source} holds arrays, which have no columns to copy.")
+        arrays = read_arrays(source)
+        if arrays.test is not None:
+            log.info(
+                f"Note: {source} has training and test rows. These predictions are for the training rows."
+            )
+        yield from (
+            (model.schema.transform(X) if isinstance(model, Model) else X, {}) for X in _slices(arrays.X)
+        )
+        return
+    cells = open_cells(source, reading)
+    for note in cells.notes:
+        log.info(f"Note: {note}")
+    names = find_columns(copied, cells.names)
+    if isinstance(model, Model):
+        schema = model.schema if model.schema.has_names else _by_position(model.schema, cells, names)
+        for frame in chain.from_iterable(map(_slices, parse_batches(cells, schema.columns, reading, names))):
+            yield schema.table_of(frame), {name: frame[copy_key(name)].array for name in names}
+    else:
+        for frame in _slices(read_cells(cells, reading).frame):
+            yield _for_estimator(model, frame), {name: frame[name].array for name in names}
+    if cells.has_skipped_rows:
+        log.info("Note: rows with no values at all were skipped. To match rows up, use --copy.")
+
+
+def _by_position(schema: Schema, cells: Cells, copied: Sequence[str]) -> Schema:
+    for names in (cells.names, [name for name in cells.names if name not in copied]):
+        if len(names) == schema.width:
+            return schema.with_names(names)
+    raise InputError(
+        f"The model was fitted on {schema.width:,} unnamed columns, but {cells.label} has "
+        f"{len(cells.names):,}. Give just those, in order, and name any other with --copy."
+    )
+
+
+def _slices(rows: Any) -> Iterator[Any]:
+    if len(rows) <= _ROWS_AT_ONCE:
+        return iter([rows])
+    return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
+
+
+def _for_estimator(estimator: Any, frame: pd.DataFrame) -> Any:
+    """For a user's own estimator: the columns that it names, or else all by position."""
+    if not hasattr(estimator, "feature_names_in_"):
+        return frame.to_numpy()
+    wanted = list(estimator.feature_names_in_)
+    frame = frame[names_in(list(frame.columns), wanted, "The data")].set_axis(wanted, axis="columns")
+    for name, levels in _encoded_levels(estimator):
+        if name in wanted and not pd.api.types.is_numeric_dtype(frame[name]):
+            frame[name] = parse_frame(frame[[name]], [Column(name, "category", levels=levels)])[name].array
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), object))
+
+
+def _encoded_levels(step: Any) -> Iterator[tuple[str, list[str]]]:
+    """The levels that a pipeline's encoders know, which may keep spaces that reading trims."""
+    if hasattr(step, "categories_") and hasattr(step, "feature_names_in_"):
+        for name, levels in zip(step.feature_names_in_, step.categories_, strict=True):
+            yield name, [level for level in levels.tolist() if isinstance(level, str)]
+    for _, inner, *_ in getattr(step, "transformers_", getattr(step, "steps", ())):
+        yield from _encoded_levels(inner)
+
+
+def _count_unseen(table: Table, schema: Schema) -> dict[str, int]:
+    columns = zip(schema.categories, table.codes.T, strict=False)
+    return {column.name: int(np.sum(codes >= len(column.levels))) for column, codes in columns}
+
+
+def _predictions(model: Any, rows: Any, with_probabilities: bool) -> tuple[np.ndarray, Sequence[np.ndarray]]:
+    """The predictions, and each class's probabilities."""
+    if not with_probabilities:
+        return np.asarray(model.predict(rows)), ()
+    if isinstance(model, Model):
+        labels, probabilities = model.labels_and_probabilities(rows)
+    else:
+        labels, probabilities = np.asarray(model.predict(rows)), np.asarray(model.predict_proba(rows))
+    return labels, list(probabilities.T)
+
+
+def _prediction_columns(
+    values: np.ndarray, spellings: Mapping[int, str], path: Path | None
+) -> dict[str, Any]:
+    if values.ndim > 1:
+        return {f"prediction_{index}": column for index, column in enumerate(values.T)}
+    if spellings and (path is None or is_delimited(path)):
+        return {"prediction": pd.Series(values.astype(int)).map(spellings).array}
+    return {"prediction": values}

@@ -1,0 +1,245 @@
+"""`tune`: search within limits, then score the winner once on rows that the search never saw."""
+
+import logging
+import time as clock
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Unpack
+
+from fleetfit.automl.search import AutoOptions, AutoSearch, compile_kernels
+from fleetfit.data.splits import Fold
+from fleetfit.errors import InputError
+from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
+from fleetfit.evaluate.scoring import Scoring
+from fleetfit.learners.lookup import check_estimator_and_names, compile_for
+from fleetfit.learners.problem import DEFAULT_FOLDS, first_scorable, make_folds
+from fleetfit.models.model import Model
+from fleetfit.search.space import Space
+from fleetfit.search.space_search import SpaceSearch
+from fleetfit.workflows.baseline import allowance, fit_untuned, suits_a_net
+from fleetfit.workflows.experiment import earlier_release_notes, prepare_experiment
+from fleetfit.workflows.job import Job, configured_estimator, opened_job
+from fleetfit.workflows.options import Config, Limits, Resources, RunKeywords, RunOptions, seconds_in, tupled
+from fleetfit.workflows.results import Run
+
+# For a search that fixes some parameters or names a sampler, but gives no space.
+_DEFAULT_SPACES: dict[str, dict[str, Any]] = {
+    NET: {
+        "hidden": {"depth": [1, 3], "width": [16, 256]},
+        "learning_rate": {"low": 1e-4, "high": 3e-2, "log": True},
+        "weight_decay": {"low": 1e-6, "high": 1e-2, "log": True},
+        "dropout": [0.0, 0.1, 0.3],
+    },
+    BOOST: {
+        "learning_rate": {"low": 0.01, "high": 0.3, "log": True},
+        "n_estimators": {"low": 50, "high": 1000, "log": True},
+        "num_leaves": {"low": 4, "high": 256, "log": True},
+        "min_child_samples": {"low": 2, "high": 100, "log": True},
+        "colsample_bytree": {"low": 0.4, "high": 1.0},
+    },
+}
+
+log = logging.getLogger("fleetfit")
+
+
+class _Winner(NamedTuple):
+    model: Model
+    score: float
+    params: Mapping[str, Any]
+    notes: Mapping[str, Any]
+
+
+def tune(
+    data: Any,
+    target: str | None = None,
+    *,
+    time: float | str | None = None,
+    trials: int | None = None,
+    trial_time: float | str | None = None,
+    single: bool = False,
+    max_latency: float | None = None,
+    sampler: str | None = None,
+    **options: Unpack[RunKeywords],
+) -> Run:
+    """Find the best model within a limit, and score it on rows that the search never saw.
+
+    The same call on the same folder resumes, and a larger limit extends the run. After Ctrl-C it returns the
+    best model so far.
+
+    Parameters
+    ----------
+    data : path, or a pandas, polars or Arrow table
+    target : str, default=None
+        The column to predict.
+    time : float or str, default=None
+        Seconds in all, or a text such as "5m". It covers the baseline and the final fit, but not reading,
+        the one-time compilation, the test score or the report. 60 if `trials` is not given either.
+    trials : int, default=None
+        Trials in all.
+    trial_time : float or str, default=None
+        End a trial after this long, as failed.
+    single : bool, default=False
+        Keep one model, refitted on all training rows, in place of a blend.
+    max_latency : float, default=None
+        The most seconds that predicting 1,000 rows may take, on one core of this machine.
+    sampler : {"auto", "grid", "random", "sobol", "tpe", "de"}, default=None
+    **options
+        Those of `train` and of `inspect`. Here `model` is "auto" by default, which blends nets and trees.
+        A space or any other setting of your own (`set`, `sampler`, `trial_time`, a GPU) searches one model,
+        by default a net.
+
+    Returns
+    -------
+    Run
+        With the `model`, its `test_score`, the `baselines` and `warnings`. A notebook shows it as a card.
+
+    Examples
+    --------
+    >>> import fleetfit
+    >>> from sklearn.datasets import load_wine
+    >>> wines = load_wine(as_frame=True).frame
+    >>> run = fleetfit.tune(wines, target="target", time=3, metric="accuracy")
+    >>> run.test_score > run.baselines[0]["score"]
+    True
+    >>> run.model.predict(wines[:2])
+    array([0, 0])
+    """
+    limits = Limits(seconds_in(time), trials, seconds_in(trial_time), bool(single), seconds_in(max_latency))
+    asked = RunOptions.of(data, target, options, sampler)
+    config, resources = asked.config, asked.resources
+    # Up to 0.2, TensorBoard ruled out the automatic search, and such a run goes on as it began.
+    had_space = resources.tensorboard and earlier_release_notes(resources.out).get("space")
+    is_automatic = _is_automatic(config, limits, resources) and not had_space
+    name = config.model or (AUTO if is_automatic else NET)
+    config = replace(config, model=name, space={} if is_automatic else _space(name, config))
+    experiment = prepare_experiment(replace(asked, config=config), name)
+    estimator = None if is_automatic else configured_estimator(experiment, name)
+    if estimator is not None:
+        check_estimator_and_names(estimator, Space(config.space).names)
+    identity = {"command": "tune", "--model": name, "--cv": asked.validation.cv}
+    request = {"config": config, "limits": limits}
+    with opened_job(experiment, identity, config, limits) as job:
+        return job.finished_run(request) or _tune(job, name, estimator, limits, request)
+
+
+def _tune(job: Job, name: str, estimator: Any, limits: Limits, request: Mapping[str, Any]) -> Run:
+    """With no `estimator`, the search is the automatic one."""
+    job.begin()
+    with job.searching():
+        # Each is set up first, so that what is wrong with it is said at once.
+        search = (
+            _automatic_search(job, name, limits) if estimator is None else _space_search(job, name, estimator)
+        )
+        if job.evaluator is not None and job.remembered("baseline_seconds") is None:
+            _fit_baseline(job, name, allowance(limits.timeout))
+        winner = search()
+    version: list[Any] = [job.store.count_trials(), limits.single, limits.max_latency]
+    if job.store.get("stop_reason") == "interrupted" and version != job.remembered("delivered"):
+        version.append(
+            "interrupted"
+        )  # A hurried model is replaced when the run is finished, even with no new trial.
+    verdict = job.deliver(winner.model, version, **winner.notes)
+    return job.finish(
+        request, verdict, cv_score=job.experiment.metric.sign * winner.score, best_params=winner.params
+    )
+
+
+def _is_automatic(config: Config, limits: Limits, resources: Resources) -> bool:
+    """The automatic search chooses everything itself, so any setting of the user's rules it out."""
+    has_settings = any([config.space, config.fixed, config.sampler, not config.prune, limits.trial_seconds])
+    has_settings = has_settings or resources.device not in (None, "cpu", "auto")
+    is_automatic = config.model in (None, AUTO, NET, BOOST) and not has_settings
+    if config.model == AUTO and not is_automatic:
+        raise InputError('The model "auto" chooses its own settings. To give yours, name "net" or "boost".')
+    if not is_automatic and limits.max_latency is not None:
+        raise InputError("--max-latency is for the automatic search, which takes no space or settings.")
+    return is_automatic
+
+
+def _space(name: str, config: Config) -> Any:
+    if not config.space and name not in _DEFAULT_SPACES:
+        named_estimator(name, True, {})  # A misspelt name is the first thing to correct.
+        raise InputError(f"To tune {name}, give a [space] with --config. To fit it once, use `train`.")
+    if clashing := sorted(set(Space(config.space).names) & set(config.fixed)):
+        raise InputError(f"The parameter {clashing[0]!r} is both fixed and in the space.")
+    return config.space or {
+        key: values for key, values in _DEFAULT_SPACES[name].items() if key not in config.fixed
+    }
+
+
+def _fit_baseline(job: Job, name: str, seconds: float) -> None:
+    """Once in a run's life."""
+    assert job.evaluator is not None
+    use_net = name == NET or (name == AUTO and job.train.table.is_image) or suits_a_net(job.train, seconds)
+    job.session.compile(partial(compile_kernels, NET if use_net else BOOST))
+    started = clock.monotonic()
+    model, label = fit_untuned(use_net, job.train, seconds, job.seed)
+    spent = clock.monotonic() - started
+    with job.session.budget.paused():
+        score = None if model is None else job.evaluator.score(job.evaluator.predictions_of(model))
+    job.remember(baseline={"name": "untuned", "label": label, "score": score}, baseline_seconds=spent)
+
+
+def _automatic_search(job: Job, name: str, limits: Limits) -> Callable[[], _Winner]:
+    experiment = job.experiment
+    options = AutoOptions(
+        name, experiment.metric, experiment.options.validation.folds, limits.single, limits.max_latency
+    )
+    search = AutoSearch(job.session, job.train, options)
+
+    def run() -> _Winner:
+        model = search.run()
+        job.session.budget.note(search.reason)
+        job.warn_of(search.surprises)
+        attributes = model.origin["attributes"]
+        return _Winner(model, attributes["best_score_"], attributes["best_params_"], search.notes)
+
+    return run
+
+
+def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
+    config = job.experiment.options.config
+    log.info(f"Search: {name}, over {', '.join(Space(config.space).names)}.")
+    job.session.compile(partial(compile_for, estimator))
+    adapted = job.adapted(name, estimator, job.train)
+    # Runs that 0.1.0 began took the word "none" among choices as it stands.
+    values_of = (lambda values: values) if job.remembered("version") == "0.1.0" else _with_nones
+    families = [config.space] if isinstance(config.space, Mapping) else config.space
+    space = Space(
+        [{adapted.prefix + key: values_of(values) for key, values in each.items()} for each in families]
+    )
+    problem = job.problem(adapted, _folds(job))
+
+    def run() -> _Winner:
+        found = SpaceSearch(
+            job.session, problem, adapted.estimator, space, config.sampler or "auto", config.prune
+        ).run()
+        job.session.budget.note(found.reason)
+        if found.model is None:  # Interrupted before any model was at hand.
+            raise KeyboardInterrupt
+        job.warn_of(found.surprises)
+        params = {key.removeprefix(adapted.prefix): value for key, value in found.winner.params.items()}
+        model = adapted.model(found.model, found.cv_results["params"][found.index])
+        job.store.put(winner={"number": found.winner.number, "refitted": found.is_refitted})
+        return _Winner(model, found.winner.score, params, {})
+
+    return run
+
+
+def _folds(job: Job) -> Sequence[Fold]:
+    """Five unless the user chose, or fewer if a rare class calls for that. A resumed run keeps its own."""
+    choices: Sequence[float] = range(DEFAULT_FOLDS, 1, -1)
+    if cv := job.experiment.options.validation.folds:
+        choices = [cv]
+    elif job.store.has_trials() and job.store.get("n_folds") == 1:
+        choices = [0.1]  # Up to 0.2, that was the default for many rows.
+    plans = ((each, make_folds(job.train, each, job.seed)) for each in choices)
+    return first_scorable(job.train, Scoring.of(job.experiment.metric).for_target(job.train), plans)[1]
+
+
+def _with_nones(values: Any) -> Any:
+    """TOML has no null, so in a list of choices the word "none" stands for it."""
+    if not isinstance(values, list):
+        return values
+    return [tupled(each) if isinstance(each, str) else each for each in values]
