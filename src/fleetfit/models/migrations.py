@@ -108,7 +108,7 @@ def _by_state(stored: State) -> Any:
     return value
 
 
-PORTFOLIOS: dict[str, Callable[[State], Any]] = {
+KINDS: dict[str, Callable[[State], Any]] = {
     "auto_classifier": partial(_auto, "AutoClassifier"),
     "auto_regressor": partial(_auto, "AutoRegressor"),
     "boosted": _boosted,
@@ -158,23 +158,23 @@ def _fold_booster(state: State) -> Any:
 Features = type("Features", (_Converted,), {"convert": _schema})
 Boosted = type("Boosted", (_Converted,), {"convert": _boosted})
 Forest = type("Forest", (_Converted,), {"convert": _forest})
-Squared = type("Squared", (_Converted,), {"convert": PORTFOLIOS["squared"]})
+Squared = type("Squared", (_Converted,), {"convert": KINDS["squared"]})
 FoldBooster = type("FoldBooster", (_Converted,), {"convert": _fold_booster})
 BoosterModel = type("BoosterModel", (), {})
 
 CLASSES = {
-    "auto.blend.Blend": registry.PORTFOLIOS["blend"],
-    "auto.blend.Calibration": registry.PORTFOLIOS["calibration"],
+    "auto.blend.Blend": registry.KINDS["blend"],
+    "auto.blend.Calibration": registry.KINDS["calibration"],
     "auto.blend.Squared": f"{__name__}.Squared",
     "auto.estimators.AutoClassifier": registry.ESTIMATORS["AutoClassifier"],
     "auto.estimators.AutoRegressor": registry.ESTIMATORS["AutoRegressor"],
     "auto.families.boosting.Boosted": f"{__name__}.Boosted",
     "auto.families.forests.Forest": f"{__name__}.Forest",
-    "auto.kernel_model.KernelRidge": registry.PORTFOLIOS["kernel_ridge"],
-    "auto.screening.Screened": registry.PORTFOLIOS["screened"],
-    "auto.trees.arrays.Trees": registry.PORTFOLIOS["trees"],
-    "auto.trees.models.BoostedTrees": registry.PORTFOLIOS["boosted_trees"],
-    "auto.trees.models.ExtraTrees": registry.PORTFOLIOS["extra_trees"],
+    "auto.kernel_model.KernelRidge": registry.KINDS["kernel_ridge"],
+    "auto.screening.Screened": registry.KINDS["screened"],
+    "auto.trees.arrays.Trees": registry.KINDS["trees"],
+    "auto.trees.models.BoostedTrees": registry.KINDS["boosted_trees"],
+    "auto.trees.models.ExtraTrees": registry.KINDS["extra_trees"],
     "data.embedding.Ramps": registry.KINDS["ramps"],
     "data.features.Features": f"{__name__}.Features",
     "evaluate.boosting.BoosterModel": f"{__name__}.BoosterModel",
@@ -183,7 +183,7 @@ CLASSES = {
     "jobs.preparation.InBlocks": "fleetfit.estimators.named.InBlocks",
     "nets.estimators.NetClassifier": registry.ESTIMATORS["NetClassifier"],
     "nets.estimators.NetRegressor": registry.ESTIMATORS["NetRegressor"],
-    "nets.model.NetPredictor": registry.PORTFOLIOS["net"],
+    "nets.model.NetPredictor": registry.KINDS["net"],
     "search.search_cv.SearchCV": "fleetfit.estimators.search.SearchCV",
 }
 

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 # Classes are imported on use, so that a model of trees loads without the net engine's compiler.
-PORTFOLIOS = {
+KINDS = {
     "blend": "fleetfit.models.blend.Blend",
     "boosted_trees": "fleetfit.models.trees.BoostedTrees",
     "calibration": "fleetfit.models.blend.Calibration",
@@ -48,7 +48,7 @@ _IN_ARCHIVES = (
 
 def kind_of(value: object) -> str | None:
     """None for a subclass too, which may behave differently."""
-    return _name_of(value, PORTFOLIOS)
+    return _name_of(value, KINDS)
 
 
 def estimator_name(value: object) -> str | None:
@@ -56,12 +56,12 @@ def estimator_name(value: object) -> str | None:
 
 
 def build(kind: str, state: dict[str, Any]) -> Any:
-    cls = resolve_name(PORTFOLIOS[kind])
+    cls = resolve_name(KINDS[kind])
     return cls.from_plain(state) if hasattr(cls, "from_plain") else cls(**state)
 
 
 def own_class_paths() -> set[str]:
-    return {*PORTFOLIOS.values(), *ESTIMATORS.values(), *_IN_ARCHIVES}
+    return {*KINDS.values(), *ESTIMATORS.values(), *_IN_ARCHIVES}
 
 
 def _name_of(value: object, paths: dict[str, str]) -> str | None:

@@ -1,6 +1,6 @@
 """Models as plain data: a JSON document that refers to arrays and byte strings.
 
-A class takes part by having an entry in `registry.PORTFOLIOS`. It is stored as its dataclass fields, or, if it
+A class takes part by having an entry in `registry.KINDS`. It is stored as its dataclass fields, or, if it
 has `to_plain()` and the class method `from_plain(state)`, as the dict that these exchange.
 The values may be None, booleans, numbers, text, bytes, arrays, lists, tuples, dicts, and other such objects.
 Other estimators go through skops. An object or array that occurs twice is stored once.

@@ -69,9 +69,9 @@ def load_model(folder: Path, trusted: Iterable[str] = ()) -> Any:
     """What `save_model` wrote, in today's classes: a `Model`, or another library's estimator."""
 
     def build(kind: str, state: dict[str, Any]) -> Any:
-        if kind in migrations.PORTFOLIOS:
-            return migrations.PORTFOLIOS[kind](state)
-        if kind not in registry.PORTFOLIOS:
+        if kind in migrations.KINDS:
+            return migrations.KINDS[kind](state)
+        if kind not in registry.KINDS:
             raise InputError(f"The model in {folder} holds a {kind!r}, which needs a newer fleetfit.")
         built = registry.build(kind, state)
         if isinstance(built, SkopsArchive):

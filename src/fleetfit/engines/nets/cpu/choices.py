@@ -8,7 +8,7 @@ def staged_entries(inputs: Inputs, units: int, batch: int) -> int | None:
     """The most entries in a staged row, or None if the rows are staged dense.
 
     Compressed rows fetch each weight from wherever it lies. With a wide layer, a large batch and rows that
-    are not too empty, `skipping` does better on dense rows.
+    are not too empty, `masked_products` does better on dense rows.
     """
     is_better_dense = units > 5 * LANES and batch >= 48 and inputs.density >= 0.15
     return None if is_better_dense else inputs.longest_row

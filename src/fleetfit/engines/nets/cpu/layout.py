@@ -13,7 +13,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from fleetfit.engines.nets.cpu import deferring, skipping, structs
+from fleetfit.engines.nets.cpu import lazy_updates, masked_products, structs
 from fleetfit.engines.nets.cpu.inputs import Inputs
 from fleetfit.engines.nets.cpu.memory import CACHE_LINE
 from fleetfit.engines.nets.cpu.target import LANES, PANEL, QUAD
@@ -92,16 +92,18 @@ def widths_of(layers: Sequence[Layer]) -> tuple[int, ...]:
 
 
 def _scratch_floats(widths: Sequence[int], capacity: int) -> int:
-    """One member's scratch serves the loss, the backward pass, the update and `skipping` in turn."""
+    """One member's scratch serves the loss, the backward pass, the update and `masked_products` in turn."""
     transposed_panel = _row_stride(max(widths[1:])) * PANEL  # also holds two transposed sets of outputs
     gradient = GRADIENT_FLOATS + LANES + 2 * capacity
-    return round_up(max(transposed_panel, gradient, skipping.scratch_floats(max(capacity, *widths))), _LINE)
+    return round_up(
+        max(transposed_panel, gradient, masked_products.scratch_floats(max(capacity, *widths))), _LINE
+    )
 
 
 class Plan:
     """The workspace's layout for `capacity` rows: dense, or sparse with at most `longest_row` entries.
 
-    With `defers`, the first layer is updated as `deferring` describes.
+    With `defers`, the first layer is updated as `lazy_updates` describes.
     """
 
     def __init__(
@@ -146,10 +148,10 @@ class Plan:
             self._add_bands(widths[0], widths[1], capacity * self.layers[0].source_stride)
 
     def _add_bands(self, inputs: int, units: int, staged_entries: int) -> None:
-        net, rows = self.net, deferring.BAND_FLOATS // min(PANEL, round_up(units, QUAD))
+        net, rows = self.net, lazy_updates.BAND_FLOATS // min(PANEL, round_up(units, QUAD))
         net.band_bits = rows.bit_length() - 1
         net.bands = (inputs >> net.band_bits) + 1
-        net.books = self._reserve(deferring.book_floats(net.bands, staged_entries))
+        net.books = self._reserve(lazy_updates.book_floats(net.bands, staged_entries))
 
     def _reserve(self, floats: int) -> int:
         start = self.floats
