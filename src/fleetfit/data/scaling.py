@@ -147,14 +147,14 @@ def learn_scale(
     table: Table, rows: np.ndarray, scaling: str, clip: float | None, bins: int
 ) -> SharedScale | ColumnScale:
     """Images and sparse matrices keep their zeros, whatever the options say."""
-    if (peak := _pixel_peak(table, rows)) is not None:
+    if (peak := pixel_peak(table, rows)) is not None:
         return SharedScale(table.numbers.shape[1], 1 / peak)
     if sparse.issparse(table.numbers):
         return _learn_sparse_scale(table, rows)
     return _learn_column_scale(table, rows, scaling, clip, bins)
 
 
-def _pixel_peak(table: Table, rows: np.ndarray) -> float | None:
+def pixel_peak(table: Table, rows: np.ndarray) -> float | None:
     """The value of a full pixel, or None if the numbers are not pixels."""
     numbers = table.numbers
     if table.is_image and numbers.dtype == np.uint8:

@@ -1,7 +1,7 @@
 """What a table's columns are, and how rows from a file, a frame or an array become a numeric table."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import isnan, prod
 from typing import Any, Self
@@ -13,12 +13,14 @@ from scipy import sparse
 from fleetfit.data.columns import Column
 from fleetfit.data.reading import parse_frame, type_frame
 from fleetfit.data.roles import columns_to_drop
+from fleetfit.data.scaling import pixel_peak
 from fleetfit.data.table import Matrix, Table, dense
 from fleetfit.errors import InputError
 
 DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 _MAX_NUMBER = float(np.finfo(np.float32).max)
+_ROWS_SAMPLED, _MIN_WHOLE_PEAK = 64, 8
 # Levels that `pandas.read_csv` reads as missing values.
 _BLANK_TO_PANDAS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan"}
 
@@ -39,12 +41,15 @@ class Schema:
         Those that a model learns from.
     dropped : dict
         The reason for leaving out each of the others, by name.
+    pixel_peak : float or None
+        If the numbers are pixels, as whole numbers or from 0 to 1: the value of a full one.
     """
 
     width: int
     names: list[str] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)
+    pixel_peak: float | None = None
 
     @classmethod
     def learn(cls, X: Any, keep: Collection[str] | None = None) -> tuple[Self, Table]:
@@ -55,19 +60,21 @@ class Schema:
         data = _frame_or_matrix(X)
         if not isinstance(data, pd.DataFrame):
             schema = cls(prod(data.shape[1:]))
-            return schema, schema._table_of_matrix(data)
+            return schema._with_pixels(schema._table_of_matrix(data))
         typed = type_frame(data)
         dropped = {} if keep is None else columns_to_drop(typed.frame, typed.columns, keep)
-        schema = cls.of(typed.frame, typed.columns.values(), dropped if len(dropped) < data.shape[1] else {})
-        return schema, schema.table_of(typed.frame)
+        return cls.of(typed.frame, typed.columns.values(), dropped if len(dropped) < data.shape[1] else {})
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, columns: Iterable[Column], dropped: Mapping[str, str]) -> Self:
+    def of(
+        cls, frame: pd.DataFrame, columns: Iterable[Column], dropped: Mapping[str, str]
+    ) -> tuple[Self, Table]:
         """From typed rows and the rules that typed them. Only the levels in these rows are kept."""
         rules = {column.name: column for column in columns}
         used = [column for name, column in rules.items() if name not in dropped]
         used = [_with_levels(each, frame) if each.kind in ("category", "text") else each for each in used]
-        return cls(len(rules), list(rules), used, dict(dropped))
+        schema = cls(len(rules), list(rules), used, dict(dropped))
+        return schema._with_pixels(schema.table_of(frame))
 
     @cached_property
     def numbers(self) -> list[Column]:
@@ -108,7 +115,7 @@ class Schema:
         """For a schema that goes by position: the same, for columns of these names."""
         renamed = dict(zip(self.names, names, strict=False))
         columns = [replace(each, name=renamed[each.name]) for each in self.columns]
-        return Schema(self.width, names, columns or [Column(name, "number", ".") for name in names])
+        return replace(self, names=names, columns=columns or [Column(name, "number", ".") for name in names])
 
     def table_of(self, frame: pd.DataFrame) -> Table:
         """Rows that are typed already. Columns that pandas holds as one matrix of floats are not copied."""
@@ -128,14 +135,32 @@ class Schema:
         )
 
     def to_plain(self) -> dict[str, Any]:
-        columns = [column.rules() for column in self.columns]
-        return {"width": self.width, "names": self.names, "columns": columns, "dropped": self.dropped}
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        return state | {"columns": [column.rules() for column in self.columns]}
 
     @classmethod
     def from_plain(cls, state: dict[str, Any]) -> Self:
-        return cls(
-            state["width"], state["names"], [Column(**rules) for rules in state["columns"]], state["dropped"]
-        )
+        state["columns"] = [Column(**rules) for rules in state["columns"]]
+        return cls(**state)
+
+    def _with_pixels(self, table: Table) -> tuple[Self, Table]:
+        rows = np.arange(0, len(table), len(table) // _ROWS_SAMPLED + 1)
+        peak = pixel_peak(table, rows) or 0
+        peak = 1.0 if 0.5 < peak < 1 else peak
+        is_telling = peak == 1 or (peak >= _MIN_WHOLE_PEAK and not _has_fractions(table.numbers[rows]))
+        return replace(self, pixel_peak=peak if is_telling else None), table
+
+    def _check_pixels(self, numbers: Matrix) -> None:
+        sample = numbers[:: numbers.shape[0] // _ROWS_SAMPLED + 1]
+        if (is_fraction := self.pixel_peak == 1) or sample.dtype.kind == "f":
+            peak = sample.max()
+            if (peak >= _MIN_WHOLE_PEAK if is_fraction else peak <= 1) and _has_fractions(
+                sample
+            ) != is_fraction:
+                raise InputError(
+                    f"The model was trained on pixels from 0 to {self.pixel_peak:g}, but these reach {peak:.3g}. "
+                    "Scale them as the training images were."
+                )
 
     def _is_matched_by_name(self, names: pd.Index) -> bool:
         """By position only where one side has no names of its own."""
@@ -157,7 +182,9 @@ class Schema:
         return Table(numbers, codes, (), self._has_missing(numbers), is_image)
 
     def _has_missing(self, numbers: Matrix) -> bool:
-        """Whether there is a NaN. Infinite values are refused on the way."""
+        """Whether there is a NaN. Infinite values, and pixels on another scale, are refused on the way."""
+        if self.pixel_peak is not None:
+            self._check_pixels(numbers)
         values = numbers if isinstance(numbers, np.ndarray) else numbers.data
         if values.dtype.kind != "f" or (squares := _sum_of_squares(values)) < _MAX_NUMBER**2:
             return False
@@ -193,6 +220,10 @@ def _frame_or_matrix(X: Any) -> Any:
     if checked.dtype.kind not in "biuf":
         return pd.DataFrame(X if isinstance(X, list) else checked)  # a list keeps each column's own type
     return checked.astype(_narrowest_dtype([checked]), copy=False)
+
+
+def _has_fractions(numbers: Matrix) -> bool:
+    return bool(((numbers if isinstance(numbers, np.ndarray) else numbers.data) % 1 > 0).any())
 
 
 def _with_levels(column: Column, frame: pd.DataFrame) -> Column:

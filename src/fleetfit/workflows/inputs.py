@@ -58,10 +58,13 @@ class Inputs:
         return self.task == CLASSIFICATION
 
     def typed(self, rows: Dataset, schema: Schema | None = None) -> Dataset:
-        """With their table. Training rows get a schema and classes of their own; test rows take the former."""
+        """With their table and classes. Training rows give a schema, and test rows take it."""
         if schema is None:
-            schema = Schema.of(rows.X, self.feature_columns(), {}) if self.columns else Schema(rows.X[0].size)
-        table = schema.table_of(rows.X) if self.columns else schema.transform(rows.X)
+            schema, table = (
+                Schema.of(rows.X, self.feature_columns(), {}) if self.columns else Schema.learn(rows.X)
+            )
+        else:
+            table = schema.table_of(rows.X) if self.columns else schema.transform(rows.X)
         return replace(rows, schema=schema, table=table, origins=None).with_encoded_target(
             self.is_classification
         )
