@@ -32,7 +32,9 @@ class Problem(NamedTuple):
     options: str
 
 
-_STRAY_OPTIONS = "--missing COL=TEXT for a text that means no value, or --categorical COL in training"
+_STRAY_OPTIONS = (
+    "--missing TEXT (or COL=TEXT) for a text that means no value, or --categorical COL in training"
+)
 _NO_NUMBER = Problem("is not a number like the rest", _STRAY_OPTIONS)
 _NO_DATE = Problem("is not a date like the rest", _STRAY_OPTIONS)
 _NO_TRUTH = Problem("is neither true nor false", _STRAY_OPTIONS)

@@ -65,7 +65,7 @@ def find_order(texts: pa.Array, *preferred: str | None) -> str | None:
 
 
 def parse_dates(texts: pa.Array, order: str | None, zone: str | None) -> np.ndarray:
-    """The dates, with NaT for each text that is none. An offset is converted to `zone`, or with none, ignored."""
+    """NaT for each text that is no date. An offset is converted to `zone`, and ignored without one."""
     texts = _spelled_out(texts)
     if zone is None and (has_offset := have_offsets(texts)).any():
         texts = pc.if_else(

@@ -36,6 +36,7 @@ from fleetfit.io.limits import check_limit, check_memory
 from fleetfit.io.options import ReadOptions, find_columns, names_in
 from fleetfit.io.sources import MIN_CODE, Source, TableLike, open_cells, to_cells
 
+PEAK_FACTOR = 3.5  # times the table as float64, while it is read and then split
 MAX_LISTED_COLUMNS, MAX_LISTED_TEXTS = 20, 8
 MIN_ROWS_FOR_EARLY_FLOATS = 1000  # in a batch; with fewer, the cost for each column is too high
 
@@ -96,7 +97,7 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     categorical = {*find_columns(options.categorical, cells.names), *cells.categorical}
     check_limit("rows", cells.estimated_rows // 2)  # Halved, since the estimate can be high.
     size = 8 * cells.estimated_rows * len(names)
-    check_memory(size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
+    check_memory(PEAK_FACTOR * size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
     columns, values, strays = {}, {}, _Strays(cells)
     with naming_damage(cells.label):
         decimal = options.decimal or _decimal_of(cells, names) or cells.default_decimal
@@ -137,7 +138,13 @@ def type_frame(table: TableLike) -> TypedFrame:
             columns[name], typed = type_column(Column(name, "text", "."), to_cells(raw), is_category)
             values[name] = _whole_as_integers(typed)
     strays.refuse()
-    return TypedFrame(pd.DataFrame(values, copy=False), columns)
+    if not isinstance(table, pd.DataFrame):
+        return TypedFrame(pd.DataFrame(values, copy=False), columns)
+    frame = _renamed(table, names)  # A frame made anew would split a matrix of floats into its columns.
+    for name, dtype in zip(names, table.dtypes, strict=True):
+        if not (columns[name].kind == "number" and _is_plain_number(dtype)):
+            frame[name] = values[name]
+    return TypedFrame(frame, columns)
 
 
 def parse_frame(table: TableLike, columns: Sequence[Column]) -> pd.DataFrame:
@@ -370,7 +377,11 @@ def _takes_any_number(column: Column) -> bool:
 
 def _holds_only_numbers(table: pd.DataFrame | pa.Table) -> bool:
     dtypes = set(table.dtypes.tolist()) if isinstance(table, pd.DataFrame) else {None}
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+    return all(map(_is_plain_number, dtypes))
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
 def _renamed(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:

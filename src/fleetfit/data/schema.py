@@ -21,6 +21,7 @@ DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 _MAX_NUMBER = float(np.finfo(np.float32).max)
 _ROWS_SAMPLED, _MIN_WHOLE_PEAK = 64, 8
+_MAX_CELLS_COPIED = 1_000_000
 # Levels that `pandas.read_csv` reads as missing values.
 _BLANK_TO_PANDAS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan"}
 
@@ -126,7 +127,7 @@ class Schema:
             date_numbers += numbers
             codes += date_codes
         names = [column.name for column in self.numbers]
-        matrix = _number_matrix(frame if names == frame.columns.tolist() else frame[names], date_numbers)
+        matrix = _number_matrix(_selected(frame, names), date_numbers)
         counts = [len(each.levels) for each in self.categories] + [*DATE_CATEGORIES.values()] * len(
             self.dates
         )
@@ -158,8 +159,8 @@ class Schema:
                 sample
             ) != is_fraction:
                 raise InputError(
-                    f"The model was trained on pixels from 0 to {self.pixel_peak:g}, but these reach {peak:.3g}. "
-                    "Scale them as the training images were."
+                    f"The model was trained on pixels from 0 to {self.pixel_peak:g}, "
+                    f"but these reach {peak:.3g}. Scale them as the training images were."
                 )
 
     def _is_matched_by_name(self, names: pd.Index) -> bool:
@@ -182,7 +183,7 @@ class Schema:
         return Table(numbers, codes, (), self._has_missing(numbers), is_image)
 
     def _has_missing(self, numbers: Matrix) -> bool:
-        """Whether there is a NaN. Infinite values, and pixels on another scale, are refused on the way."""
+        """Whether there is a NaN. Infinite values, and pixels on another scale, are refused."""
         if self.pixel_peak is not None:
             self._check_pixels(numbers)
         values = numbers if isinstance(numbers, np.ndarray) else numbers.data
@@ -247,6 +248,15 @@ def _codes(values: pd.Series, column: Column) -> np.ndarray:
     positions[positions < 0] = len(known)
     positions[texts.isin(column.missing)] = -1
     return np.append(positions, -1).astype(np.int32).take(categorical.codes)
+
+
+def _selected(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Pandas 2 copies the columns that are picked, but not those that remain when others are deleted."""
+    if len(frame) * len(names) > _MAX_CELLS_COPIED:
+        frame = frame.copy(deep=False)
+        for name in frame.columns.difference(names, sort=False):
+            del frame[name]
+    return frame if names == frame.columns.tolist() else frame[names]
 
 
 def _number_matrix(frame: pd.DataFrame, date_numbers: list[np.ndarray]) -> np.ndarray:

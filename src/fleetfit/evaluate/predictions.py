@@ -54,9 +54,12 @@ class Predictions:
 
     def apply(self, scorer: Callable[..., float], encoded: np.ndarray, **metadata: np.ndarray) -> float:
         """What a scikit-learn scorer makes of these predictions. It sees the user's own labels."""
-        if self.classes is None:
-            return scorer(_FixedRegressor(self), self._array, encoded, **metadata)
-        return scorer(_FixedClassifier(self), self._array, self.classes[encoded], **metadata)
+        if self.classes is not None:
+            return scorer(_FixedClassifier(self), self._array, self.classes[encoded], **metadata)
+        if encoded.dtype.kind in "iu" and self._array.ndim > encoded.ndim:  # probabilities of unnamed classes
+            numbered = Predictions(self._array, np.arange(self._array.shape[1]), self._labels, self._ranking)
+            return numbered.apply(scorer, encoded, **metadata)
+        return scorer(_FixedRegressor(self), self._array, encoded, **metadata)
 
 
 class ModelPredictions(Predictions):

@@ -17,7 +17,7 @@ LIMITS = {
     "weights in a net": 100_000_000,
 }
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By a line's controllers (none in cgroup v2): the folder, the limit, the use, and the cache that can be dropped.
+# By a line's controllers (none in cgroup v2): the folder, the limit, the use and the reclaimable cache.
 _CGROUP_FILES = {
     "": ("", "memory.max", "memory.current", ("active_file", "inactive_file")),
     "memory": (

@@ -26,7 +26,7 @@ class Fit(ABC):
 
     @abstractmethod
     def predictions(self) -> Predictions | np.ndarray:
-        """On the task's validation rows. An array is probabilities for all the problem's classes, or values."""
+        """On the task's validation rows. An array is values, or probabilities for all the classes."""
 
     @abstractmethod
     def model(self) -> Any:

@@ -83,7 +83,7 @@ def _target_directions(values: np.ndarray) -> np.ndarray:
 
 
 class StandardisedLearner(Learner):
-    """Trains with weights of mean 1 on a target of mean 0 and deviation 1, so that their units change nothing.
+    """Trains with weights of mean 1 on a target of mean 0 and deviation 1, so that units change nothing.
 
     With `on_roots`, it trains on the square root of each target's distance from the least.
     """

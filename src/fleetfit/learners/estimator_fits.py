@@ -15,7 +15,7 @@ from fleetfit.learners.evaluator import WARM_UP_TRIALS
 from fleetfit.learners.problem import Problem
 from fleetfit.records import Stop, Task
 
-# With no seed these are repeatable already, and one of ours would give other scores than scikit-learn's search.
+# These repeat without a seed, and one of ours would give other scores than scikit-learn's search.
 _SELF_SEEDED = ("lightgbm.", "xgboost.", "catboost.")
 _STEPS_WORTH_STAGING = 40
 _STEPS_ALWAYS_WORTH_STAGING = 200

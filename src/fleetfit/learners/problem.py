@@ -19,7 +19,6 @@ from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.memory import FoldCache, MemoryBudget, remembering
 from fleetfit.records import FINAL, Task
 
-DEFAULT_FOLDS = 5
 _MAX_SPLITS_KEPT = 32
 _MAX_FOLDS_CHECKED = 100
 
@@ -171,13 +170,11 @@ def _why_unscorable(data: Dataset, metric: Any, rows: np.ndarray) -> str | None:
         return str(error)
     if math.isfinite(value):
         return None
+    advice = "Use fewer folds, or another metric."
     if data.classes is None or (counts := np.bincount(encoded, weights, len(data.classes))).all():
-        return f"it has no value on a validation fold of {len(rows):,} row(s). Use fewer folds, or another metric."
+        return f"it has no value on a validation fold of {len(rows):,} row(s). {advice}"
     label, count = data.classes.tolist()[counts.argmin()], np.sum(data.encoded == counts.argmin())
-    return (
-        f"a validation fold has no row of the class {label!r}, which has {count:,} in all. "
-        "Use fewer folds, or another metric."
-    )
+    return f"a validation fold has no row of the class {label!r}, which has {count:,} in all. {advice}"
 
 
 def _telling_rows(data: Dataset, encoded: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

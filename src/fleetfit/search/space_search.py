@@ -101,7 +101,7 @@ class SpaceSearch:
         return (_DEFAULT_TRIALS, _DEFAULT_TRIALS) if budget.timeout is None else (None, None)
 
     def _most_workers(self) -> int:
-        """A thread waits for each net on a GPU, so a full device takes many more threads than there are cores."""
+        """A thread waits for each net on a GPU, so a full device takes far more threads than cores."""
         session = self.session
         if session.client is None and is_net(self.estimator) and self.estimator.device == "cuda":
             from fleetfit.engines.nets.gpu.device import nets_at_once
@@ -112,7 +112,7 @@ class SpaceSearch:
         return session.n_workers
 
     def _claim(self) -> None:
-        """The settings are the estimator's own values that any trial relies on, now or in an earlier session."""
+        """The settings are the estimator's own values that any trial relies on, earlier ones too."""
         store, space = self.session.store, self.space
         if store.get("space") != space.describe():
             _check_choices_remain(store, space)

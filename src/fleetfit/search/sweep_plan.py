@@ -1,4 +1,4 @@
-"""Which trials a sweep runs (the base, each change of one factor, the best values together), and what they show."""
+"""A sweep's trials (the base, each change of one factor, the best values together), and what they show."""
 
 import json
 import math

@@ -47,7 +47,7 @@ def serve(connection: Connection, parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     current_process().daemon = False  # the parent ends it as a daemon, but its estimators may start processes
     folders: list[Path] = []
-    # A scheduler signals every process of a job. One that is in a search stays until its parent has ended that.
+    # A scheduler signals every process of a job. One in a search stays until its parent has ended that.
     is_terminated = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: is_terminated.set() if folders else _exit(folders))
     threading.Thread(target=_exit_with, args=(parent_id, folders), daemon=True).start()

@@ -53,7 +53,7 @@ class EvolutionSampler(Sampler):
 
 
 class AutomaticSampler(EvolutionSampler):
-    """TPE as often as the run can afford it, and differential evolution in between. Both learn from every trial.
+    """TPE as often as the run can afford it, and differential evolution between. Both see every trial.
 
     Under a time limit the clock decides what is affordable. Otherwise nothing does, so that a seed repeats.
     """

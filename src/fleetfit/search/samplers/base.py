@@ -19,7 +19,7 @@ _DRAWS_BEFORE_GIVING_UP = 1000
 class Sampler:
     """Proposes candidates and learns from their scores. One thread drives it.
 
-    A subclass yields its ideas from `_suggestions`, best first. If all were tried before, the candidate is drawn at
+    A subclass yields its `_suggestions`, best first. If all were tried before, the candidate is drawn at
     random from the rest of the space. Randomness comes from the seed and the trial's number alone.
     """
 
