@@ -13,13 +13,13 @@ from sklearn.impute import MissingIndicator
 from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
 
 from fleetfit.data.encoding import Encoder, EncodingOptions
-from fleetfit.data.features import Features
+from fleetfit.data.schema import Schema
 from fleetfit.data.table import Table
 from fleetfit.errors import InputError
 
 
 def encode(X, rows=None, **options):
-    _, table = Features.learn(X)
+    _, table = Schema.learn(X)
     encoder = Encoder.learn(table, rows, EncodingOptions(**options))
     return encoder.transform(table), encoder
 
@@ -34,7 +34,7 @@ def test_matches_scikit_learn_fitted_on_the_training_rows(seed, row_count, level
     numbers = random.normal([0, 1e9, -3], [1, 5, 1e-4], (row_count, 3))
     if has_gaps:
         numbers[::7, 1] = np.nan
-    levels = random.integers(level_count, size=(row_count, 2)).astype(str)
+    levels = np.char.add("level ", random.integers(level_count, size=(row_count, 2)).astype(str))
     frame = pd.concat([pd.DataFrame(numbers), pd.DataFrame(levels)], axis=1, ignore_index=True)
     rows = np.arange(row_count // 2)
     filled = np.where(np.isnan(numbers), np.nanmedian(numbers[rows], axis=0), numbers)

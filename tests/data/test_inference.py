@@ -96,7 +96,7 @@ def test_a_declared_category_has_its_used_levels_in_sorted_order():
 
 def test_two_digit_years_need_an_order_where_they_could_come_first():
     table = pd.DataFrame({"x": ["24-03-15", "24-04-01"]})
-    with pytest.raises(InputError, match=r"day, month and year.*Convert the column.*read_table.*order ymd"):
+    with pytest.raises(InputError, match=r"day, month and year.*Convert the column.*read_table.*order=.ymd"):
         type_frame(table)
     assert read_table(table, date_order="ymd")["x"][0] == T("2024-03-15")
     assert read_table(table, date_order="dmy")["x"][0] == T("2015-03-24")
@@ -114,6 +114,13 @@ def test_stored_numbers_are_not_copied(dtype, others):
                 result["1"].to_numpy(), np.asarray(table["1" if table is not frame else 1])
             )
     assert list(frame)[:3] == [0, 1, 2] and frame.index[0] == 9
+
+
+def test_typing_leaves_the_callers_frame_as_it_was():
+    frame = pd.DataFrame({"size": ["1", "2"], "town": ["A ", "A"], "code": [10**17, 1], "n": [1, 2]})
+    before = frame.copy()
+    assert type_frame(frame).frame.iloc[1].tolist() == [2, "A", "1", 2]
+    assert_frame_equal(frame, before)
 
 
 def test_a_frame_keeps_every_row_and_column():
@@ -167,7 +174,7 @@ def test_one_message_lists_all_strays_and_missing_words_can_be_for_one_column(tm
     rows = [f"{row}.5,2024-01-{row + 1:02},tbd" for row in range(30)]
     rows[3], rows[5], rows[9] = "tbd,2024-02-01,a=b", "x12,soon,b", "tbd,2024-02-01,b"
     (path := tmp_path / "table.csv").write_text("\n".join(["price,day,state", *rows, ""]))
-    listing = r"line 5, column 'price': 'tbd'.*'x12' in line 7\); line 7, column 'day': 'soon'.*--missing"
+    listing = r"line 5, column 'price': 'tbd'.*'x12' in line 7\); line 7, column 'day': 'soon'.*missing=TEXT"
     with pytest.raises(InputError, match=listing):
         read_table(path)
     for missing in (["price=tbd", "Price=x12", "soon"], {"price": ["tbd", "x12"], "day": "soon"}):

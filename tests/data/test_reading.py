@@ -178,17 +178,24 @@ def test_a_long_column_of_ids_stays_text_and_one_of_many_levels_is_a_category(re
         (CLEAN.replace("2.25", "inf"), "line 3, column 'price'.*infinite"),
         (CLEAN + "Total,1229.25,10,\n", "line 6.*totals"),
         ("n,x\n1,2\n2,2\n3,2\nTotal,6\n", "line 5.*totals"),
-        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "--no-header"),
-        ("5.1,3.5,4.4,a\n4.9,3.0,1.4,b\n", "--no-header"),
-        (column("03/04/2024", "05/04/2024"), "column 'x'.*--date-order"),
+        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "header=False"),
+        ("5.1,3.5,4.4,a\n4.9,3.0,1.4,b\n", "header=False"),
+        (column("03/04/2024", "05/04/2024"), "column 'x'.*date_order="),
         (column("25/04/2024", "04/25/2024", "26/04/2024"), "line 3, column 'x'.*not a date"),
-        (column("1,234", "12", separator=";"), "column 'x'.*--decimal"),
+        (column("1,234", "12", separator=";"), "column 'x'.*decimal="),
         (b"\x89PNG\0\0\0\x81", "not.*text"),
     ],
 )
 def test_a_damaged_or_ambiguous_file_gets_a_message_with_the_place(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_message_names_keywords_in_python_and_options_in_the_shell(read):
+    with pytest.raises(InputError, match='date_order="dmy"') as caught:
+        read(column("03/04/2024", "05/04/2024"))
+    assert "--" not in str(caught.value)
+    assert "--date-order dmy" in caught.value.for_shell()
 
 
 def test_options_override_guesses(read):
@@ -214,7 +221,7 @@ def test_limits_are_enforced(read, monkeypatch):
     monkeypatch.setitem(limits.LIMITS, "rows", 3)
     with pytest.raises(InputError, match="Too many rows"):
         read(CLEAN)
-    with pytest.raises(InputError, match=r"needs about 1,000,000\.0 GB"):
+    with pytest.raises(InputError, match=r"needs about 1,000,000\.00 GB"):
         limits.check_memory(1e15, "This", "")
 
 

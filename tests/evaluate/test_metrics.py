@@ -28,6 +28,15 @@ def _of_probabilities(function, **options):
     return reference
 
 
+def _brier(truth, probabilities, weights):
+    """The sum over the classes, halved for two. Scikit-learn 1.6 takes only two at a time."""
+    by_class = [
+        metrics.brier_score_loss(truth == label, chances, sample_weight=weights)
+        for label, chances in enumerate(probabilities.T)
+    ]
+    return by_class[1] if len(by_class) == 2 else sum(by_class)
+
+
 OF_CLASSES = {
     "accuracy": _of_labels(metrics.accuracy_score),
     "balanced_accuracy": _of_labels(metrics.balanced_accuracy_score),
@@ -37,7 +46,7 @@ OF_CLASSES = {
     "recall": _of_labels(metrics.recall_score, zero_division=0),
     "matthews_corrcoef": _of_labels(metrics.matthews_corrcoef),
     "log_loss": _of_probabilities(metrics.log_loss),
-    "brier": _of_probabilities(metrics.brier_score_loss),
+    "brier": _brier,
     "average_precision": _of_probabilities(metrics.average_precision_score),
     "auc": _of_probabilities(metrics.roc_auc_score, multi_class="ovr"),
 }

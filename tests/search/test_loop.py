@@ -8,8 +8,8 @@ from fleetfit import Float
 from fleetfit.records import FoldScore, Result
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import Loop
-from fleetfit.search.samplers import make_sampler
 from fleetfit.search.pruning import Pruner
+from fleetfit.search.samplers import make_sampler
 from fleetfit.search.space import Space
 from fleetfit.store.run import RunStore
 
@@ -59,15 +59,15 @@ class Shuffling:
     n_folds=st.integers(1, 4),
     seed=st.integers(0, 99),
     prune=st.booleans(),
-    heat=st.sampled_from([0, 10, 40]),
+    warm_up=st.sampled_from([0, 10, 40]),
     room=st.integers(1, 4),
 )
-def test_every_trial_ends_once_and_the_best_one_has_its_model(capacity, n_folds, seed, prune, heat, room):
+def test_every_trial_ends_once_and_the_best_one_has_its_model(capacity, n_folds, seed, prune, warm_up, room):
     with RunStore() as store:
         sampler = make_sampler("random", Space({"x": Float(0, 1)}), seed)
-        options = {"n_folds": n_folds, "seed": seed, "race": Pruner() if prune else None, "keep": "best"}
+        options = {"n_folds": n_folds, "seed": seed, "pruner": Pruner() if prune else None, "keep": "best"}
         workers, budget = Shuffling(capacity, seed), Budget(store, n_trials=30)
-        loop = Loop(sampler, workers, store, budget, heat=heat, folds_at_once=lambda: room, **options)
+        loop = Loop(sampler, workers, store, budget, warm_up=warm_up, folds_at_once=lambda: room, **options)
         loop.run()
         record = store.read()
     assert [trial.number for trial in record.trials] == list(range(30))

@@ -19,9 +19,10 @@ PIPELINE = make_pipeline(StandardScaler(), SGDClassifier(max_iter=1, tol=None, r
 
 @pytest.fixture(autouse=True)
 def all_data_is_large(monkeypatch):
-    monkeypatch.setattr("fleetfit.learners.memory.LARGE_BYTES", 1000)
+    monkeypatch.setattr("fleetfit.data.dataset.LARGE_CELLS", 250)
+    monkeypatch.setattr("fleetfit.learners.memory._MIN_CACHE_BYTES_FOR_LARGE_DATA", 1000)
     monkeypatch.setattr("fleetfit.data.splits._MIN_ROWS_PACKED", 100)
-    monkeypatch.setattr("fleetfit.evaluate.binning._CELLS_A_BLOCK", 100_000)
+    monkeypatch.setattr("fleetfit.learners.binning._CELLS_A_BLOCK", 100_000)
 
 
 def table(rows):

@@ -20,6 +20,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.datasets import load_iris
 from sklearn.tree import DecisionTreeClassifier
 
+import fleetfit
 from fleetfit import SearchCV
 from fleetfit.errors import FleetfitError
 from fleetfit.store.run import read_run
@@ -77,9 +78,12 @@ class Cluster:
 
     def _start(self, *arguments):
         command = [sys.executable, "-m", "dask", *map(str, arguments), *LOOPBACK]
+        # This very fleetfit, even if it is not installed.
+        environment = os.environ | {"PYTHONPATH": str(Path(fleetfit.__file__).parents[1])}
         with (self.folder / "log.txt").open("a") as log:
-            self.processes.append(subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log))
-        return self.processes[-1]
+            process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
+        self.processes.append(process)
+        return process
 
     def add_worker(self, *options):
         return self._start(
@@ -223,7 +227,7 @@ def test_a_worker_with_another_version_is_a_clear_error(shared_cluster, tmp_path
         with pytest.raises(FleetfitError, match=r"has fleetfit 0\.0\.1, and this process has fleetfit"):
             scripted_search(shared_cluster.client, tmp_path).fit(X, y)
     finally:
-        shared_cluster.client.run(exec, pretend(sys.modules["fleetfit"].__version__), workers=worker)
+        shared_cluster.client.run(exec, pretend(fleetfit.__version__), workers=worker)
 
 
 def test_a_vanished_coordinator_leaves_no_data_on_the_workers(shared_cluster, tmp_path):

@@ -1,10 +1,7 @@
-import math
 import threading
-import time
 from contextlib import closing
 
 from fleetfit.records import Candidate, FoldScore, Result, Task
-from fleetfit.workers.head_start import HeadStart
 from fleetfit.workers.threads import ThreadWorkers
 
 
@@ -44,21 +41,3 @@ def test_a_cancelled_task_frees_its_place_at_once_and_only_once():
         gate.set()
         assert [result.outcome.state for result in workers.collect(600)] == ["stopped"]
         assert workers.free() == 1
-
-
-def test_a_head_start_hands_over_and_loses_no_task(monkeypatch):
-    gate = threading.Event()
-    monkeypatch.setattr("fleetfit.workers.head_start._SECONDS_TO_JUDGE_THE_PACE", math.inf)
-    first, later = ThreadWorkers(Gated(gate)), ThreadWorkers(Gated(gate), 2)
-    with closing(HeadStart(first, lambda: later, expected_tasks=math.inf)) as workers:
-        assert workers.free() == 1
-        workers.submit(tasks(3)[:1])
-        monkeypatch.setattr("fleetfit.workers.head_start._SECONDS_TO_JUDGE_THE_PACE", 0)
-        time.sleep(0.02)  # more than a tick of any system's clock
-        assert workers.free() == 2
-        workers.submit(tasks(3)[1:])
-        gate.set()
-        results = []
-        while len(results) < 3:
-            results += workers.collect(0.01)
-    assert sorted(result.trial for result in results) == [0, 1, 2]

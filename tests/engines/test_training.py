@@ -12,7 +12,6 @@ from engine_reference import flat, make_case
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetfit.errors import InputError
 from fleetfit.engines.nets.cpu import trainer
 from fleetfit.engines.nets.examples import Examples
 from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
@@ -20,6 +19,7 @@ from fleetfit.engines.nets.initialize import initial_layers
 from fleetfit.engines.nets.recipe import Recipe
 from fleetfit.engines.nets.state import StopFlag
 from fleetfit.engines.nets.training import Training
+from fleetfit.errors import InputError
 
 TRAIN, VAL = np.arange(150), np.arange(150, 260)
 EVERYTHING_ON = Recipe(

@@ -1,6 +1,7 @@
 import json
 import math
 import tracemalloc
+from itertools import count
 from statistics import median
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from fleetfit import DESampler, Float, Int, Layers, SearchCV
 from fleetfit.errors import InputError
 from fleetfit.records import Trial
-from fleetfit.search.samplers import SAMPLERS, Sampler, automatic, make_sampler
+from fleetfit.search.samplers import SAMPLERS, Sampler, adaptive, make_sampler
 from fleetfit.search.space import Space
 
 NAMED = ["grid", "random", "sobol", "tpe", "de"]
@@ -41,16 +42,16 @@ def search(sampler, n_trials, objective=nearness, earlier=()):
     """As the loop does it, with parameters passed through JSON as the record does."""
     trials = list(earlier)
     for trial in trials:
-        sampler.observe(trial)
+        sampler.tell(trial)
     while len(trials) < n_trials and (candidate := sampler.ask(len(trials))):
         outcome = objective(candidate.params)
         state, score = outcome if isinstance(outcome, tuple) else ("complete", outcome)
         trials.append(Trial(len(trials), json.loads(json.dumps(candidate.recorded)), state, score, score))
-        sampler.observe(trials[-1])
+        sampler.tell(trials[-1])
     return trials
 
 
-def proposer_for(sampler, space, seed=0):
+def sampler_for(sampler, space, seed=0):
     return make_sampler(sampler, Space(space), seed)
 
 
@@ -69,55 +70,55 @@ def with_mishaps(params):
     [*((name, FINITE) for name in NAMED), *((name, MIXED) for name in NAMED[1:]), ("random", MIXED[1])],
 )
 def test_a_resumed_search_repeats_exactly(sampler, space):
-    at_once = search(proposer_for(sampler, space), 45, with_mishaps)
+    at_once = search(sampler_for(sampler, space), 45, with_mishaps)
     resumed = []
     for limit in (10, 20, 33, 45):
-        resumed = search(proposer_for(sampler, space), limit, with_mishaps, resumed)
+        resumed = search(sampler_for(sampler, space), limit, with_mishaps, resumed)
     assert len(at_once) == 45
     assert candidates(resumed) == candidates(at_once)
 
 
 @pytest.mark.parametrize("sampler", ["grid", "random", "sobol"])
-def test_blind_samplers_refill_a_gap_with_the_candidate_that_was_cut_off(sampler):
+def test_nonadaptive_samplers_refill_a_gap_with_the_candidate_that_was_cut_off(sampler):
     space = FINITE if sampler == "grid" else MIXED
-    trials = search(proposer_for(sampler, space), 300)[:100]
-    resumed = proposer_for(sampler, space)
+    trials = search(sampler_for(sampler, space), 300)[:100]
+    resumed = sampler_for(sampler, space)
     for trial in trials[:7] + trials[8:]:
-        resumed.observe(trial)
+        resumed.tell(trial)
     assert resumed.ask(7).recorded == trials[7].params
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_a_wider_space_goes_on_without_repeating_old_trials(sampler):
-    old = search(proposer_for(sampler, {"x": Int(0, 4), "kind": ["a", "b"]}), 8)
+    old = search(sampler_for(sampler, {"x": Int(0, 4), "kind": ["a", "b"]}), 8)
     wider = {"x": Int(0, 6), "kind": ["c", "a", "b"]}
-    trials = search(proposer_for(sampler, wider), 100, earlier=old)
+    trials = search(sampler_for(sampler, wider), 100, earlier=old)
     assert len(trials) == len(set(candidates(trials))) == 21
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_old_trials_outside_the_space_do_no_harm(sampler):
-    old = search(proposer_for(sampler, {"x": Int(0, 30)}), 15)
-    new = search(proposer_for(sampler, {"x": Int(0, 4), "y": [1, 2]}), 100, earlier=old)[15:]
+    old = search(sampler_for(sampler, {"x": Int(0, 30)}), 15)
+    new = search(sampler_for(sampler, {"x": Int(0, 4), "y": [1, 2]}), 100, earlier=old)[15:]
     assert len(set(candidates(new))) == 10
 
 
 @pytest.mark.parametrize("sampler", [*SAMPLERS, optuna.samplers.RandomSampler(0), DESampler(0)])
 def test_five_values_take_five_trials(sampler):
-    trials = search(proposer_for(sampler, {"x": Int(1, 5)}), 100)
+    trials = search(sampler_for(sampler, {"x": Int(1, 5)}), 100)
     assert sorted(trial.params["x"] for trial in trials) == [1, 2, 3, 4, 5]
 
 
 @given(st.sampled_from(["random", "sobol", "de"]), st.integers(1, 40), st.integers(1, 2), st.integers(0, 9))
 def test_a_finite_space_is_covered_exactly_once(sampler, high, depth, seed):
     space = [{"x": Int(1, high, log=True)}, {"x": [0], "hidden": Layers((0, depth), (1, 3))}]
-    trials = search(proposer_for(sampler, space, seed), 1000)
+    trials = search(sampler_for(sampler, space, seed), 1000)
     assert len(trials) == len(set(candidates(trials))) == Space(space).size
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_running_trials_are_not_proposed_again(sampler):
-    sampler = proposer_for(sampler, {"x": Int(1, 30)})
+    sampler = sampler_for(sampler, {"x": Int(1, 30)})
     search(sampler, 15)
     running = [sampler.ask(number) for number in range(15, 31)]
     assert running.pop() is None
@@ -126,23 +127,21 @@ def test_running_trials_are_not_proposed_again(sampler):
 
 def test_an_rvs_object_with_few_values_runs_out():
     coin = SimpleNamespace(rvs=lambda random_state: int(random_state.randint(2)))
-    assert len(search(proposer_for("random", {"x": coin}), 100)) == 2
+    assert len(search(sampler_for("random", {"x": coin}), 100)) == 2
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_an_rvs_object_is_drawn_at_random_under_every_sampler(sampler):
     seen = []
     search(
-        proposer_for(sampler, {"x": Int(1, 40), "roll": Dice()}), 30, lambda p: seen.append(p["roll"]) or 0.0
+        sampler_for(sampler, {"x": Int(1, 40), "roll": Dice()}), 30, lambda p: seen.append(p["roll"]) or 0.0
     )
     assert len(set(seen)) == 30
 
 
 def test_grid_follows_scikit_learns_order():
     space = [{"b": [1, 2], "a": ["p", "q", "r"]}, {"c": [None]}]
-    assert [each.params for each in search(proposer_for("grid", space), 99, len)] == list(
-        ParameterGrid(space)
-    )
+    assert [each.params for each in search(sampler_for("grid", space), 99, len)] == list(ParameterGrid(space))
 
 
 def test_random_draws_scikit_learns_candidates():
@@ -150,12 +149,12 @@ def test_random_draws_scikit_learns_candidates():
         {"x": stats.loguniform(1e-3, 1), "kind": ["a", "b"]},
         {"x": stats.norm(), "n": stats.randint(1, 9)},
     ]
-    ours = [trial.params for trial in search(proposer_for("random", space, 42), 20)]
+    ours = [trial.params for trial in search(sampler_for("random", space, 42), 20)]
     assert ours == list(ParameterSampler(space, 20, random_state=42))
 
 
 def test_sobol_points_fill_every_cell():
-    trials = search(proposer_for("sobol", {"x": Float(0, 1), "y": Float(0, 1)}), 64)
+    trials = search(sampler_for("sobol", {"x": Float(0, 1), "y": Float(0, 1)}), 64)
     assert len({(int(8 * trial.params["x"]), int(8 * trial.params["y"])) for trial in trials}) == 64
 
 
@@ -166,7 +165,7 @@ def test_failed_and_pruned_trials_steer_the_sampler_away(sampler, state):
         lost = math.nan if state == "failed" else -1.0
         return (state, lost) if params["x"] > 0.25 else ("complete", params["y"] / 100)
 
-    trials = search(proposer_for(sampler, {"x": Float(0, 1), "y": Float(0, 1)}), 90, objective)
+    trials = search(sampler_for(sampler, {"x": Float(0, 1), "y": Float(0, 1)}), 90, objective)
     assert sum(trial.state == state for trial in trials[50:]) < 18  # Chance would give 30.
 
 
@@ -180,7 +179,7 @@ def test_adaptive_samplers_beat_random_on_layers_numbers_and_choices(sampler):
 
     def typical_best(name):
         runs = (
-            search(proposer_for(name, space, seed), 80, objective)
+            search(sampler_for(name, space, seed), 80, objective)
             for seed in range(3 if name == "tpe" else 15)
         )
         return median(max(trial.score for trial in run) for run in runs)
@@ -189,10 +188,10 @@ def test_adaptive_samplers_beat_random_on_layers_numbers_and_choices(sampler):
 
 
 def test_memory_stays_flat_over_many_random_trials():
-    sampler = proposer_for("random", {"x": Float(0, 1), "kind": ["a", "b"]})
+    sampler = sampler_for("random", {"x": Float(0, 1), "kind": ["a", "b"]})
     tracemalloc.start()
     for number in range(5000):
-        sampler.observe(Trial(number, sampler.ask(number).recorded, "complete", 0.0, 0.0))
+        sampler.tell(Trial(number, sampler.ask(number).recorded, "complete", 0.0, 0.0))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 100_000
@@ -200,7 +199,7 @@ def test_memory_stays_flat_over_many_random_trials():
 
 def test_an_optuna_sampler_sees_the_users_names_and_values_and_can_end_the_search():
     sampler = optuna.samplers.GridSampler({"x": [0.1, 0.9], "kind": ["a", "b"]})
-    trials = search(proposer_for(sampler, {"x": Float(0, 1), "kind": ["a", "b", "c"]}), 100)
+    trials = search(sampler_for(sampler, {"x": Float(0, 1), "kind": ["a", "b", "c"]}), 100)
     assert sorted(tuple(trial.params.values()) for trial in trials) == [
         (0.1, "a"),
         (0.1, "b"),
@@ -212,8 +211,8 @@ def test_an_optuna_sampler_sees_the_users_names_and_values_and_can_end_the_searc
 @pytest.mark.parametrize("kind", ["RandomSampler", "TPESampler", "NSGAIISampler"])
 def test_optuna_samplers_take_every_form_and_resume(kind):
     sampler = getattr(optuna.samplers, kind)(seed=0)
-    trials = search(proposer_for(sampler, MIXED), 12, with_mishaps)
-    trials = search(proposer_for(sampler, MIXED), 24, with_mishaps, trials)
+    trials = search(sampler_for(sampler, MIXED), 12, with_mishaps)
+    trials = search(sampler_for(sampler, MIXED), 24, with_mishaps, trials)
     assert len(set(candidates(trials))) == 24
     assert all(trial.params in Space(MIXED) for trial in trials)
 
@@ -236,11 +235,11 @@ def test_auto_uses_tpe_as_far_as_a_tenth_of_the_time_allows(monkeypatch, trial_s
         clock.now += trial_seconds
         return nearness(params)
 
-    tpe = type(proposer_for("tpe", {}))
-    propose = tpe.propose
-    monkeypatch.setattr(tpe, "propose", costly_tpe)
-    monkeypatch.setattr(automatic, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    search(proposer_for("auto", {"x": Float(0, 1)}), 40, objective)
+    tpe = type(sampler_for("tpe", {}))
+    ask = tpe.ask
+    monkeypatch.setattr(tpe, "ask", costly_tpe)
+    monkeypatch.setattr(adaptive, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    search(make_sampler("auto", Space({"x": Float(0, 1)}), 0, is_timed=True), 40, objective)
     assert fewest <= len(asked) <= most
     assert 0.01 * len(asked) < clock.now / 10
 
@@ -251,7 +250,15 @@ def test_auto_uses_tpe_as_far_as_a_tenth_of_the_time_allows(monkeypatch, trial_s
 )
 def test_a_sampler_that_cannot_be_used_says_why(sampler, cause):
     with pytest.raises(InputError, match=cause):
-        proposer_for(sampler, {"x": Float(0, 1)})
+        sampler_for(sampler, {"x": Float(0, 1)})
+
+
+def test_without_a_time_limit_auto_ignores_the_clock(monkeypatch):
+    def run(tick):
+        monkeypatch.setattr(adaptive, "time", SimpleNamespace(perf_counter=count(0, tick).__next__))
+        return candidates(search(sampler_for("auto", {"x": Float(0, 1)}), 20))
+
+    assert run(0) == run(100) != candidates(search(sampler_for("de", {"x": Float(0, 1)}), 20))
 
 
 def test_a_new_sampler_is_one_class_and_one_entry(monkeypatch):

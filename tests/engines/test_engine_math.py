@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
 
-from fleetfit.errors import InputError
 from fleetfit.engines.nets.cpu import inputs
 from fleetfit.engines.nets.examples import Examples
 from fleetfit.engines.nets.formulas import ACTIVATIONS
@@ -16,6 +15,7 @@ from fleetfit.engines.nets.formulas.losses import LOSSES
 from fleetfit.engines.nets.network import Network
 from fleetfit.engines.nets.recipe import Recipe
 from fleetfit.engines.nets.training import Training
+from fleetfit.errors import InputError
 
 odd_widths = st.lists(st.sampled_from([1, 2, 3, 8, 15, 16, 17, 33, 64, 65, 130]), min_size=2, max_size=5)
 odd_rows = st.sampled_from([1, 2, 7, 16, 17, 49, 100])

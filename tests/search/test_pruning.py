@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from fleetfit import NetClassifier, SearchCV
-from fleetfit.learners.evaluator import should_prune, pauses
+from fleetfit.learners.base import pauses
+from fleetfit.learners.evaluator import should_prune
 from fleetfit.records import Candidate, FoldScore, PruningContext, Trial
 from fleetfit.search.pruning import Pruner
 
@@ -15,14 +16,14 @@ CANDIDATE = Candidate({}, {})
 
 def replay(table):
     """Race the rows of a table of fold scores. Gives the best finisher's mean, and the folds used."""
-    race, finished, n_folds_used = Pruner(), [], 0
+    pruner, finished, n_folds_used = Pruner(), [], 0
     for number, scores in enumerate(table):
         folds = [FoldScore(fold, "complete", score) for fold, score in enumerate(scores)]
-        seen = next((n for n in range(1, len(folds)) if race.is_lost(CANDIDATE, folds[:n])), len(folds))
+        seen = next((n for n in range(1, len(folds)) if pruner.is_lost(CANDIDATE, folds[:n])), len(folds))
         mean, is_complete = np.mean(scores[:seen]), seen == len(folds)
-        estimate = mean if is_complete else race.estimate(CANDIDATE, folds[:seen])
+        estimate = mean if is_complete else pruner.estimate(CANDIDATE, folds[:seen])
         assert is_complete or estimate < max(finished)
-        race.observe(
+        pruner.observe(
             Trial(number, {}, "complete" if is_complete else "pruned", mean, estimate, tuple(folds[:seen]))
         )
         finished += [mean] if is_complete else []
@@ -48,10 +49,10 @@ def test_a_race_keeps_the_winner_of_a_real_search(shared_data):
 
 
 def test_races_with_different_labels_are_apart():
-    race, behind = Pruner(), [FoldScore(0, "complete", 0.0)]
+    pruner, behind = Pruner(), [FoldScore(0, "complete", 0.0)]
     folds = tuple(FoldScore(fold, "complete", 1.0) for fold in range(3))
-    race.observe(Trial(0, {}, "complete", 1.0, 1.0, folds, race="trees"))
-    lost = {label: race.is_lost(Candidate({}, {}, race=label), behind) for label in ("trees", "nets", None)}
+    pruner.observe(Trial(0, {}, "complete", 1.0, 1.0, folds, race="trees"))
+    lost = {label: pruner.is_lost(Candidate({}, {}, race=label), behind) for label in ("trees", "nets", None)}
     assert lost == {"trees": True, "nets": False, None: False}
 
 
@@ -66,8 +67,8 @@ def test_races_with_different_labels_are_apart():
     ],
 )
 def test_a_fit_is_given_up_only_if_it_is_behind_and_slow(scores, n_trials, expected):
-    pace = PruningContext((((1, 0.7), (2, 0.8), (16, 0.9)),), goal=0.9, n_trials=n_trials)
-    assert should_prune(pace, tuple(zip((1, 2), scores, strict=True)), total=16) is expected
+    context = PruningContext((((1, 0.7), (2, 0.8), (16, 0.9)),), goal=0.9, n_trials=n_trials)
+    assert should_prune(context, tuple(zip((1, 2), scores, strict=True)), total=16) is expected
 
 
 def test_pauses_double_and_leave_the_end_alone():

@@ -26,16 +26,18 @@ from sklearn.preprocessing import StandardScaler, TargetEncoder
 from sklearn.svm import SVC
 
 from fleetfit import SearchCV
+from fleetfit.data.dataset import Dataset
+from fleetfit.data.schema import Schema
 from fleetfit.errors import InputError
-from fleetfit.learners.lightgbm import BoostingFamily
-from fleetfit.learners.evaluator import FitEvaluator
-from fleetfit.learners.estimator import EstimatorFamily
-from fleetfit.learners.problem import Problem
-from fleetfit.records import Stop
 from fleetfit.evaluate.scoring import Scoring, score_model
-from fleetfit.records import Candidate, PruningContext, Task
-from fleetfit.search.evaluators import check_estimator_and_names
+from fleetfit.learners.estimator import EstimatorLearner
+from fleetfit.learners.evaluator import FitEvaluator
+from fleetfit.learners.lightgbm import LightGBMLearner
+from fleetfit.learners.lookup import check_estimator_and_names
+from fleetfit.learners.problem import Problem, make_folds
+from fleetfit.records import Candidate, PruningContext, Stop, Task
 
+IS_1_6 = sklearn.__version__.startswith("1.6.")
 X, y = make_classification(150, 6, n_informative=4, flip_y=0.1, random_state=0)
 X_values, values = make_regression(150, 6, noise=30, random_state=0)
 WEIGHTS = np.random.default_rng(0).random(150)
@@ -48,9 +50,20 @@ STRENGTHS = {"logisticregression__C": [0.01, 1.0]}
 BOOSTING = {"n_estimators": 15, "min_child_samples": 5, "n_jobs": 1, "verbose": -1}
 
 
+def fitted_peer(estimator, grid, X, y, fit_params, options):
+    """Scikit-learn 1.6 gives weights to a scorer only if they are routed there."""
+    scoring = options.get("scoring")
+    if "sample_weight" not in fit_params or not isinstance(scoring, str) or scoring == "neg_max_error":
+        return GridSearchCV(estimator, grid, **options).fit(X, y, **fit_params)
+    with sklearn.config_context(enable_metadata_routing=True):
+        weighted = sklearn.clone(estimator).set_fit_request(sample_weight=True)
+        scorer = get_scorer(scoring).set_score_request(sample_weight=True)
+        return GridSearchCV(weighted, grid, **options | {"scoring": scorer}).fit(X, y, **fit_params)
+
+
 def assert_as_scikit_learn(estimator, grid, X, y, fit_params=None, **options):
     options = {"cv": 3, "return_train_score": True} | options
-    peer = GridSearchCV(estimator, grid, **options).fit(X, y, **fit_params or {})
+    peer = fitted_peer(estimator, grid, X, y, fit_params or {}, options)
     ours = SearchCV(estimator, grid, sampler="grid", prune=False, n_jobs=1, **options).fit(
         X, y, **fit_params or {}
     )
@@ -65,7 +78,8 @@ def assert_as_scikit_learn(estimator, grid, X, y, fit_params=None, **options):
 
 
 def encoded(model):
-    encoder = TargetEncoder(cv=KFold(3, shuffle=True, random_state=0))
+    folds = {"cv": 3, "random_state": 0} if IS_1_6 else {"cv": KFold(3, shuffle=True, random_state=0)}
+    encoder = TargetEncoder(**folds)
     return make_pipeline(make_column_transformer((encoder, ["level"]), remainder="passthrough"), model)
 
 
@@ -188,12 +202,17 @@ def test_groups_and_a_steps_fit_parameters():
     )
 
 
-def test_metadata_routing():
+@pytest.mark.parametrize("has_scorer", [True, False])
+def test_metadata_routing(has_scorer):
+    if IS_1_6 and not has_scorer:
+        pytest.skip("scikit-learn 1.6 cannot route weights to a pipeline's own score")
     with sklearn.config_context(enable_metadata_routing=True):
         ridge = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=True), ridge)
+        scoring = get_scorer("r2").set_score_request(sample_weight=True) if has_scorer else None
+        weighted = {"sample_weight": WEIGHTS}
         assert_as_scikit_learn(
-            pipeline, {"ridge__alpha": [1, 99]}, X_values, values, {"sample_weight": WEIGHTS}
+            pipeline, {"ridge__alpha": [1, 99]}, X_values, values, weighted, scoring=scoring
         )
 
 
@@ -215,10 +234,11 @@ def test_a_class_with_fewer_rows_than_folds_has_a_log_loss(model):
     assert list(search.classes_) == [0, 1, 2]
 
 
-def evaluate(family_of, params=None, stop=None, pace=None, honest=False, **candidate):
-    problem = Problem.of(X, y, is_classification=True, scoring=Scoring.of("log_loss"), cv=3, honest=honest)
-    task = Task(0, 0, Candidate(params or {}, {}, **candidate), 0, pace, -np.inf, keep_predictions=True)
-    result = FitEvaluator(problem, {"": family_of(problem)}).evaluate(task, stop or Stop())
+def evaluate(learner_of, params=None, stop=None, pruning=None, honest=False, **candidate):
+    data = Dataset.typed(X, y, True)
+    problem = Problem.of(data, Scoring.of("log_loss"), make_folds(data, 3, 0), honest=honest)
+    task = Task(0, 0, Candidate(params or {}, {}, **candidate), 0, pruning, -np.inf, keep_predictions=True)
+    result = FitEvaluator(problem, {"": learner_of(problem)}).evaluate(task, stop or Stop())
     assert result.error is None
     return result, problem.folds[0]
 
@@ -238,7 +258,9 @@ STAGED = [
 
 @pytest.mark.parametrize("model", STAGED)
 def test_pausing_an_ensemble_changes_nothing(model):
-    result, fold = evaluate(lambda problem: EstimatorFamily(model, problem), pace=PruningContext(n_trials=99))
+    result, fold = evaluate(
+        lambda problem: EstimatorLearner(problem, model), pruning=PruningContext(n_trials=99)
+    )
     straight = sklearn.clone(model).fit(X[fold.train], y[fold.train])
     assert result.outcome.checkpoints
     np.testing.assert_allclose(result.predictions, straight.predict_proba(X[fold.val]), atol=1e-12)
@@ -248,7 +270,7 @@ def test_pausing_an_ensemble_changes_nothing(model):
 def test_lightgbm_stops_early_on_the_transformed_held_rows():
     settings = BOOSTING | {"n_estimators": 500}
     pipeline = make_pipeline(PCA(4), LGBMClassifier(**settings, early_stopping_round=5))
-    result, fold = evaluate(lambda problem: EstimatorFamily(pipeline, problem))
+    result, fold = evaluate(lambda problem: EstimatorLearner(problem, pipeline))
     train, held = (PCA(4).fit(X[fold.train]).transform(X[rows]) for rows in fold)
     stopping = {"eval_X": held, "eval_y": y[fold.val], "callbacks": [early_stopping(5, verbose=False)]}
     reference = LGBMClassifier(**settings).fit(train, y[fold.train], **stopping)
@@ -259,7 +281,7 @@ def test_lightgbm_stops_early_on_the_transformed_held_rows():
 
 
 def test_lightgbm_is_refitted_for_the_mean_best_round():
-    model = LGBMClassifier(**BOOSTING | {"n_estimators": 5000})
+    model = LGBMClassifier(**BOOSTING | {"n_estimators": 5000}, early_stopping_round=10)
     search = SearchCV(model, {"num_leaves": [4, 8]}, cv=3, n_jobs=1).fit(X, y)
     rounds = [fold.best_step for fold in search.record_.best.folds]
     assert search.best_estimator_.n_estimators == round(np.mean(rounds)) < 200
@@ -268,9 +290,9 @@ def test_lightgbm_is_refitted_for_the_mean_best_round():
 @pytest.mark.parametrize("options", [{}, {"honest": True}, {"share": 0.5}, {"fold_seconds": 0.0}])
 def test_boosting_on_a_matrix_keeps_predictions_that_its_model_repeats(options):
     params = {"n_estimators": 300, "early_stopping_round": 5, "min_child_samples": 5}
-    result, fold = evaluate(lambda problem: BoostingFamily(problem, X), params, **options)
+    result, fold = evaluate(LightGBMLearner, params, **options)
     assert result.outcome.state == "complete"
-    np.testing.assert_allclose(result.model.outputs(X[fold.val], threads=1), result.predictions)
+    np.testing.assert_allclose(result.model.predict(Schema.learn(X[fold.val])[1]), result.predictions)
 
 
 GROUPS = np.random.default_rng(0).permutation(150) % 6 * 10
@@ -316,9 +338,10 @@ def test_a_model_and_a_callable_that_name_groups_get_their_values():
     assert search.best_score_ == sum(set(GROUPS))
 
 
-def test_lightgbm_with_no_metric_is_not_stopped_early():
-    model = LGBMClassifier(**BOOSTING | {"n_estimators": 101}, metric="None")
-    assert SearchCV(model, {}, cv=2, n_jobs=1).fit(X, y).best_estimator_.n_estimators == 101
+@pytest.mark.parametrize("settings", [{}, {"metric": "None"}])
+def test_lightgbm_is_not_stopped_early_unasked(settings):
+    model = LGBMClassifier(**BOOSTING | {"n_estimators": 301}, **settings)
+    assert SearchCV(model, {}, cv=2, n_jobs=1).fit(X, y).best_estimator_.n_estimators == 301
 
 
 def test_an_ensemble_that_was_raced_on_its_loss_curve_is_still_refitted():

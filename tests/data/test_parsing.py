@@ -1,6 +1,6 @@
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ from pyarrow import parquet
 
 from fleetfit import read_table
 from fleetfit.data.columns import Column
-from fleetfit.data.parsed import ParsedModel
 from fleetfit.data.reading import parse_batches, parse_frame, type_frame
+from fleetfit.data.schema import Schema
 from fleetfit.errors import InputError
 from fleetfit.io import delimited
 from fleetfit.io.options import ReadOptions
@@ -50,7 +50,7 @@ PARSED = pd.DataFrame(
 
 
 def parsed(frame, missing=()):
-    return ParsedModel(None, COLUMNS, list(missing), {}).parsed(frame)
+    return parse_frame(frame, [replace(column, missing=missing) for column in COLUMNS])
 
 
 def test_a_frame_and_files_of_it_are_parsed_by_the_rules_of_training(tmp_path):
@@ -74,12 +74,6 @@ def test_copied_ids_keep_every_digit_when_a_later_batch_has_gaps(tmp_path, name)
     assert read_table(tmp_path / name)["id"].dropna().tolist() == ["1", "2", str(2**60 + 1)]
 
 
-def test_a_method_exists_only_if_the_model_has_it():
-    model = ParsedModel(SimpleNamespace(predict_proba=lambda X: X["price"][0]), COLUMNS, [], {})
-    assert model.predict_proba(RAW) == 1200
-    assert not hasattr(model, "to_onnx")
-
-
 def test_a_missing_word_applies_to_stored_numbers():
     assert parsed(RAW, ["2"])["size"].isna().tolist() == [False, True, True]
 
@@ -87,14 +81,14 @@ def test_a_missing_word_applies_to_stored_numbers():
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        (RAW[:0], "no rows"),
+        (RAW[:0], "0 rows"),
         (RAW.assign(size=["1", "inf", "2"]), "row 2, column 'size'.*infinite"),
         (RAW[["size"]], "lacks the columns 'city', 'price'"),
     ],
 )
 def test_bad_frames_are_named(frame, cause):
     with pytest.raises(InputError, match=cause):
-        parsed(frame)
+        Schema(len(COLUMNS), [column.name for column in COLUMNS], COLUMNS).transform(frame)
 
 
 def learned(values):
@@ -135,6 +129,8 @@ WAITS = pd.to_timedelta([90, 30], "s")
         (NEW_YORK, pd.DatetimeIndex(["2024-07-01 15:00"], tz="Europe/Paris"), [NINE]),
         (NEW_YORK, ["2024-07-01T13:00Z", "2024-07-01 09:00", "1 Jul 2024 1:00 PM UTC"], [NINE] * 3),
         (NEW_YORK, [NINE], [NINE]),
+        ([NINE], pd.DatetimeIndex([NINE], tz="Europe/Paris"), [NINE]),
+        ([NINE], ["2024-07-01T09:00+02:00", "2024-07-01T09:00Z"], [NINE] * 2),
         (NEW_YORK, [np.nan], [None]),
     ],
 )
@@ -168,7 +164,7 @@ def test_rules_without_a_notation_take_percentages_and_plain_numbers():
     assert from_frame(Column("x", "number", "."), ["5%", "5"]) == [0.05, 5]
 
 
-def test_is_literal_win_over_lenient_ones():
+def test_literal_levels_win_over_lenient_ones():
     levels = ["", " a", "0.10000000149011612", "2020-01", "A", "True", "a"]
     column = Column("x", "category", levels=levels, is_literal=True)
     assert from_frame(column, ["a", " a", "A", "", None, "TRUE ", " b"]) == [
@@ -191,9 +187,9 @@ def test_a_column_brings_its_own_missing_words():
 
 def test_a_thousands_mark_is_taken_only_where_the_file_bears_it_out(tmp_path):
     path, point, comma = tmp_path / "new.csv", learned([1.5]), learned(["1,5"])
-    with pytest.raises(InputError, match=r"line 2.*--decimal"):
+    with pytest.raises(InputError, match=r"line 2.*decimal="):
         from_file(path, point, "x;n\n3,456;a\n")
-    with pytest.raises(InputError, match=r"line 2.*--decimal"):
+    with pytest.raises(InputError, match=r"line 2.*decimal="):
         from_file(path, comma, 'x,n\n"3,456",a\n')
     assert from_file(path, point, "x;n\n3,456;a\n", decimal=",") == [3.456]
     assert from_file(path, point, "x;n\n3,456;2,5\n") == [3.456]

@@ -1,5 +1,4 @@
 import pickle
-from datetime import timedelta, timezone
 
 import numpy as np
 import optuna
@@ -104,14 +103,15 @@ def test_pruned_trials_rank_below_every_finished_one():
     assert search.best_params_ == probing(n_trials=40, prune=False).fit(X, y).best_params_
 
 
-def test_a_search_that_is_not_stored_finishes_only_the_first_and_best_of_its_opening(tmp_path):
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize(
+    ("n_rows", "folds"), [(9_999, [5, 5, 5, 5, 5, 5, 1]), (10_000, [5, 1, 1, 1, 1, 5, 1])]
+)
+def test_on_many_rows_only_the_first_and_best_of_the_warm_up_finish(tmp_path, is_stored, n_rows, folds):
     ever_better = {"x": [0.9, 0.8, 0.7, 0.6, 0.5, 0.3, 0.0]}
-    stored, unstored = (
-        probing(ever_better, sampler="grid", refit=False, out=out).fit(X, y) for out in (tmp_path, None)
-    )
-    assert stored.best_score_ == unstored.best_score_
-    assert list(stored.trials_["folds"]) == [5, 5, 5, 5, 5, 5, 1]
-    assert list(unstored.trials_["folds"]) == [5, 1, 1, 1, 1, 5, 1]
+    search = probing(ever_better, sampler="grid", refit=False, out=tmp_path if is_stored else None)
+    search.fit(np.arange(float(n_rows))[:, None], np.zeros(n_rows))
+    assert (search.best_params_, list(search.trials_["folds"])) == ({"x": 0.3}, folds)
 
 
 @pytest.mark.parametrize("sampler", ["auto", "grid", "random", "sobol", "tpe", "de"])
@@ -169,25 +169,16 @@ def test_a_classifier_is_refused_a_quantity():
 
 
 def test_mismatched_lengths_are_named():
-    with pytest.raises(InputError, match="X has 30 rows, but y has 29"):
+    with pytest.raises(InputError, match="X has 30 rows and y has 29"):
         probing().fit(X, y[1:])
 
 
 @pytest.mark.filterwarnings("ignore:.*trials failed")
-@pytest.mark.parametrize("tables", ["as known", "of another version", "with another meaning"])
-def test_the_optuna_study_is_the_same_in_memory_and_in_a_file(tmp_path, monkeypatch, tables):
-    if tables == "of another version":
-        monkeypatch.setattr("fleetfit.store.optuna_tables._KNOWN_SCHEMA", "v0")
-        monkeypatch.delattr("fleetfit.store.optuna_export.insert_in_bulk")
-    if tables == "with another meaning":
-        monkeypatch.setattr("fleetfit.store.optuna_tables.UTC", timezone(timedelta(hours=5)))
+def test_the_optuna_study_is_the_same_in_memory_and_in_a_file(tmp_path):
     space = {"x": Float(1e-3, 1, log=True), "act": ["well", "raise"], "seconds": [0], "log": [None]}
     search = probing(space, n_trials=20).fit(X, y)
     url = f"sqlite:///{tmp_path / 'study.db'}"
-    with monkeypatch.context() as patch:
-        if tables == "as known":
-            patch.delattr("optuna.Study.add_trials")
-        search.to_optuna(url)
+    search.to_optuna(url)
     stored, in_memory = optuna.load_study(study_name=None, storage=url), search.to_optuna()
     assert stored.trials_dataframe().equals(in_memory.trials_dataframe())
     assert (stored.best_value, stored.best_params) == (search.best_score_, search.best_params_)
