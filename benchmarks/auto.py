@@ -19,7 +19,7 @@ from harness import add_data_argument
 from threadpoolctl import threadpool_limits
 
 from fleetfit import AutoClassifier, AutoRegressor
-from fleetfit.estimators.auto import compile_for
+from fleetfit.automl.search import compile_kernels
 
 OURS = {"fleetfit": "auto", "fleetfit_net": "net", "fleetfit_boost": "boost"}
 SETTINGS = ("tool", "table", "seed", "limit", "cores", "duplicates")
@@ -67,7 +67,7 @@ def main() -> None:
     args = parser.parse_args()
 
     warnings.simplefilter("ignore")
-    compile_for("auto")
+    compile_kernels("auto")
     done = {tuple(result[name] for name in SETTINGS) for result in read_results(args.results)}
     for settings in itertools.product(
         args.tools, args.tables, args.seeds, args.seconds, [args.cores], [args.keep_duplicates]

@@ -19,8 +19,8 @@ from product_cases.inputs import INPUTS, generate
 from sklearn.metrics import log_loss
 
 from fleetfit import AutoClassifier
-from fleetfit.estimators.auto import compile_for
-from fleetfit.data.features import Features
+from fleetfit.automl.search import compile_kernels
+from fleetfit.data.schema import Schema
 
 HEADER = [
     *("Input", "Seconds", "Test log loss", "Data, MB", "Added peak, MB", "Blend"),
@@ -68,7 +68,7 @@ def untuned_lightgbm(X, y, seconds):
 
 
 def measure(fit, name, limit):
-    compile_for("auto")
+    compile_kernels("auto")
     X, y, X_test, y_test = split(name)
     with watched_memory() as rises:
         start = time.perf_counter()
@@ -81,7 +81,7 @@ def measure(fit, name, limit):
     for member in model.best_params_["blend"]:
         weights[member["family"]] += member["weight"]
     blend = ", ".join(f"{family} {weight:.0%}" for family, weight in weights.most_common())
-    return f"{seconds:.1f}", f"{loss:.3f}", round(Features.learn(X)[1].nbytes / 1e6), round(max(rises)), blend
+    return f"{seconds:.1f}", f"{loss:.3f}", round(Schema.learn(X)[1].nbytes / 1e6), round(max(rises)), blend
 
 
 def rows(names, limit):

@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
 from fleetfit import AutoClassifier
-from fleetfit.auto.estimators import compile_for
+from fleetfit.automl.search import compile_kernels
 from fleetfit.io.arrays import read_arrays
 
 
@@ -64,7 +64,7 @@ def main():
     add_data_argument(parser)
     args = parser.parse_args()
 
-    compile_for("auto")
+    compile_kernels("auto")
     parts = sets[args.set](args.data)
     models = {f"fleetfit, {limit:g} s": AutoClassifier(limit, random_state=0) for limit in args.seconds}
     if args.untuned:

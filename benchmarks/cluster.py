@@ -52,7 +52,7 @@ class Waiting(Arithmetic):
 def search(evaluator, n_trials, n_folds, client=None):
     """The real loop with its record on disk, sending the evaluator to the workers included."""
     with TemporaryDirectory() as folder, RunStore(folder) as store:
-        budget = Budget(store, n_trials, None, None, time.monotonic())
+        budget = Budget(store, n_trials)
         sampler = make_sampler("random", Space({"x": Float(0, 1)}), 0)
         with closing(open_workers(evaluator, 2, client)) as workers:
             Loop(sampler, workers, store, budget, n_folds=n_folds, seed=0).run()

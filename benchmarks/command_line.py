@@ -69,6 +69,8 @@ def mnist(options):
         30,
         "--metric",
         "accuracy",
+        "--cv",
+        0.1,
         "--config",
         config,
     )

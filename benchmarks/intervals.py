@@ -8,9 +8,10 @@ import numpy as np
 from harness import median_seconds, print_table
 from scipy import signal, special
 
+from fleetfit.data.dataset import Dataset
 from fleetfit.evaluate.metrics import find_metric
-from fleetfit.jobs.assessment import Answers, HoldoutEvaluator
-from fleetfit.jobs.dataset import Sample
+from fleetfit.evaluate.predictions import Predictions
+from fleetfit.workflows.assessment import HoldoutEvaluator
 
 POPULATION_ROWS = 2_000_000
 ERRORS = {
@@ -24,12 +25,12 @@ ERRORS = {
 
 def regression(errors, random, n):
     y = random.normal(0, 3, n)
-    return Sample(None, y), Answers(y + errors(random, n), None)
+    return Dataset(None, y), Predictions(y + errors(random, n), None)
 
 
 def positive_targets(random, n):
     predicted = random.lognormal(1, 0.5, n)
-    return Sample(None, predicted * random.gamma(4, 0.25, n)), Answers(predicted, None)
+    return Dataset(None, predicted * random.gamma(4, 0.25, n)), Predictions(predicted, None)
 
 
 def binary(random, n, share=0.5, distance=2.0, sharpness=1.0, flipped=0.0, noise=None):
@@ -37,7 +38,9 @@ def binary(random, n, share=0.5, distance=2.0, sharpness=1.0, flipped=0.0, noise
     y = (random.random(n) < share).astype(int)
     x = (random.normal(size=n) if noise is None else noise * (2 * y - 1)) + distance * (y - 0.5)
     p = special.expit(sharpness * (distance * x + special.logit(share)))
-    return Sample(None, y ^ (random.random(n) < flipped)), Answers(np.column_stack([1 - p, p]), np.arange(2))
+    return Dataset(None, y ^ (random.random(n) < flipped)), Predictions(
+        np.column_stack([1 - p, p]), np.arange(2)
+    )
 
 
 def multiclass(n_classes, random, n):
@@ -45,7 +48,7 @@ def multiclass(n_classes, random, n):
     logits = 2.5 * (
         random.standard_normal((n, n_classes), np.float32) + 2.5 * np.eye(n_classes, dtype="f")[y]
     )
-    return Sample(None, y), Answers(special.softmax(logits, axis=1), np.arange(n_classes))
+    return Dataset(None, y), Predictions(special.softmax(logits, axis=1), np.arange(n_classes))
 
 
 def weighted(spread, random, n):
@@ -64,8 +67,10 @@ def in_time(correlation, random, n):
 
 def structured(structure, is_binary, random, n):
     noise, columns = structure(random, n)
-    test, answers = binary(random, n, noise=noise) if is_binary else regression(lambda *_: noise, random, n)
-    return Sample(None, test.y, **columns), answers
+    test, predictions = (
+        binary(random, n, noise=noise) if is_binary else regression(lambda *_: noise, random, n)
+    )
+    return Dataset(None, test.y, **columns), predictions
 
 
 STRUCTURES = {
@@ -113,15 +118,17 @@ CASES = {
 }
 
 
-def judged(metric, test, answers):
-    return HoldoutEvaluator(metric, test, answers.classes), answers
+def with_evaluator(metric, test, predictions):
+    return HoldoutEvaluator(metric, test, predictions.classes), predictions
 
 
 def coverage(metric, draw, true, n_rows, repeats):
     """The share of the given intervals that cover, and their median width against the scores' central 95%."""
     random = np.random.default_rng(n_rows)
-    trials = (judged(metric, *draw(random, n_rows)) for _ in range(repeats))
-    results = [(judge.score(answers), judge.interval(answers)) for judge, answers in trials]
+    trials = (with_evaluator(metric, *draw(random, n_rows)) for _ in range(repeats))
+    results = [
+        (evaluator.score(predictions), evaluator.interval(predictions)) for evaluator, predictions in trials
+    ]
     given = np.array([interval for _, interval in results if interval])
     if not len(given):
         return "none"
@@ -135,14 +142,14 @@ def coverage_rows(cases, options):
     for name, draw, metrics in cases:
         population = draw(np.random.default_rng(0), POPULATION_ROWS)
         for metric in map(find_metric, metrics.split()):
-            true = HoldoutEvaluator.score(*judged(metric, *population))
+            true = HoldoutEvaluator.score(*with_evaluator(metric, *population))
             yield name, metric.name, *(coverage(metric, draw, true, n, options.repeats) for n in options.rows)
 
 
 def speed_rows(options):
     draws = {"rmse": partial(regression, ERRORS["normal"]), "f1": binary, "auc": binary}
     for name, draw in (draws | {"matthews_corrcoef": binary}).items():
-        trials = [judged(find_metric(name), *draw(np.random.default_rng(0), n)) for n in options.rows]
+        trials = [with_evaluator(find_metric(name), *draw(np.random.default_rng(0), n)) for n in options.rows]
         yield name, *(median_seconds(partial(HoldoutEvaluator.interval, *trial), 3) for trial in trials)
 
 

@@ -60,13 +60,13 @@ def shifted(function, dimensions, seed):
     return lambda x: float(function(np.asarray(x) - centre))
 
 
-def minimise(sampler, function, dimensions, n_trials, seed):
-    sampler = make_sampler(sampler, Space({f"x{axis}": Float(-5, 5) for axis in range(dimensions)}), seed)
+def minimise(name, function, dimensions, n_trials, seed):
+    sampler = make_sampler(name, Space({f"x{axis}": Float(-5, 5) for axis in range(dimensions)}), seed)
     values = []
     for number in range(n_trials):
         candidate = sampler.ask(number)
         values.append(function(list(candidate.params.values())))
-        sampler.observe(Trial(number, candidate.recorded, "complete", -values[-1], -values[-1]))
+        sampler.tell(Trial(number, candidate.recorded, "complete", -values[-1], -values[-1]))
     return min(values)
 
 
@@ -91,8 +91,7 @@ def function_row(function, dimensions, n_trials, seeds):
         return statistics.median(minimiser(*first, *problem, **options) for problem in problems)
 
     ours = [
-        "–" if name == "tpe" and n_trials > MAX_TPE_TRIALS else median_of(minimise, name)
-        for name in SAMPLERS
+        "–" if name == "tpe" and n_trials > MAX_TPE_TRIALS else median_of(minimise, name) for name in SAMPLERS
     ]
     tuned = min(median_of(minimise_with_scipy, popsize=members // dimensions) for members in (10, 20))
     return function.__name__, dimensions, n_trials, *ours, median_of(minimise_with_scipy), tuned
@@ -137,13 +136,13 @@ def compare_on_nets(arguments):
     print_table(header, (net_row(*problem, arguments) for problem in net_problems(arguments.data)))
 
 
-def cost_row(sampler, n_trials):
+def cost_row(name, n_trials):
     def run():
-        sampler, moments = make_sampler(sampler, Space(NET_SPACE), 0), []
+        sampler, moments = make_sampler(name, Space(NET_SPACE), 0), []
         for number in range(n_trials):
             candidate = sampler.ask(number)
             score = -abs(math.log10(candidate.params["learning_rate"]) + 2) - candidate.params["dropout"]
-            sampler.observe(Trial(number, candidate.recorded, "complete", score, score))
+            sampler.tell(Trial(number, candidate.recorded, "complete", score, score))
             if (number + 1) % (n_trials // 10) == 0:
                 moments.append(time.process_time())
         return sampler, np.diff(moments) * 1e4 / n_trials
@@ -153,7 +152,7 @@ def cost_row(sampler, n_trials):
     _sampler = run()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return sampler, n_trials, float(milliseconds[0]), float(milliseconds[-1]), round(held / 1e6, 2)
+    return name, n_trials, float(milliseconds[0]), float(milliseconds[-1]), round(held / 1e6, 2)
 
 
 def measure_cost(arguments):

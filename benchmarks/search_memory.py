@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fleetfit import Float, NetClassifier, SearchCV
-from fleetfit.workers.processes import count_idle_workers
+from fleetfit.workers import processes
 
 LINEAR = SGDClassifier(max_iter=1, tol=None)
 MODELS = {
@@ -47,9 +47,9 @@ def peak(name, folds, trials, workers):
     model, parameter = MODELS[name]
     options = {"sampler": "random", "n_trials": trials, "cv": folds, "n_jobs": workers, "random_state": 0}
     search = SearchCV(model, {parameter: Float(1e-3, 1e-2)}, **options)
-    warm_up = clone(search).set_params(trial_timeout=100, prune=False)  # The limit starts its processes.
+    warm_up = clone(search).set_params(prune=False)
     warm_up.fit(*table(2000))
-    while "SGD" in name and count_idle_workers() < workers:
+    while "SGD" in name and len(processes._idle) < workers:
         warm_up.set_params(n_trials=2 * warm_up.n_trials).fit(*table(2000))
     process, is_done = psutil.Process(), threading.Event()
     samples = [tree_memory(process)]

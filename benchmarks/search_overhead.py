@@ -17,8 +17,8 @@ from fleetfit import Float, Int
 from fleetfit.records import FoldScore, Result
 from fleetfit.search.budget import Budget
 from fleetfit.search.loop import Loop
-from fleetfit.search.samplers import make_sampler
 from fleetfit.search.pruning import Pruner
+from fleetfit.search.samplers import make_sampler
 from fleetfit.search.space import Space
 from fleetfit.store.run import RunStore
 from fleetfit.workers.choice import open_workers
@@ -33,7 +33,7 @@ class Idle:
         return Result(task.trial, FoldScore(task.fold, "complete", task.candidate.params["rate"]))
 
 
-def our_marks(folder, n_trials, n_folds, race, every):
+def our_marks(folder, n_trials, n_folds, pruner, every):
     """(trials, seconds, megabytes) at the start and after each `every` trials."""
     process = psutil.Process()
     marks = [(0, time.perf_counter(), 0.0)]
@@ -44,7 +44,7 @@ def our_marks(folder, n_trials, n_folds, race, every):
 
     with RunStore(folder) as store, closing(open_workers(Idle(), n_jobs=1)) as workers:
         sampler, budget = make_sampler("random", Space(SPACE), seed=0), Budget(store, n_trials)
-        Loop(sampler, workers, store, budget, n_folds=n_folds, seed=0, race=race, on_trial=mark).run()
+        Loop(sampler, workers, store, budget, n_folds=n_folds, seed=0, pruner=pruner, on_trial=mark).run()
     return marks
 
 
@@ -64,12 +64,12 @@ def optuna_milliseconds(folder, n_trials):
 
 
 def rows(n_trials):
-    for label, total, n_folds, race in (
+    for label, total, n_folds, pruner in (
         ("fleetfit, 5 folds, raced", n_trials, 5, Pruner()),
         ("fleetfit, 5 folds, all evaluated", n_trials // 10, 5, None),
     ):
         with tempfile.TemporaryDirectory() as folder:
-            marks = our_marks(folder, total, n_folds, race, every=n_trials // 10)
+            marks = our_marks(folder, total, n_folds, pruner, every=n_trials // 10)
         for (before, start, _), (after, end, megabytes) in pairwise(marks):
             yield label, f"{before + 1} to {after}", 1000 * (end - start) / (after - before), megabytes
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

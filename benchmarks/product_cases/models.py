@@ -20,8 +20,8 @@ from sklearn.pipeline import make_pipeline
 
 from fleetfit import AutoClassifier, NetClassifier, load, save_model
 from fleetfit.models.blend import Blend
+from fleetfit.models.model import Model
 from fleetfit.models.trees import BoostedTrees
-from fleetfit.engines.trees.arrays import from_lightgbm
 from product_cases.cases import case, fleetfit, script
 from product_cases.fitting import sklearn_encoder
 from product_cases.inputs import generate
@@ -103,14 +103,16 @@ def blends(name, trees=TREES):
     models = []
     for each in boosters:
         fitted = clone(each).fit(table.matrix(), y, categorical_feature=table.category_positions)
-        trees_of_it = from_lightgbm(fitted.booster_.model_to_string().encode())
-        models += [BoostedTrees(trees_of_it, len(classes)), deepcopy(net.model_)]
-    state = {"features": net.features_, "classes": classes, "class_factors": None, "score": 0, "members": []}
+        models += [
+            BoostedTrees.of(fitted.booster_.model_to_string(), classes),
+            deepcopy(net.model_.predictor),
+        ]
     blend = Blend(models, [1 / len(models)] * len(models))
+    model = Model(net.features_, blend, classes, origin={"name": "AutoClassifier", "params": {}})
     members = [(str(at), each) for at, each in enumerate([*boosters, *[peer[-1]] * MEMBERS])]
     with warnings.catch_warnings(action="ignore"):
         voting = make_pipeline(peer_encoder(X), VotingClassifier(members, voting="soft")).fit(X, y)
-    return AutoClassifier.from_plain({"params": {}, "blend": blend, **state}), voting
+    return AutoClassifier().with_model(model), voting
 
 
 def sized_models(kind, name):

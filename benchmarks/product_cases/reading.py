@@ -4,7 +4,7 @@ import pandas as pd
 
 from fleetfit import read_table
 from fleetfit.data.encoding import Encoder, EncodingOptions
-from fleetfit.data.features import Features
+from fleetfit.data.schema import Schema
 from product_cases.cases import case, fleetfit, script
 from product_cases.fitting import sklearn_encoder
 from product_cases.inputs import INPUTS
@@ -62,15 +62,15 @@ def learn_and_encode(data):
 @case("encode one row", "Python", ["usual", "wide", "levels"])
 def encode_rows_singly(data):
     """Twenty rows, one at a time."""
-    features, table = Features.learn(data.X)
+    schema, table = Schema.learn(data.X)
     encoder, pipeline = Encoder.learn(table, None, EncodingOptions()), sklearn_encoder(data.X).fit(data.X)
     rows = [data.X[row : row + 1] for row in range(20)]
     return {
-        "fleetfit": lambda: [encoder.transform(features.transform(row)) for row in rows],
+        "fleetfit": lambda: [encoder.transform(schema.transform(row)) for row in rows],
         "scikit-learn": lambda: [pipeline.transform(row) for row in rows],
     }
 
 
 def _encoded(X):
-    _, table = Features.learn(X)
+    _, table = Schema.learn(X)
     return Encoder.learn(table, None, EncodingOptions()).transform(table)

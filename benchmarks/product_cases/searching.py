@@ -149,6 +149,7 @@ def tuning_commands(data, sampler):
     config = data.new_path("config.toml")
     config.write_text(TREES_CONFIG.format(sampler=sampler), encoding="utf-8")
     options = data.file, "--target", "target", "--config", config, "--metric", "log_loss", "--json"
+    options += "--cv", 5 if 0.8 * len(data.y) <= 20_000 else 0.1  # as the peer's script validates
 
     def ours(out, total):
         summary = json.loads(fleetfit("tune", *options, "--trials", total, "--out", out))

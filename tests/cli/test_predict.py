@@ -67,7 +67,7 @@ def test_a_failure_overwrites_nothing(fleetfit, shops, trained):
         "bad.csv", index=False
     )
     assert "column 'size': 'big'" in fleetfit("predict run bad.csv --out out.csv").error
-    assert "would overwrite" in fleetfit("predict run shops.csv --out shops.csv").error
+    assert "would be overwritten" in fleetfit("predict run shops.csv --out shops.csv").error
     next(Path("run/model").glob("*.safetensors")).write_bytes(b"")
     assert "damaged" in fleetfit("predict run shops.csv --out out.csv").error
     assert Path("out.csv").read_text() == "earlier" and not list(Path().glob(".*"))
@@ -144,7 +144,7 @@ def test_a_model_of_arrays_takes_a_table_by_position_a_batch_at_a_time(fleetfit,
     assert fleetfit("train shops.npz --set epochs=2 --out run").status == 0
     shops[["size", "id", "chain"]].to_csv("rows.csv", index=False)
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 500)
-    monkeypatch.setattr("fleetfit.jobs.predict.read_cells", None)  # which reads a file whole
+    monkeypatch.setattr("fleetfit.workflows.predict.read_cells", None)  # which reads a file whole
     found = pd.read_csv(io.StringIO(fleetfit("predict run rows.csv --copy id").out))
     assert found["prediction"].to_numpy() == pytest.approx(load("run").predict(X), rel=1e-5)
     assert found["id"].equals(shops["id"])
@@ -159,7 +159,7 @@ def test_a_wrong_folder_is_answered_with_the_right_one(fleetfit, trained):
 
 def test_a_models_arrays_are_never_the_output(fleetfit, trained):
     arrays = next(Path("run/model").glob("*.safetensors")).as_posix()
-    assert "would overwrite" in fleetfit(f"predict run/model shops.csv --out {arrays}").error
+    assert "would be overwritten" in fleetfit(f"predict run/model shops.csv --out {arrays}").error
 
 
 def test_probabilities_change_no_label_under_a_chosen_threshold(fleetfit, shops):

@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import accuracy_score, recall_score, root_mean_squared_error
 
 from fleetfit import load, read_table
-from fleetfit.workflows.preparation import InBlocks
-from fleetfit.estimators.search import SearchCV
+from fleetfit.estimators.named import InBlocks
+from fleetfit.search.session import Session
 from fleetfit.store.run import read_run
 
 NETS = """
@@ -29,15 +29,15 @@ def config(tmp_path, shops):
 
 @pytest.fixture
 def searched(monkeypatch):
-    """The arguments of each SearchCV.fit, with its folds."""
-    calls, fit = [], SearchCV.fit
+    """The problem of each search, with its rows and folds."""
+    problems, make = [], Session.problem
 
-    def spy(self, X, y, **arguments):
-        calls.append({"X": X, "cv": self.cv, **arguments})
-        return fit(self, X, y, **arguments)
+    def spy(*arguments, **options):
+        problems.append(make(*arguments, **options))
+        return problems[-1]
 
-    monkeypatch.setattr(SearchCV, "fit", spy)
-    return calls
+    monkeypatch.setattr(Session, "problem", spy)
+    return problems
 
 
 def contents(folder):
@@ -46,7 +46,7 @@ def contents(folder):
 
 def test_the_test_score_is_the_saved_models_on_rows_that_the_search_never_saw(fleetfit, shops, searched):
     result = fleetfit(f"{TUNE} --trials 3 --metric accuracy").json
-    unseen = shops[~shops["opened"].isin(searched[0]["X"]["opened"])]
+    unseen = shops[~shops["opened"].isin(searched[0].data.X["opened"])]
     assert len(unseen) == result["test_rows"] == 60
     assert result["test_score"] == accuracy_score(unseen["busy"], load("run").predict(unseen)) > 0.75
     assert result["test_interval"][0] < result["test_score"] < result["test_interval"][1]
@@ -67,7 +67,7 @@ def test_a_finished_command_changes_nothing_and_a_larger_limit_extends_it(fleetf
     assert contents("run") == before
     extended = fleetfit(f"{TUNE} --trials 4").json
     assert (extended["trials"], extended["times_scored"], extended["seed"]) == (4, 2, 7)
-    assert searched[0]["X"].equals(searched[1]["X"])
+    assert searched[0].data.X.equals(searched[1].data.X)
     assert fleetfit(f"{TUNE} --trials 3").json["times_scored"] == 2
 
 
@@ -90,13 +90,13 @@ def test_another_experiment_is_refused_and_leaves_the_run_alone(fleetfit):
 
 def test_groups_and_time_hold_in_the_test_split_and_the_folds(fleetfit, shops, searched):
     assert fleetfit(f"{TUNE} --trials 1 --group chain").status == 0
-    groups = searched[0]["groups"]
+    groups = searched[0].data.groups
     assert shops["chain"].isin(groups).sum() == len(groups)
-    assert all(not set(groups[train]) & set(groups[held]) for train, held in searched[0]["cv"])
+    assert all(not set(groups[train]) & set(groups[held]) for train, held in searched[0].folds)
     assert fleetfit(f"{TUNE} --trials 1 --time-column opened --out later").status == 0
-    times = searched[1]["times"]
+    times = searched[1].data.times
     assert (shops["opened"] <= times.max()).sum() == len(times) == 240
-    assert all(times[train].max() < times[held].min() for train, held in searched[1]["cv"])
+    assert all(times[train].max() < times[held].min() for train, held in searched[1].folds)
 
 
 def test_a_given_test_file_with_weights_and_repeated_rows(fleetfit, shops):
@@ -111,7 +111,8 @@ def test_a_given_test_file_with_weights_and_repeated_rows(fleetfit, shops):
         return root_mean_squared_error(rows["sales"], load("run").predict(rows), sample_weight=rows["chain"])
 
     assert result["test_score"] == pytest.approx(rmse(shops[180:]))
-    assert result["duplicates"] == pytest.approx({"share": 20 / 120, "score_without": rmse(shops[200:])})
+    share = np.mean(shops[180:].query("chain > 0").index < 200)  # Rows of weight 0 are left out.
+    assert result["duplicates"] == pytest.approx({"share": share, "score_without": rmse(shops[200:])})
 
 
 def test_the_automatic_search_needs_no_settings(fleetfit, shops):
@@ -186,7 +187,7 @@ def test_train_on_a_holdout_fits_once(fleetfit):
         ("tune shops.csv --target busy --model xgboost", "Unknown model"),
         ("tune shops.csv --target busy --model svc", "sklearn.svm.SVC"),
         ("tune shops.csv --target busy --time-column town", "dates or numbers"),
-        ("train shops.csv --target busy --config nets.toml", "fleetfit tune"),
+        ("train shops.csv --target busy --config nets.toml", "use `tune`"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(fleetfit, shops, line, message):
@@ -241,10 +242,10 @@ def test_a_missing_extra_is_named_before_any_work(fleetfit, monkeypatch):
 def test_a_large_table_is_prepared_in_blocks_to_the_same_effect(fleetfit, shops, monkeypatch):
     line = "train shops.csv --target sales --model sklearn.linear_model.Ridge --jobs 1"
     assert fleetfit(f"{line} --out whole").status == 0
-    monkeypatch.setattr("fleetfit.workflows.models.is_large", lambda n_bytes: True)
-    monkeypatch.setattr("fleetfit.workflows.preparation._CELLS_AT_ONCE", 1000)
+    monkeypatch.setattr("fleetfit.data.dataset.LARGE_CELLS", 0)
+    monkeypatch.setattr("fleetfit.estimators.named._CELLS_AT_ONCE", 1000)
     assert fleetfit(f"{line} --out blocks").status == 0
-    assert isinstance(load("blocks").model[0], InBlocks)
+    assert isinstance(load("blocks").estimator_[0], InBlocks)
     assert load("blocks").predict(shops) == pytest.approx(load("whole").predict(shops), abs=1e-3)
 
 

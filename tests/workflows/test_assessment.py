@@ -6,17 +6,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetfit.data import leaks
+from fleetfit.data.dataset import Dataset
 from fleetfit.evaluate.metrics import find_metric
-from fleetfit.jobs import leaks
-from fleetfit.jobs.assessment import Answers, HoldoutEvaluator
-from fleetfit.jobs.dataset import Sample
-from fleetfit.jobs.leaks import seen_in_training
+from fleetfit.evaluate.predictions import Predictions
+from fleetfit.workflows.assessment import HoldoutEvaluator
+
+
+def seen_in_training(X, y, n_train):
+    data = Dataset.typed(X, y, True)
+    train, test = (data.take(rows) for rows in np.split(np.arange(len(y)), [n_train]))
+    return leaks.is_among(leaks.row_hashes(test), leaks.row_hashes(train))
 
 
 def test_an_undefined_score_has_no_interval():
     classes = np.array([0, 1])
-    judge = HoldoutEvaluator(find_metric("auc"), Sample(None, np.ones(9, int)), classes)
-    verdict = judge.verdict(Answers(np.full((9, 2), 0.5), classes))
+    evaluator = HoldoutEvaluator(find_metric("auc"), Dataset(None, np.ones(9, int)), classes)
+    verdict = evaluator.verdict(Predictions(np.full((9, 2), 0.5), classes))
     assert verdict["score"] is None and verdict["interval"] is None
 
 
@@ -25,7 +31,7 @@ def test_repeated_rows_are_those_with_equal_inputs_and_target(dtype):
     random = np.random.default_rng(0)
     X, y = random.integers(0, 2, (600, 3, 3)).astype(dtype), random.integers(0, 2, 600)
     rows = [(*inputs.ravel(), label) for inputs, label in zip(X, y, strict=True)]
-    found = seen_in_training(Sample(X[:400], y[:400]), Sample(X[400:], y[400:]))
+    found = seen_in_training(X, y, 400)
     assert found.tolist() == [row in rows[:400] for row in rows[400:]]
 
 
@@ -36,5 +42,5 @@ def test_repeated_rows_of_a_frame_are_found_whatever_the_block(seed, width, cell
     X["kind"], y = pd.Categorical(random.choice(["a", "b"], 60)), random.integers(0, 2, 60)
     rows = list(X.assign(y=y).fillna(dict.fromkeys(range(width), 9)).itertuples(index=False))
     with mock.patch.object(leaks, "_CELLS_A_BLOCK", cells * width):
-        found = seen_in_training(Sample(X[:40], y[:40]), Sample(X[40:], y[40:]))
+        found = seen_in_training(X, y, 40)
     assert found.tolist() == [row in rows[:40] for row in rows[40:]]

@@ -2,23 +2,26 @@ import numpy as np
 import pytest
 from scipy import signal, special, stats
 
+from fleetfit.data.dataset import Dataset
 from fleetfit.evaluate.metrics import METRICS, find_metric
-from fleetfit.jobs.assessment import Answers, HoldoutEvaluator
-from fleetfit.jobs.dataset import Sample
+from fleetfit.evaluate.predictions import Predictions
+from fleetfit.workflows.assessment import HoldoutEvaluator
 
 TWO = np.arange(2)
 
 
-def interval(name, truth, answers, **structure):
-    return HoldoutEvaluator(find_metric(name), Sample(None, truth, **structure), answers.classes).interval(answers)
+def interval(name, y_true, predictions, **structure):
+    return HoldoutEvaluator(
+        find_metric(name), Dataset(None, y_true, **structure), predictions.classes
+    ).interval(predictions)
 
 
 def of_errors(name, errors, **structure):
-    return interval(name, np.zeros(len(errors)), Answers(errors, None), **structure)
+    return interval(name, np.zeros(len(errors)), Predictions(errors, None), **structure)
 
 
 def of_chances(chances):
-    return Answers(np.column_stack([1 - chances, chances]), TWO)
+    return Predictions(np.column_stack([1 - chances, chances]), TWO)
 
 
 def coverage(intervals, true):
@@ -55,10 +58,10 @@ def test_log_normal_errors_are_covered(random):
 
 @pytest.mark.parametrize("name", [name for name, metric in METRICS.items() if metric.needs != "values"])
 def test_rows_without_a_mistake_allow_for_some(name):
-    truth = np.arange(1000) % 2
-    answers = of_chances(np.where(truth ^ (np.arange(1000) >= 970), 0.999, 0.001))
-    low, high = interval(name, truth[:60], answers.take(np.arange(60)))
-    assert 0 <= low < find_metric(name).value(truth, answers) < high <= 1
+    y_true = np.arange(1000) % 2
+    predictions = of_chances(np.where(y_true ^ (np.arange(1000) >= 970), 0.999, 0.001))
+    low, high = interval(name, y_true[:60], predictions.take(np.arange(60)))
+    assert 0 <= low < find_metric(name).value(y_true, predictions) < high <= 1
 
 
 @pytest.mark.parametrize(("n_rows", "slack"), [(400, 0.25), (100_000, 0.15)])
@@ -97,8 +100,8 @@ def test_too_little_to_go_on_gives_no_interval(random):
 
 def test_a_scorer_without_weights_gives_no_interval(random):
     assert of_errors("max_error", random.normal(size=90)) is None
-    answers = Answers(random.dirichlet(np.ones(3), 90), np.arange(3))
-    assert interval("roc_auc_ovo", np.arange(90) % 3, answers) is None
+    predictions = Predictions(random.dirichlet(np.ones(3), 90), np.arange(3))
+    assert interval("roc_auc_ovo", np.arange(90) % 3, predictions) is None
 
 
 @pytest.mark.parametrize("name", [*METRICS, "median_absolute_error", "matthews_corrcoef"])
@@ -106,23 +109,23 @@ def test_sixty_ordinary_rows_get_an_interval_around_the_score(random, name):
     x, noise = random.normal(size=(2, 60))
     metric = find_metric(name)
     if metric.needs == "values" or "error" in name:
-        truth, answers = x + noise, Answers(x, None)
+        y_true, predictions = x + noise, Predictions(x, None)
     else:
-        truth, answers = 1 * (x + noise > 0), of_chances(special.expit(2 * x))
-    low, high = interval(name, truth, answers)
-    assert -np.inf < low < metric.value(truth, answers) < high < np.inf
+        y_true, predictions = 1 * (x + noise > 0), of_chances(special.expit(2 * x))
+    low, high = interval(name, y_true, predictions)
+    assert -np.inf < low < metric.value(y_true, predictions) < high < np.inf
 
 
 def test_the_same_rows_get_the_same_interval(random):
     errors = random.normal(size=(100, 3))
-    first, second = (interval("rmse", np.zeros((100, 3)), Answers(errors, None)) for _ in range(2))
+    first, second = (interval("rmse", np.zeros((100, 3)), Predictions(errors, None)) for _ in range(2))
     assert first == second is not None
 
 
 def test_with_many_classes_few_resamples_still_give_the_standard_error():
     random, classes = np.random.default_rng(0), np.arange(500)
     shares = random.random((10_000, 500), np.float32) / 250
-    truth = random.integers(500, size=len(shares))
-    judge = HoldoutEvaluator(find_metric("log_loss"), Sample(None, truth), classes)
-    half = 1.96 * stats.sem(np.log(shares[np.arange(len(truth)), truth]))
-    assert np.ptp(judge.interval(Answers(shares, classes))) == pytest.approx(2 * half, rel=0.3)
+    y_true = random.integers(500, size=len(shares))
+    evaluator = HoldoutEvaluator(find_metric("log_loss"), Dataset(None, y_true), classes)
+    half = 1.96 * stats.sem(np.log(shares[np.arange(len(y_true)), y_true]))
+    assert np.ptp(evaluator.interval(Predictions(shares, classes))) == pytest.approx(2 * half, rel=0.3)

@@ -130,8 +130,8 @@ def choose_tether(
 ) -> tuple[dict[Entry, float], float]:
     """The weights of the trees to stay near, and the shortest distance that does no harm out of fold.
 
-    Nets extrapolate without bound, and validation rows seldom show it. So where nets and trees disagree by much
-    more than they did out of fold, the trees are believed. There are none if the blend is best left free.
+    Nets extrapolate without bound, and validation rows seldom show it. So where nets and trees disagree by
+    much more than out of fold, the trees are believed. There are none if the blend is best left free.
     """
     boosted = [entry for entry in candidates if entry.trial.family.startswith("boost")]
     has_nets = any(entry.weight and entry.trial.family.startswith("net") for entry in candidates)

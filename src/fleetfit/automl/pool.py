@@ -15,7 +15,6 @@ from fleetfit.automl.portfolio import Portfolio
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.table import take_rows
 from fleetfit.errors import InputError
-from fleetfit.learners.memory import POOL_BYTES
 from fleetfit.models.blend import Member
 from fleetfit.models.predictor import Predictor
 from fleetfit.models.serialization import flatten
@@ -75,6 +74,7 @@ class Pool:
         self._objective, self._latency = objective, latency
         self._folder = None if folder is None else folder / MEMBERS_FOLDER
         self.entries: list[Entry] = []
+        self.max_bytes = math.inf
 
     def restore(self, trials: Sequence[Trial]) -> None:
         """Take in those whose members are stored whole."""
@@ -171,7 +171,7 @@ class Pool:
 
     def _is_overfull(self) -> bool:
         nbytes = sum(entry.nbytes + entry.predictions.nbytes for entry in self.entries)
-        return len(self.entries) > _MAX_MEMBERS or nbytes > POOL_BYTES
+        return len(self.entries) > _MAX_MEMBERS or nbytes > self.max_bytes
 
     def _folder_of(self, trial: Trial) -> Path | None:
         return None if self._folder is None else self._folder / str(trial.number)

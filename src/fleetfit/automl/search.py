@@ -1,4 +1,4 @@
-"""The automatic search: it plans the folds, shares the time among the families, and blends the best trials."""
+"""The automatic search: it plans the folds, shares time among the families, and blends the best trials."""
 
 import logging
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ def compile_kernels(model: str) -> None:
 
 
 class AutoSearch:
-    """`run` gives the model. After it, `reason` says why the search ended, and `notes` which model that is."""
+    """`run` gives the model. Then `reason` says why the search ended, and `notes` which model that is."""
 
     def __init__(self, session: Session, data: Dataset, options: AutoOptions) -> None:
         self._session, self._options = session, options
@@ -84,10 +84,11 @@ class AutoSearch:
             options.model, replace(shape, is_skewed=False) if self._is_plain else shape
         )
         plan, folds = self._folds(data, scoring)
-        problem = session.problem(data, scoring, folds)
+        problem = session.admit(session.problem(data, scoring, folds), is_automatic=True)
         session.claim(problem, self._name, {"model": options.model}, fold_plan=plan)
         self._objective, self._latency = Objective(problem), Latency(options.max_latency, data)
         self._pool = Pool(self._portfolios, self._objective, self._latency, session.folder)
+        self._pool.max_bytes = problem.memory.pool_bytes
         # The table stands for the raw rows, so a cluster is not sent both.
         self._problem = problem = replace(problem, data=replace(data, X=None))
         screened = ScreenedColumns(problem)
@@ -156,7 +157,7 @@ class AutoSearch:
         needed -= {entry.trial.number for entry in pool.entries}
         if lost := [trial for trial in trials if trial.number in needed]:
             log.info(
-                f"Training {len(lost)} earlier trial(s) again, as the run's folder has no usable model of them."
+                f"Training {len(lost)} earlier trial(s) again, as the run has no usable model of them."
             )
         for trial in lost:
             # One that a time limit cut short gets about as long again.

@@ -11,6 +11,10 @@ from typing import Any
 from numba import njit
 from numba.core import event
 
+from fleetfit.io.limits import check_memory
+
+_BYTES_TO_COMPILE = 300e6
+
 
 def compile_cached(function: Callable[..., Any], signatures: Sequence[Any], what: str) -> Any:
     """The function, for these signatures alone and without the GIL. If it has to compile, it says so."""
@@ -66,4 +70,5 @@ class _Announcer(event.Listener):
 
 @lru_cache
 def _say_once(message: str) -> None:
+    check_memory(_BYTES_TO_COMPILE, "The one-time compilation", "Run any small job once with more memory.")
     print(message, file=sys.stderr, flush=True)

@@ -130,6 +130,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
             data = self._dataset(X, y, sample_weight, groups, times)
             for note in _notes(data):
                 warnings.warn(with_keywords(note), DataWarning, stacklevel=2)
+            session.check_storable(None)
             search = AutoSearch(session, data, options)
             self.with_model(search.run())
             session.save(self.model_, **search.notes)
@@ -141,7 +142,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
 
     @property
     def class_factors_(self) -> np.ndarray | None:
-        """For a metric such as F1, what `predict` multiplies the probabilities by before it takes the largest."""
+        """For a metric such as F1, the factors on the probabilities when `predict` takes the largest."""
         return self._model().class_factors
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -20,9 +20,8 @@ from fleetfit.estimators.base import RecordViews, SharesClient
 from fleetfit.estimators.routing import routed, router_for
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.learners import lookup
-from fleetfit.learners.problem import DEFAULT_FOLDS, make_folds
+from fleetfit.learners.problem import make_folds
 from fleetfit.models.registry import estimator_name
-from fleetfit.models.storage import MODEL_FOLDER, check_storable
 from fleetfit.search.ranges import Choice
 from fleetfit.search.session import Session
 from fleetfit.search.space import Space
@@ -96,8 +95,9 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         Seconds for the whole run, the final fit included.
     trial_timeout : float, default=None
         Seconds after which a trial is ended and recorded as failed.
-    cv : int, float, splitter or iterable, default=5
+    cv : int, float, splitter or iterable, default=None
         A number of folds (scikit-learn's own), a share of rows for one holdout, a splitter, or index pairs.
+        None is five folds; but with a `timeout` and over 100,000 rows, a holdout of a tenth.
     scoring : str, callable, list or dict, default=None
         By default, the estimator's `score`. Of several, the first selects unless `refit` names another.
     prune : bool, default=True
@@ -168,7 +168,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         n_trials: int | None = None,
         timeout: float | None = None,
         trial_timeout: float | None = None,
-        cv: Any = 5,
+        cv: Any = None,
         scoring: Any = None,
         prune: bool = True,
         refit: bool | str | Callable[[dict[str, Any]], int] = True,
@@ -234,14 +234,13 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         metadata = {"sample_weight": sample_weight, "groups": groups, "times": times, **fit_params}
         names = ("n_trials", "timeout", "trial_timeout", "n_jobs", "client", "verbose", "random_state")
         with Session(self.out, **{name: getattr(self, name) for name in names}) as session:
-            with session.budget.paused():
-                self._check_storable(session, space)
+            self._check_storable(session, space)
             session.compile(partial(lookup.compile_for, self.estimator))
             data, scoring, options = routed(
                 self.estimator, space.names, X, y, scoring, metadata, self.scoring is None
             )
             folds = make_folds(
-                data, DEFAULT_FOLDS if self.cv is None else self.cv, session.seed, shuffle=False
+                data, session.default_cv(data) if self.cv is None else self.cv, session.seed, shuffle=False
             )
             problem = session.problem(
                 data,
@@ -316,7 +315,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         is_plain = estimator_name(self.estimator) is not None
         parts = None if is_plain else Pipeline([("estimator", clone(self.estimator)), ("choices", choices)])
         try:
-            check_storable(parts, session.folder / MODEL_FOLDER)
+            session.check_storable(parts)
         except InputError as error:
             cause = str(error).replace("sklearn.pipeline.Pipeline", type(self.estimator).__name__, 1)
             raise InputError(
@@ -338,7 +337,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
 
 
 def _save(session: Session, found: Found) -> None:
-    """A fold's model never replaces the same trial's refit. A model that cannot be saved is still returned."""
+    """A fold's model never replaces the same trial's refit. One that cannot be saved is still returned."""
     winner = {"number": found.winner.number, "refitted": found.is_refitted}
     if session.store.get("winner") == winner | {"refitted": True} and session.has_model():
         return

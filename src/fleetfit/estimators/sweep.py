@@ -19,11 +19,17 @@ from fleetfit.store.run import Folder
 class SweepResult(pd.DataFrame):
     """A data frame with a row for each value of each factor. Scores are in the metric's natural sign.
 
-    Its columns are `parameter`, `value`, `train_mean`, `train_std`, `val_mean`, `val_std`, `difference`
-    (from the base's `val_mean`), `margin` (the noise in that difference), `verdict`, `is_best` and `error`.
-
     Attributes
     ----------
+    parameter, value : column
+    train_mean, train_std, val_mean, val_std : column
+        The mean and the standard deviation of the training and validation scores over the seeds.
+    difference, margin : column
+        `val_mean` minus the base's, and the noise in that difference.
+    verdict : column
+        "better", "worse", "within noise", "base" or "failed".
+    is_best, error : column
+        Whether it is the factor's best listed value, and why it failed. A sweep goes on without such a value.
     findings : list of str
         A sentence or two for each factor, and for the best values together.
     best_params : dict
@@ -77,22 +83,35 @@ def sweep(
     factors : dict
         Parameter names and lists of their values. A net also takes `width` and `depth`, which change
         its `hidden`, and its `epochs` are all read from one training.
-    seeds : int
-        How often each setting is fitted. Each seed draws its own split and starting weights, and all
-        settings share them.
-    cv : float, int, splitter or iterable
+    X, y : array-like
+        The rows and their targets, as the estimator takes them.
+    seeds : int, default=5
+        How often each setting is fitted, at least 2. Each seed draws its own split and starting weights,
+        and all settings share them.
+    cv : float, int, splitter or iterable, default=0.25
         For each seed: the share of rows to validate on, a number of folds, a splitter, or index pairs.
-    scoring : str or callable, optional
+    scoring : str or callable, default=None
         By default, the estimator's `score`.
-    sample_weight, groups, times, out, n_jobs, verbose, client, log_dir, **fit_params
-        As in `SearchCV`.
-    random_state : int, optional
+    sample_weight, groups, times, out, n_jobs, verbose, client, log_dir : default=None
+        As in `SearchCV` and its `fit`. The same sweep on the same `out` resumes.
+    random_state : int, default=None
         By default the estimator's own, which the seeds then replace.
+    **fit_params
+        For the estimator's `fit`.
 
     Returns
     -------
     SweepResult
         A data frame, with `findings`, `best_params`, `figure()` and `report(path)`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fleetfit import NetClassifier, sweep
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = sweep(NetClassifier(hidden=(16,), epochs=20), {"width": [2, 16, 64]}, X, y, seeds=3)
+    >>> result["value"].tolist()
+    [2, 16, 64]
     """
     check_sweep(estimator, factors, seeds)
     seed = estimator.get_params().get("random_state") if random_state is None else random_state

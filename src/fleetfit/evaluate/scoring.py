@@ -83,17 +83,25 @@ class Scoring:
             if not isinstance(metric, Metric):
                 if data.y is not None and not _takes(metric, "model", "X", "y"):
                     raise InputError(
-                        f"A scorer is given (model, X, y), which {getattr(metric, '__name__', metric)} does not "
-                        "take. Wrap a metric of (y_true, y_pred) in sklearn.metrics.make_scorer."
+                        f"A scorer is given (model, X, y), which {getattr(metric, '__name__', metric)} does "
+                        "not take. Wrap a metric of (y_true, y_pred) in sklearn.metrics.make_scorer."
                     )
                 continue
-            if data.encoded is None or (data.classes is not None and metric.needs == "values"):
+            if data.encoded is None or _is_beyond_formula(metric, data):
                 scorers[name], main = metric.scorer(), metric if name == self.selecting else main
             elif data.classes is None and metric.needs in ("labels", "probabilities"):
                 raise InputError(f"The metric {metric.name!r} is for classification, but this is regression.")
             elif data.classes is not None and picks_positive:
                 scorers[name] = metric.for_classes(data.classes, data.encoded)
         return replace(self, scorers=scorers, stand_in_for=main or self.stand_in_for)
+
+
+def _is_beyond_formula(metric: Metric, data: Dataset) -> bool:
+    """Labels taken as numbers; or several classes that scikit-learn would rank by a decision function."""
+    if data.classes is None:
+        return False
+    is_ranked = metric.name == "average_precision" and len(data.classes) > 2 and data.table is None
+    return metric.needs == "values" or (is_ranked and metric.positive is None)
 
 
 def score_model(model: Any, X: Any, y: Any, weights: Any, scoring: Scoring) -> float:

@@ -100,7 +100,7 @@ class BinnedFolds:
         def binned(
             rows: np.ndarray, weights: np.ndarray | None, reference: lgb.Dataset | None
         ) -> lgb.Dataset:
-            return lgb.Dataset(
+            return _Dataset(
                 *(
                     _Blocks(source, rows) if in_blocks else source.rows(rows),
                     take_rows(problem.data.encoded, rows),
@@ -116,6 +116,24 @@ class BinnedFolds:
         has_other = len(fold.val) and (stops_early or task.fold != FINAL)
         other = binned(fold.val, problem.weights_of(fold.val), train) if has_other else None
         return Binned(train, other, sum(map(len, fold)) * _bytes_a_row(glimpse))
+
+
+class _Dataset(lgb.Dataset):
+    """For rows in blocks, LightGBM would leave the seed and the leaf size out of the binning's parameters."""
+
+    _is_binning = False
+
+    def construct(self) -> lgb.Dataset:
+        self._is_binning = True
+        try:
+            return super().construct()
+        finally:
+            self._is_binning = False
+
+    def get_params(self) -> dict[str, Any]:
+        return (
+            dict(self.params or {}) if self._is_binning and self.reference is None else super().get_params()
+        )
 
 
 class _LostColumn(Exception):

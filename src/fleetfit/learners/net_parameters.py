@@ -11,71 +11,78 @@ class NetParameters(BaseEstimator):
 
     Parameters
     ----------
-    hidden : tuple of int
+    hidden : tuple of int, default=(128, 128)
         The width of each hidden layer. `()` gives a linear model.
-    activation : str
+    activation : str, default="relu"
         relu, elu, selu, tanh, sigmoid, hard_sigmoid, softplus, softsign, linear, leaky_relu, gelu,
         silu or mish.
-    optimizer : str
-        sgd, adam, adamw, adamax, nadam, adagrad, adadelta or rmsprop, as in `torch.optim`.
-    learning_rate : float or None
-        None takes the optimizer's usual rate.
-    momentum, weight_decay : float
-        As in `torch.optim`.
-    dropout : float or tuple of float
+    optimizer : str, default="adam"
+        sgd, adam, adamw, adamax, nadam, adagrad, adadelta or rmsprop, with the formulas of `torch.optim`.
+    learning_rate : float, default=None
+        None is 0.01 for sgd and adagrad, 1 for adadelta, 0.002 for adamax and nadam, and otherwise 0.001.
+    momentum : float, default=0
+        For sgd.
+    weight_decay : float, default=0
+        On weights and biases, as in `torch.optim`. It is decoupled under adamw.
+    dropout : float or tuple of float, default=0
         One rate for all hidden layers, or one for each.
-    batch_size : int or "auto"
-        "auto" aims at 32 steps an epoch, with batches of 8 to 256 rows (1,024 for over 8,192 inputs).
-    epochs : int
+    batch_size : int or "auto", default="auto"
+        "auto" gives about 32 steps an epoch, with batches of 8 to 256 rows (1,024 for over 8,192 inputs).
+    epochs : int, default=200
         The most passes over the rows.
-    schedule : str
-        How the learning rate changes over `epochs`, such as "constant" or "cosine".
-    init : str or list of (weights, bias)
+    schedule : {"constant", "cosine", "linear", "exponential", "warmup_cosine"}, default="constant"
+        How the learning rate changes. A schedule stretches over `epochs`.
+    init : str or list of (weights, bias), default="auto"
         auto, he, glorot, torch, truncated_normal, or arrays with weights shaped inputs × outputs.
-    init_std, init_bias : float
-        The deviation of truncated_normal, and a constant added to the biases of any named `init`.
-    patience : int or None
+        "auto" starts deep, narrow nets near the identity.
+    init_std : float, default=0.1
+        The standard deviation of truncated_normal.
+    init_bias : float, default=0
+        A constant added to the biases of any named `init`.
+    patience : int or None, default=16
         Stop after this many epochs without a better validation loss, and restore the best weights.
         With None every epoch runs and no rows are held back.
-    min_delta : float
+    min_delta : float, default=0
         The least fall in validation loss that counts as better.
-    validation_fraction : float
+    validation_fraction : float, default=0.1
         The share of rows held back for early stopping, unless `fit` is given `X_val`.
-    shuffle : bool
+    shuffle : bool, default=True
         Whether the rows come in a new order each epoch.
-    preprocess : "auto" or None
+    preprocess : "auto" or None, default="auto"
         "auto" learns categories, missing values and the scale of inputs and target from the training rows.
         None takes inputs and target as given.
-    scaling : "standard" or "robust"
-        Scale numbers by mean and deviation, or by median and quartiles.
-    clip : float or None
-        Bend scaled numbers smoothly, so that they stay within ± this value.
-    embedding_bins : int
-        Add a piecewise-linear embedding of each number, over this many quantile bins.
-    input_dropout, input_noise : float
-        The share of inputs dropped, and the deviation of noise added to them, in training.
-    label_smoothing : float
+    scaling : {"standard", "robust"}, default="standard"
+        Scale numbers by mean and standard deviation, or by median and quartiles.
+    clip : float, default=None
+        Bend each scaled number `x` to `x / sqrt(1 + (x / clip)²)`, so that it stays within ± this value.
+    embedding_bins : int, default=0
+        Add a piecewise-linear embedding of each number, over this many quantile bins (1,024 at most).
+    input_dropout, input_noise : float, default=0
+        The share of inputs dropped, and the standard deviation of noise added to them, in training.
+    label_smoothing : float, default=0
         The share of a label's weight that is spread over all classes.
-    averaging : float
-        Predict with an exponential average of the weights over about this many epochs. 0 is off.
-    class_weight : dict, "balanced" or None
+    averaging : float, default=0
+        Validate and predict with an exponential average of the weights over about this many epochs.
+    class_weight : dict or "balanced", default=None
         For the classifier: each class's weight in the loss.
-    device : "auto", "cpu" or "cuda"
-        Where to train.
-    log_dir : path or None
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where to train. "auto" is the CPU.
+    log_dir : path, default=None
         A folder for TensorBoard logs.
-    n_jobs : int or None
+    n_jobs : int, default=None
         Cores for this one net; -1 is all. None trains on one, and predicts on as many as NumPy uses.
-    random_state : int, generator or None
+        Results do not depend on it. The threads wait for each other at every step, so give it idle cores.
+    random_state : int or generator, default=None
         One seed gives one result.
 
     Attributes
     ----------
     coefs_, intercepts_ : list of arrays
         Each layer's weights (inputs × outputs) and biases. They act on the preprocessed inputs.
+        Treat them as read-only.
     history_ : dict of arrays
         `loss` and, for a classifier, `accuracy` in each epoch; with validation rows, `val_loss` and
-        `val_accuracy` too.
+        `val_accuracy` too. A regressor's losses are on the scaled target.
     n_epochs_, best_epoch_ : int
         The number of epochs trained, and the one whose weights were kept, counting from 1.
     """

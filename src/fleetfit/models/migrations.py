@@ -183,7 +183,7 @@ CLASSES = {
     "jobs.preparation.InBlocks": "fleetfit.estimators.named.InBlocks",
     "nets.estimators.NetClassifier": registry.ESTIMATORS["NetClassifier"],
     "nets.estimators.NetRegressor": registry.ESTIMATORS["NetRegressor"],
-    "nets.model.NetPredictor": registry.KINDS["net"],
+    "nets.model.NetModel": registry.KINDS["net"],
     "search.search_cv.SearchCV": "fleetfit.estimators.search.SearchCV",
 }
 

@@ -64,13 +64,9 @@ class SkopsArchive:
 
         name = f"{type(estimator).__module__}.{type(estimator).__qualname__}"
         try:
-            archive = skops.io.dumps(_without_indexes(estimator))
+            archive = skops.io.dumps(_storable(estimator))
         except Exception as error:  # the estimator's own __getstate__ may raise anything
-            raise InputError(f"{name} cannot be saved without pickling: {error}.") from error
-        if nameless := [each for each in skops.io.get_untrusted_types(data=archive) if "<" in each]:
-            raise InputError(
-                f"{name} cannot be saved: it holds {nameless[0]}. Use a named, top-level function."
-            )
+            raise InputError(f"{name} cannot be saved: {error}.") from error
         parameters = {key: repr(value) for key, value in estimator.get_params().items()}
         loaded = {name: sys.modules.get(module) for module, name in _DISTRIBUTIONS.items()}
         return cls(
@@ -111,18 +107,19 @@ def _is_trusted(name: str) -> bool:
     return (is_defined_there and is_inert) or bool(_TRUSTED.fullmatch(name))
 
 
-def _without_indexes(estimator: Any) -> Any:
-    """A copy with lists for pandas' indexes, such as a ColumnTransformer's columns. skops cannot load those."""
+def _storable(estimator: Any) -> Any:
+    """The estimator, or if it holds a pandas index, which skops cannot load, a copy with a list for that.
+
+    A ColumnTransformer's columns are often one. Pickle's protocol serves only to walk through all parts.
+    """
     kept: list[Any] = []
 
     class Copier(pickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            is_shared = callable(value) and hasattr(value, "__qualname__")
-            if (
-                isinstance(value, pd.Index)
-                or is_shared
-                or (type(value) is np.ndarray and value.dtype != object)
-            ):
+            name = getattr(value, "__qualname__", "") if callable(value) else ""
+            if "<" in name:
+                raise TypeError(f"it holds {name}. Use a named, top-level function or class")
+            if name or isinstance(value, pd.Index) or (type(value) is np.ndarray and value.dtype != object):
                 kept.append(value.tolist() if isinstance(value, pd.Index) else value)
                 return len(kept) - 1
             return None

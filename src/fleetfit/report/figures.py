@@ -31,6 +31,13 @@ def figures(run: Source) -> dict[str, "Figure"]:
         Those that the run has the data for, of ``"progress"``, ``"parallel"``, ``"importance"``,
         ``"heat_map"``, ``"score:<parameter>"``, ``"loss"``, ``"accuracy"``, ``"folds"``, ``"confusion"``,
         ``"residuals"`` and ``"sweep:<parameter>"``.
+
+    Examples
+    --------
+    >>> import fleetfit
+    >>> from fleetfit.report.figures import figures
+    >>> run = fleetfit.train("sklearn:wine")
+    >>> figures(run.out)["confusion"].write_html("confusion.html")
     """
     return {name: _figure(each) for name, each in charts_of(Findings(read_source(run))).items()}
 

@@ -117,8 +117,15 @@ class Float(Scalar):
         The ends of the range.
     log : bool, default=False
         Give each decade the same share of the trials.
-    step : float, optional
+    step : float, default=None
         Take only ``low``, ``low + step``, and so on. Not with `log`.
+
+    Examples
+    --------
+    >>> from fleetfit import Float
+    >>> space = {"learning_rate": Float(1e-4, 1e-1, log=True), "dropout": Float(0, 0.5, step=0.1)}
+    >>> 0.3 in space["dropout"], 0.35 in space["dropout"]
+    (True, False)
     """
 
     low: float
@@ -181,6 +188,13 @@ class Int(Scalar):
         Give each doubling about the same share of the trials.
     step : int, default=1
         Take only ``low``, ``low + step``, and so on. Not with `log`.
+
+    Examples
+    --------
+    >>> from fleetfit import Int
+    >>> space = {"batch_size": Int(16, 512, log=True), "epochs": Int(10, 50, step=10)}
+    >>> space["epochs"].size
+    5
     """
 
     low: int
@@ -229,6 +243,12 @@ class Choice(Scalar):
     ----------
     *values
         The values, in one list or one by one.
+
+    Examples
+    --------
+    >>> from fleetfit import Choice
+    >>> Choice("relu", "tanh")
+    Choice(['relu', 'tanh'])
     """
 
     def __init__(self, *values: Any) -> None:
@@ -298,10 +318,18 @@ class Layers(Range):
     ----------
     depth, width : (low, high), int, Int or Choice
         The number of layers, and the width of each. Both ends of a pair are included.
+        A depth runs from 0 to 1,000.
     log : bool, default=False
         Put a `width` that is given as a pair on a log scale.
     same_width : bool, default=False
         Give all layers one width. Otherwise each has its own.
+
+    Examples
+    --------
+    >>> from fleetfit import Choice, Layers
+    >>> space = {"hidden": Layers(depth=(1, 3), width=Choice(32, 64), same_width=True)}
+    >>> space["hidden"].size
+    6
     """
 
     def __init__(self, depth: Any, width: Any, *, log: bool = False, same_width: bool = False) -> None:

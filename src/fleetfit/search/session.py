@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -23,7 +24,7 @@ from fleetfit.io.limits import count_workers
 from fleetfit.learners.evaluator import FitEvaluator
 from fleetfit.learners.memory import release_free_memory
 from fleetfit.learners.problem import Problem
-from fleetfit.models.storage import MODEL_FOLDER, is_intact, save_model
+from fleetfit.models.storage import MODEL_FOLDER, check_storable, is_intact, save_model
 from fleetfit.records import RunRecord
 from fleetfit.search.budget import Budget, check_limits
 from fleetfit.search.loop import Loop, Sampling
@@ -33,10 +34,11 @@ from fleetfit.workers.choice import cores_each, open_workers
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "lightgbm", "optuna")
 _SEED_LIMIT = 2**31
+_DEFAULT_FOLDS, _DEFAULT_HOLDOUT, _MAX_ROWS_FOR_TIMED_FOLDS = 5, 0.1, 100_000
 
 
 class Session:
-    """A run's record, seed, clock and workers, for the time of a `with` block. The arguments are `SearchCV`'s.
+    """A run's record, seed, clock and workers, for the time of a `with` block. Arguments are as in SearchCV.
 
     A search calls `problem`, `claim`, `search`, perhaps `save`, and `finish`, in that order.
     Inside the block, SIGTERM acts like Ctrl-C.
@@ -106,6 +108,23 @@ class Session:
     def problem(self, data: Dataset, scoring: Scoring, folds: Sequence[Fold], **options: Any) -> Problem:
         return Problem.of(data, self.scoring(scoring, data), folds, self.seed, **options)
 
+    def default_cv(self, data: Dataset) -> int | float:
+        """Five folds, or for many rows in a limited time one holdout. A resumed run keeps its own."""
+        is_hurried = self.budget.timeout is not None and len(data) > _MAX_ROWS_FOR_TIMED_FOLDS
+        has_one_fold = self.store.get("n_folds") == 1 if self.store.has_trials() else is_hurried
+        return _DEFAULT_HOLDOUT if has_one_fold else _DEFAULT_FOLDS
+
+    def admit(self, problem: Problem, in_processes: bool = False, is_automatic: bool = False) -> Problem:
+        """The problem with a budget of memory that fits into what is free, or an error if there is none."""
+        n_workers = 1 if self.client else self.n_workers
+        n_processes = (
+            n_workers if in_processes and not self.client and (n_workers > 1 or self.budget.is_timed) else 0
+        )
+        memory = problem.memory.within_free_memory(
+            problem.data, len(problem.folds), n_workers, n_processes, is_automatic
+        )
+        return replace(problem, memory=memory)
+
     def claim(self, problem: Problem, estimator: str, settings: Mapping[str, str], **notes: Any) -> None:
         """Write the run's description, unless its recorded trials could not be compared with new ones.
 
@@ -115,9 +134,7 @@ class Session:
         store, data, self._problem = self.store, problem.data, problem
         identity = self._identity(problem) | {"estimator": estimator, "settings": dict(settings)}
         if store.has_trials() and (reason := _difference(store, identity)):
-            raise InputError(
-                f"Cannot resume the run in {self.folder}: {reason}. Use another folder for a new run."
-            )
+            raise InputError(f"Cannot resume the run in {self.folder}: {reason}. Use another folder.")
         if not self.is_described_by(**notes):
             notes["stop_reason"] = None
         classes = None if data.classes is None else [_as_json(label) for label in data.classes.tolist()]
@@ -149,6 +166,12 @@ class Session:
         self.loop.require_best()
         return self.loop
 
+    def check_storable(self, parts: Any) -> None:
+        """Raise now what saving a model that holds these would raise after the search."""
+        if self.folder is not None:
+            with self.budget.paused():
+                check_storable(parts, self.folder / MODEL_FOLDER)
+
     def has_model(self) -> bool:
         return self.folder is not None and is_intact(self.folder / MODEL_FOLDER)
 
@@ -156,7 +179,7 @@ class Session:
         return all(self.store.get(name) == value for name, value in notes.items())
 
     def save(self, model: Any, **notes: Any) -> None:
-        """The `notes` say which model this is. One that they describe already is left alone, unless damaged."""
+        """`notes` say which model this is. One that they describe already is left alone, unless damaged."""
         if self.folder is not None and not (notes and self.is_described_by(**notes) and self.has_model()):
             save_model(model, self.folder / MODEL_FOLDER)
         self.store.put(**notes)

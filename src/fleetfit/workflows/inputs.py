@@ -39,7 +39,10 @@ class ColumnUse:
 
 @dataclass
 class Inputs:
-    """What was read, and why each column has its role. Without a target, only `n_rows`, `uses` and `notes` are filled."""
+    """What was read, and why each column has its role.
+
+    Without a target, only `n_rows`, `uses` and `notes` are filled.
+    """
 
     n_rows: int
     uses: list[ColumnUse]

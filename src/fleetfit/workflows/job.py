@@ -22,7 +22,6 @@ from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.lookup import is_net
 from fleetfit.learners.problem import Problem
 from fleetfit.models.model import Model
-from fleetfit.models.storage import MODEL_FOLDER, check_storable
 from fleetfit.search.session import Session
 from fleetfit.store.fingerprint import fingerprint
 from fleetfit.store.run import LOCK_FILE, RECORD_FILE
@@ -126,15 +125,15 @@ class Job:
             estimator.set_params(log_dir=self.folder / TENSORBOARD_FOLDER)
         adapted = Adapted.of(name, estimator, data, in_blocks, may_shift)
         if adapted.prefix:
-            with self.session.budget.paused():
-                check_storable([adapted.estimator, adapted.settings], self.folder / MODEL_FOLDER)
+            self.session.check_storable([adapted.estimator, adapted.settings])
         return adapted
 
     def problem(self, adapted: Adapted, folds: Sequence[Fold], honest: bool = False) -> Problem:
         scoring = Scoring.of(self.experiment.metric)
-        return self.session.problem(
+        problem = self.session.problem(
             adapted.data, scoring, folds, fit_params=adapted.fit_params, honest=honest
         )
+        return self.session.admit(problem, in_processes=bool(adapted.prefix))
 
     @contextmanager
     def searching(self) -> Iterator[None]:
@@ -317,7 +316,7 @@ def opened_job(
         if resources.device == "auto":
             log.info("Device: CPU.")
         try:
-            check_storable(None, folder / MODEL_FOLDER)
+            session.check_storable(None)
             yield Job(session, experiment, identity)
         except BaseException:
             if is_new and not session.store.has_trials():

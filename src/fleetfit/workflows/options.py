@@ -1,4 +1,4 @@
-"""What a user asks of `inspect`, `tune`, `train` and `sweep`: their keywords in groups, and the config file."""
+"""What a user asks of `inspect`, `tune`, `train` and `sweep`: groups of keywords, and the config file."""
 
 import math
 import os

@@ -27,7 +27,7 @@ def check_run_folder(folder: Path) -> None:
 
 
 def check_output(path: Path | None, run_dir: Path, *sources: Path) -> None:
-    """Refuse to write over an input: of this command, or of the run. `run_dir` may be the model's own folder."""
+    """Refuse to write over an input of this command or of the run. `run_dir` may be the model's folder."""
     if path is None or not path.exists():
         return
     if path.is_dir():
@@ -50,7 +50,7 @@ def unless_taken(report: Path) -> Path:
 
 
 def write_export(path: Path, content: bytes) -> None:
-    """Under a name that the user did not choose. It replaces only an earlier export that nobody has edited."""
+    """Under a name that the user did not choose. It replaces only an earlier, unedited export."""
     digests = path.with_name(_DIGESTS_FILE)
     known = {*(digests.read_text().split() if digests.exists() else ()), hashlib.sha256(content).hexdigest()}
     if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() not in known:

@@ -1,4 +1,4 @@
-"""What `tune`, `train` and `inspect` give: the keys of `--json` as attributes, a table of text, and a card."""
+"""What `tune`, `train` and `inspect` give: the keys of `--json` as attributes, a text table and a card."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -38,7 +38,8 @@ class Run(_Result):
     model : estimator
         The saved model, as `fleetfit.load(run.out)` gives it.
     test_score, test_interval, test_rows, times_scored
-        The score on rows that steered nothing, its 95% interval, their number, and how often they were scored.
+        The score on rows that steered nothing, its 95% interval, their number, and how often they were
+        scored.
     other_scores : dict
         The test score by other usual metrics.
     baselines : list of dict

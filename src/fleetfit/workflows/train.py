@@ -41,9 +41,11 @@ def train(data: Any, target: str | None = None, **options: Unpack[RunKeywords]) 
     config : path or dict, default=None
         A TOML file, or its keys: "model", "fixed", and for `tune` "space", "sampler" and "prune".
     metric : str, default=None
-        Such as "accuracy", "auc", "f1" or "mae", or any scorer name of scikit-learn. None is log loss, or RMSE.
+        Such as "accuracy", "auc", "f1" or "mae", or any scorer name of scikit-learn.
+        None is log loss, or RMSE.
     positive : label, default=None
-        Of two classes, the one that f1, precision and recall measure. None is a 1, yes or true, else the rarer.
+        Of two classes, the one that f1, precision and recall measure.
+        None is a 1, yes or true, else the rarer.
     test : path or table, default=None
         Test rows of your own.
     test_size : float, default=None

@@ -13,7 +13,7 @@ from fleetfit.errors import InputError
 from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.lookup import check_estimator_and_names, compile_for
-from fleetfit.learners.problem import DEFAULT_FOLDS, first_scorable, make_folds
+from fleetfit.learners.problem import first_scorable, make_folds
 from fleetfit.models.model import Model
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import SpaceSearch
@@ -228,12 +228,10 @@ def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
 
 
 def _folds(job: Job) -> Sequence[Fold]:
-    """Five unless the user chose, or fewer if a rare class calls for that. A resumed run keeps its own."""
-    choices: Sequence[float] = range(DEFAULT_FOLDS, 1, -1)
-    if cv := job.experiment.options.validation.folds:
-        choices = [cv]
-    elif job.store.has_trials() and job.store.get("n_folds") == 1:
-        choices = [0.1]  # Up to 0.2, that was the default for many rows.
+    """Unless the user chose, a rare class may call for fewer than usual."""
+    asked = job.experiment.options.validation.folds
+    cv = asked or job.session.default_cv(job.train)
+    choices = [cv] if asked or isinstance(cv, float) else range(cv, 1, -1)
     plans = ((each, make_folds(job.train, each, job.seed)) for each in choices)
     return first_scorable(job.train, Scoring.of(job.experiment.metric).for_target(job.train), plans)[1]
 

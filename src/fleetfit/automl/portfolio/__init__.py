@@ -1,4 +1,4 @@
-"""The model families of the automatic search. A new one is a `Portfolio` in a file here, and an entry below."""
+"""The automatic search's model families. A new one is a `Portfolio` in a file here, and an entry below."""
 
 from dataclasses import replace
 from functools import partial

@@ -26,16 +26,27 @@ class DESampler(BaseSampler):
 
     Parameters
     ----------
-    seed : int, optional
+    seed : int, default=None
         With one worker, the same seed gives the same trials.
     strategy : {"shade", "rand1bin"}, default="shade"
-        "shade" adapts its two rates as it goes. "rand1bin" is the classic rand/1/bin.
-    population : int, optional
+        "shade" (Tanabe and Fukunaga, 2013) adapts its two rates as it goes. "rand1bin" is the classic
+        rand/1/bin (Storn and Price, 1997).
+    population : int, default=None
         At least 4. By default 20 for "rand1bin". For "shade" it grows from 8, to 14 with many parameters.
+        Raise it for thousands of trials on a rugged problem.
     mutation : float, default=0.5
         The scale F of a difference between members. Where "shade" starts.
     crossover : float, default=0.9
         The share CR of parameters that an offspring takes from the mutant. Where "shade" starts.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from fleetfit import DESampler
+    >>> study = optuna.create_study(sampler=DESampler(seed=0))
+    >>> study.optimize(lambda trial: (trial.suggest_float("x", -5, 5) - 1) ** 2, n_trials=100)
+    >>> round(study.best_params["x"])
+    1
     """
 
     def __init__(

@@ -4,24 +4,19 @@ from scipy.special import expit
 from sklearn import kernel_ridge
 from sklearn.gaussian_process.kernels import Matern
 
-from fleetfit.auto.families.kernel_ridge import KernelFit
-from fleetfit.auto.objective import scoring_for
-from fleetfit.data.features import Features
-from fleetfit.evaluate.problem import Problem
-from fleetfit.records import Stop
-from fleetfit.records import Candidate, Task
+from fleetfit.automl.objective import scoring_for
+from fleetfit.data.dataset import Dataset
+from fleetfit.learners.kernel import KernelFit
+from fleetfit.learners.problem import Problem, make_folds
+from fleetfit.records import Candidate, Stop, Task
 
 
 def fitted(X, y, weights=None):
-    classes = np.unique(y) if y.dtype.kind == "i" else None
-    scoring = scoring_for(None, classes)
-    problem = Problem.of(
-        X, y, is_classification=classes is not None, scoring=scoring, cv=2, sample_weight=weights
-    )
-    table = Features.learn(X)[1]
-    fit = KernelFit(problem, table, Task(0, 0, Candidate({"bandwidth": 1, "ridge": 0.3, "solves": 3}, {}), 0))
+    data = Dataset.typed(X, y, y.dtype.kind == "i", weights)
+    problem = Problem.of(data, scoring_for(None, data.classes), make_folds(data, 2, 0))
+    fit = KernelFit(problem, Task(0, 0, Candidate({"bandwidth": 1, "ridge": 0.3, "solves": 3}, {}), 0))
     fit.advance(None, Stop())
-    return fit.model(), table, problem.folds[0].train
+    return fit.model(), data.table, problem.folds[0].train
 
 
 @pytest.mark.parametrize("seed", range(3))

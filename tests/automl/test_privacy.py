@@ -6,11 +6,11 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_diabetes
 
 from fleetfit import AutoRegressor
-from fleetfit.auto.families import BoostPortfolio
-from fleetfit.auto.shape import Shape
-from fleetfit.data.features import Features
-from fleetfit.formats.model_files import MANIFEST, read_model
-from fleetfit.formats.plain import restore
+from fleetfit.automl.portfolio import BoostPortfolio
+from fleetfit.automl.shape import Shape
+from fleetfit.data.dataset import Dataset
+from fleetfit.models.serialization import restore
+from fleetfit.models.storage import MANIFEST, _read_plain
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def stored(patients, tmp_path_factory):
         return fields
 
     for manifest in out.rglob(MANIFEST):
-        restore(read_model(manifest.parent), note)
+        restore(_read_plain(manifest.parent), note)
     return objects
 
 
@@ -82,6 +82,6 @@ def test_no_leaf_holds_a_single_rows_target(patients, stored):
 
 def test_boosting_never_asks_for_leaves_of_one_or_two_rows(patients):
     X, y = patients
-    kind = BoostPortfolio(Shape.of(Features.learn(X)[1], y, None))
-    assert min(start["min_data_in_leaf"] for start in kind.starts()) >= 3
-    assert kind.ranges()["min_data_in_leaf"].from_unit(0) >= 3
+    portfolio = BoostPortfolio(Shape.of(Dataset.typed(X, y, False)))
+    assert min(start["min_data_in_leaf"] for start in portfolio.starts()) >= 3
+    assert portfolio.ranges()["min_data_in_leaf"].from_unit(0) >= 3

@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import f1_score, make_scorer, r2_score
 
 from fleetfit import AutoClassifier, AutoRegressor, load
-from fleetfit.automl import latency
 from fleetfit.automl.pool import Pool
 from fleetfit.errors import InputError
 
@@ -82,9 +82,18 @@ def test_a_finished_run_stays_as_it_is_and_other_data_is_refused(tmp_path):
     with pytest.raises(InputError, match="other data"):
         model.fit(X, y + 1)
     assert (tmp_path / "model" / "model.json").read_bytes() == manifest
+
+
+def test_lost_members_of_the_blend_are_trained_again(tmp_path):
+    X, y = table()
+    first = quick(AutoRegressor, out=tmp_path).fit(X, y)
     shutil.rmtree(tmp_path / "members")
-    with pytest.raises(InputError, match="lost its folder members"):
-        model.fit(X, y)
+    again = quick(AutoRegressor, out=tmp_path).fit(X, y)
+    before, after = ([member["trial"] for member in each.best_params_["blend"]] for each in (first, again))
+    assert before == after
+    # Trials outside the blend stay lost, and they had a small say in its weights.
+    np.testing.assert_allclose(again.predict(X), first.predict(X), atol=0.01)
+    np.testing.assert_array_equal(load(tmp_path).predict(X), again.predict(X))
 
 
 def test_a_timed_run_is_extended_on_the_same_folds(tmp_path):
@@ -117,17 +126,17 @@ def test_ctrl_c_leaves_a_blend_of_the_trials_so_far(monkeypatch):
 @pytest.mark.parametrize("name", ["auto", "net", "boost"])
 def test_single_gives_one_model(name):
     model = quick(AutoRegressor, model=name, single=True).fit(*table())
-    assert len(model.blend_.models) == len(model.best_params_["blend"]) == 1
+    assert len(model.model_.predictor.models) == len(model.best_params_["blend"]) == 1
     assert model.score(*table(seed=1)) > 0.8
     assert hasattr(model, "to_torch") == (model.best_params_["blend"][0]["family"] == "net")
 
 
 def test_max_latency_bounds_the_models_that_are_kept(monkeypatch):
-    monkeypatch.setattr(latency, "_seconds", lambda job: 1.0)  # for the table, and for each model
+    monkeypatch.setattr("fleetfit.automl.pool._seconds", lambda job: 1.0)  # for the table, and for each model
     X, y = table()
-    assert len(quick(AutoRegressor, cv=3).fit(X, y).blend_.models) > 3
-    assert len(quick(AutoRegressor, cv=3, max_latency=4.5).fit(X, y).blend_.models) == 3
-    assert len(quick(AutoRegressor, cv=3, max_latency=2.5).fit(X, y).blend_.models) == 1
+    assert len(quick(AutoRegressor, cv=3).fit(X, y).model_.predictor.models) > 3
+    assert len(quick(AutoRegressor, cv=3, max_latency=4.5).fit(X, y).model_.predictor.models) == 3
+    assert len(quick(AutoRegressor, cv=3, max_latency=2.5).fit(X, y).model_.predictor.models) == 1
     with pytest.raises(InputError, match="the fastest model found takes 2 s"):
         quick(AutoRegressor, max_latency=1.5).fit(X, y)
 
@@ -142,7 +151,7 @@ def test_a_threshold_serves_the_metric_and_is_stored(scoring, tmp_path):
     model = quick(AutoClassifier, 3, scoring=scoring, out=tmp_path).fit(*noisy_rare_class(0))
     X, y = noisy_rare_class(1)
     np.testing.assert_array_equal(load(tmp_path).predict(X), model.predict(X))
-    chosen, model.class_factors_ = model.score(X, y), None
+    chosen, model.model_ = model.score(X, y), replace(model.model_, class_factors=None)
     assert chosen > model.score(X, y) + 0.05
 
 
@@ -222,7 +231,7 @@ def test_a_constant_target():
         ({"model": "nets"}, "Did you mean 'net'"),
         ({"n_trials": None}, "give timeout or n_trials"),
         ({"timeout": -1}, "timeout must be"),
-        ({"max_latency": 0}, "max_latency must be"),
+        ({"max_latency": 0}, "max_latency= must be"),
         ({"scoring": "rmse"}, "for regression"),
         ({"scoring": ["f1", "auc"]}, "one scorer"),
     ],

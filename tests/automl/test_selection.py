@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,19 +6,18 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 
-from fleetfit.automl.output_steps import calibrate
-from fleetfit.automl.objective import Objective, scoring_for
 from fleetfit.automl.ensemble import bagged_weights, greedy_weights
-from fleetfit.automl.output_steps import choose_class_factors
+from fleetfit.automl.objective import Objective, scoring_for
+from fleetfit.automl.output_steps import calibrate, choose_class_factors
+from fleetfit.data.dataset import Dataset
 from fleetfit.data.splits import Fold
 from fleetfit.learners.problem import Problem
 
 
 def objective_for(y, metric=None, weights=None):
-    classes = np.unique(y) if y.dtype.kind == "i" else None
-    scoring = scoring_for(metric, classes)
-    problem = Problem.of(y, y, is_classification=classes is not None, scoring=scoring, sample_weight=weights)
-    return Objective(replace(problem, folds=[Fold(np.arange(0), np.arange(len(y)))]))
+    data = Dataset.of(y, y, y.dtype.kind == "i", weights)
+    all_rows = Fold(np.arange(0), np.arange(len(y)))
+    return Objective(Problem.of(data, scoring_for(metric, data.classes), [all_rows]))
 
 
 def two_columns(second):
@@ -63,11 +60,11 @@ def test_bagging_overfits_less_than_one_greedy_choice():
     assert expected_loss[bagged_weights] < expected_loss[greedy_weights]
 
 
-def test_evidence_gives_the_weighted_log_loss():
+def test_residuals_give_the_weighted_log_loss():
     random = np.random.default_rng(0)
     y, weights, probabilities = random.integers(3, size=90), random.random(90), random.dirichlet([1] * 3, 90)
     objective = objective_for(y, weights=weights)
-    total = objective.penalties(objective.evidence(probabilities)) @ objective.importance
+    total = objective.penalties(objective.residuals(probabilities)) @ objective.importance
     assert total / 90 == pytest.approx(log_loss(y, probabilities, sample_weight=weights), rel=1e-5)
 
 

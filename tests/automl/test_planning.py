@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetfit.automl.allocation import Allocator, Schedule
 from fleetfit.automl.portfolio import PORTFOLIOS
-from fleetfit.automl.allocation import Allocator
-from fleetfit.automl.allocation import Schedule
 from fleetfit.automl.shape import Shape
 from fleetfit.automl.validation import plan_folds, planned_folds
 from fleetfit.data.splits import Rows
@@ -16,8 +15,12 @@ from fleetfit.records import FoldScore, Trial
 SHAPE = Shape(5000, 10, 12, 12.0, 20, 2, True, is_pixels=False, is_sparse=False, is_skewed=False)
 
 
+def suited_to(shape):
+    return [portfolio for each in PORTFOLIOS if (portfolio := each(shape)).starts()]
+
+
 def portfolios_for(rows):
-    return [kind for each in PORTFOLIOS if (kind := each(replace(SHAPE, rows=rows))).starts()]
+    return suited_to(replace(SHAPE, rows=rows))
 
 
 class EmptyPool:
@@ -27,7 +30,7 @@ class EmptyPool:
         return 0.0
 
 
-def proposer_for(rows, timeout, loss_of=None):
+def allocator_for(rows, timeout, loss_of=None):
     schedule = Schedule(timeout, lambda: timeout, n_workers=1, n_folds=1)
     return Allocator(portfolios_for(rows), EmptyPool(), schedule, rows, 0, loss_of)
 
@@ -50,16 +53,18 @@ def test_planned_folds_keep_groups_and_time_order(n_rows, n_groups, seconds, is_
         assert not is_ordered or marks[train].max() < marks[held].min()
 
 
-@pytest.mark.parametrize("kind", portfolios_for(5000), ids=lambda kind: kind.name)
-def test_less_time_gives_cheaper_configurations(kind):
-    for start in kind.starts():
-        sizes = [kind.sized(start, 5000, seconds) for seconds in (1e-4, 100)]
-        cheap, dear = (kind.steps(params, 5000) * kind.step_seconds(params, 5000) for params in sizes)
+@pytest.mark.parametrize("portfolio", portfolios_for(5000), ids=lambda portfolio: portfolio.name)
+def test_less_time_gives_cheaper_configurations(portfolio):
+    for start in portfolio.starts():
+        sizes = [portfolio.sized(start, 5000, seconds) for seconds in (1e-4, 100)]
+        cheap, dear = (
+            portfolio.steps(params, 5000) * portfolio.step_seconds(params, 5000) for params in sizes
+        )
         assert cheap < dear
 
 
 def test_the_first_trials_on_many_rows_take_a_subset():
-    sampler = proposer_for(1_000_000, 60)
+    sampler = allocator_for(1_000_000, 60)
     first = [sampler.ask(number) for number in range(2)]
     assert {candidate.family for candidate in first} == {"boost", "net"}
     assert first[0].share < 0.5 and all(candidate.fold_seconds < 2 for candidate in first)
@@ -67,15 +72,15 @@ def test_the_first_trials_on_many_rows_take_a_subset():
 
 def test_nets_go_first_on_a_wide_table():
     wide = replace(SHAPE, numbers=5000, columns=5000, filled=5000.0, inputs=5000)
-    kinds = [kind for each in PORTFOLIOS if (kind := each(wide)).starts()]
-    sampler = Allocator(kinds, EmptyPool(), Schedule(60, lambda: 60, 1, 1), 5000, 0, None)
+    portfolios = suited_to(wide)
+    sampler = Allocator(portfolios, EmptyPool(), Schedule(60, lambda: 60, 1, 1), 5000, 0, None)
     assert [sampler.ask(number).family for number in range(2)] == ["net", "boost"]
 
 
 def test_a_long_table_gets_one_fold_one_encoding_and_no_smaller_subsets():
-    kinds = [kind for each in PORTFOLIOS if (kind := each(replace(SHAPE, rows=10**7, is_large=True))).starts()]
-    assert plan_folds(kinds, Rows.of(10**7), 10**5)["used"] == 1
-    sampler = Allocator(kinds[1:], EmptyPool(), Schedule(60, lambda: 60, 1, 1), 10**7, 0, None)
+    portfolios = suited_to(replace(SHAPE, rows=10**7, is_large=True))
+    assert plan_folds(portfolios, Rows.of(10**7), 10**5)["used"] == 1
+    sampler = Allocator(portfolios[1:], EmptyPool(), Schedule(60, lambda: 60, 1, 1), 10**7, 0, None)
     nets = [sampler.ask(number) for number in range(12)]
     assert (
         len({(net.params["scaling"], net.params["clip"], net.params["embedding_bins"]) for net in nets}) == 1
@@ -85,14 +90,12 @@ def test_a_long_table_gets_one_fold_one_encoding_and_no_smaller_subsets():
 
 @pytest.mark.parametrize("better", ["boost", "net"])
 def test_time_goes_to_the_family_that_does_better(better):
-    sampler = proposer_for(5000, 60, lambda trial: 0.2 if trial.family == better else 0.6)
+    sampler = allocator_for(5000, 60, lambda trial: 0.2 if trial.family == better else 0.6)
     families = []
     for number in range(30):
         candidate = sampler.ask(number)
         fold = FoldScore(0, "complete", fit_seconds=1.0, step=50, best_step=40)
-        sampler.observe(
-            Trial(number, candidate.recorded, "complete", folds=(fold,), family=candidate.family)
-        )
+        sampler.tell(Trial(number, candidate.recorded, "complete", folds=(fold,), family=candidate.family))
         families.append(candidate.family)
     assert families.count(better) >= 22
     assert len(set(families)) == 3

@@ -14,8 +14,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from fleetfit import NetClassifier, NetRegressor, load
 from fleetfit.errors import FleetfitError, InputError
-from fleetfit.models.storage import save_model
 from fleetfit.models.serialization import flatten, restore
+from fleetfit.models.storage import save_model
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 y = (X[:, 0] > 0).astype(int)
@@ -50,10 +50,11 @@ def test_nets_load_exactly_and_without_unpickling(tmp_path, frame, labels, monke
     settings = {"epochs": 2, "embedding_bins": 4, "clip": 3, "random_state": np.random.default_rng(0)}
     classifier = NetClassifier((5, 3), class_weight={"far": 2}, **settings).fit(frame, labels)
     regressor = NetRegressor(**settings).fit(frame, np.arange(600).reshape(-1, 2))
-    save_model([classifier, regressor], tmp_path / "model")
+    save_model(classifier, tmp_path / "classifier")
+    save_model(regressor, tmp_path / "regressor")
     for name in ("load", "loads", "Unpickler"):
         monkeypatch.delattr(pickle, name)
-    loaded_classifier, loaded_regressor = load(tmp_path)
+    loaded_classifier, loaded_regressor = load(tmp_path / "classifier"), load(tmp_path / "regressor")
     assert_array_equal(loaded_classifier.predict_proba(frame), classifier.predict_proba(frame))
     assert_array_equal(loaded_classifier.predict(frame), classifier.predict(frame), strict=True)
     assert_array_equal(loaded_regressor.predict(frame), regressor.predict(frame))
@@ -77,21 +78,20 @@ def test_a_user_s_pipeline_goes_through_skops(tmp_path, last_step):
 
 
 @pytest.mark.parametrize("kind", [LGBMClassifier, LGBMRegressor])
-def test_lightgbm_s_estimators_need_no_skops(tmp_path, frame, labels, kind):
+def test_lightgbm_s_estimators_load_as_they_were(tmp_path, frame, labels, kind):
     rows = frame.select_dtypes("number").assign(city=frame["city"].astype("category"))
     target = np.unique(labels, return_inverse=True)[1] + 5
     stopping = {"eval_X": rows[::2], "eval_y": target[::2], "callbacks": [early_stopping(2, verbose=False)]}
     model = kind(n_estimators=9, verbose=-1, n_jobs=1).fit(rows, target, **stopping)
     save_model(model, tmp_path)
     loaded = load(tmp_path)
-    assert not list(tmp_path.glob("*.bin"))
     assert_array_equal(loaded.predict(rows), model.predict(rows), strict=True)
     assert_array_equal(loaded.feature_importances_, model.feature_importances_)
     assert (loaded.get_params(), loaded.best_iteration_) == (model.get_params(), model.best_iteration_)
     assert loaded.fit(rows[:100], target[:100]).n_estimators_ == 9
 
 
-def test_one_that_holds_more_than_plain_data_goes_through_skops(tmp_path):
+def test_one_that_holds_a_generator_loads_too(tmp_path):
     model = LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1, random_state=np.random.RandomState(0)).fit(
         X, y
     )
@@ -102,7 +102,7 @@ def test_one_that_holds_more_than_plain_data_goes_through_skops(tmp_path):
 
 def test_other_code_is_imported_only_when_trusted(tmp_path):
     save_model(FunctionTransformer(json.dumps), tmp_path)
-    with pytest.raises(InputError, match=r"trusted=\['json.dumps'\]"):
+    with pytest.raises(InputError, match=r"import json.dumps\. .* trusted="):
         load(tmp_path)
     assert load(tmp_path, trusted=["json.dumps"]).func is json.dumps
 

@@ -7,12 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fleetfit.models.blend import Blend
-from fleetfit.automl.portfolio.boosting import Boosted
-from fleetfit.models.trees import BoostedTrees
-from fleetfit.engines.trees.arrays import from_lightgbm
+from fleetfit.data.schema import Schema
 from fleetfit.data.table import Table
+from fleetfit.engines.trees.arrays import from_lightgbm
 from fleetfit.errors import InputError
+from fleetfit.models import migrations
+from fleetfit.models.blend import Blend
+from fleetfit.models.model import Model
+from fleetfit.models.trees import BoostedTrees
 
 LEVELS = (3, 50, 200)  # sets of one word, of two, and of more
 OBJECTIVES = {0: {}, 2: {"objective": "binary"}, 4: {"objective": "multiclass", "num_class": 4}}
@@ -55,7 +57,7 @@ def test_sparse_rows_and_the_older_stored_form():
     numbers = sparse.random_array((600, 30), density=0.2, rng=random, format="csr")
     table = Table(numbers, np.empty((600, 0), np.int32))
     booster, _ = boosted(table, numbers @ random.normal(size=30), 0)
-    older = Boosted(booster.model_to_string().encode(), None)
+    older = migrations.KINDS["boosted"]({"text": booster.model_to_string().encode(), "classes_": None})
     np.testing.assert_array_equal(older.predict(table), booster.predict(numbers.toarray()))
 
 
@@ -69,7 +71,8 @@ def test_blocks_and_threads_change_no_prediction():
     random = np.random.default_rng(0)
     table = table_of(random, 9001, False)
     _, model = boosted(table, random.normal(size=9001), 0)
-    np.testing.assert_array_equal(Blend([model], [1.0]).predict(table, n_jobs=2), model.predict(table))
+    in_blocks = Model(Schema(7), Blend([model], [1.0])).predict(table, n_jobs=2)
+    np.testing.assert_array_equal(in_blocks, model.predict(table))
 
 
 @pytest.mark.parametrize("name", ["children", "columns", "starts", "thresholds", "set_starts"])

@@ -1,28 +1,26 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
-from fleetfit.auto.families.forests import MIN_LEAF_ROWS, ForestFit
-from fleetfit.auto.objective import scoring_for
-from fleetfit.data.features import Features
-from fleetfit.evaluate.problem import Problem
-from fleetfit.records import Stop
-from fleetfit.records import Candidate, Task
+from fleetfit.automl.objective import scoring_for
+from fleetfit.data.dataset import Dataset
+from fleetfit.learners.forest import MIN_LEAF_ROWS, ForestFit
+from fleetfit.learners.problem import Problem, make_folds
+from fleetfit.records import Candidate, Stop, Task
 
 TREE = {"min_samples_leaf": 6, "max_features": 0.6}
 
 
 def grown(X, y, seed, weights=None, tree=TREE):
-    classes = np.unique(y) if y.dtype.kind == "i" else None
-    scoring = scoring_for(None, classes)
-    problem = Problem.of(
-        X, y, is_classification=classes is not None, scoring=scoring, cv=2, sample_weight=weights
-    )
-    table = Features.learn(X)[1]
-    fit = ForestFit(problem, table, Task(0, 0, Candidate(tree | {"n_estimators": 5}, {}), seed))
+    # With the rows of weight 0, which `Dataset.typed` would leave out.
+    data = replace(Dataset.typed(X, y, y.dtype.kind == "i"), weights=weights)
+    problem = Problem.of(data, scoring_for(None, data.classes), make_folds(data, 2, 0))
+    fit = ForestFit(problem, Task(0, 0, Candidate(tree | {"n_estimators": 5}, {}), seed))
     fit.advance(None, Stop())
-    return fit.model(), table, problem.folds[0].train
+    return fit.model(), data.table, problem.folds[0].train
 
 
 def scikit_learn_trees(kind, forest, table, train, y, seed):

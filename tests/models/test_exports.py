@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from fleetfit import NetClassifier, NetRegressor
-from fleetfit.models.onnx_export import onnx_bytes
 from fleetfit.engines.nets.formulas import ACTIVATIONS
+from fleetfit.models.onnx_export import onnx_bytes
 
 X = np.random.default_rng(0).normal(size=(200, 4))
 SMALL = {"hidden": (9, 5), "epochs": 3, "random_state": 0}
@@ -59,7 +59,7 @@ def assert_agree(actual, expected):
 def test_every_activation(exported, activation, is_traced, monkeypatch):
     if is_traced:
         monkeypatch.setattr(
-            f"fleetfit.formats.{exported.__name__.removeprefix('by_')}_export._NATIVE_ACTIVATIONS", {}
+            f"fleetfit.models.{exported.__name__.removeprefix('by_')}_export._NATIVE_ACTIVATIONS", {}
         )
     net = NetRegressor(activation=activation, dropout=0.1, **SMALL).fit(X, X[:, :2] * 1000)
     assert_agree(exported(net, X * 3), net.predict(X * 3))
@@ -82,7 +82,7 @@ def test_images(exported):
 def test_onnx_gives_labels_blends_and_knows_other_spellings(frame, labels):
     pytest.importorskip("onnx")
     nets = [NetClassifier(**SMALL, embedding_bins=bins).fit(frame, labels) for bins in (0, 4)]
-    members = [(0.25, nets[0].model_), (0.75, nets[1].model_)]
+    members = [(0.25, nets[0].model_.predictor), (0.75, nets[1].model_.predictor)]
     model = onnx_bytes(nets[0].features_, members, nets[0].classes_, True, np.array([1, 1, 3]))
     predictions, probabilities = run_onnx(model, frame.replace("Oslo", " oslo"))
     assert_agree(probabilities, 0.25 * nets[0].predict_proba(frame) + 0.75 * nets[1].predict_proba(frame))
