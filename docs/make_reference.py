@@ -48,7 +48,7 @@ def call(name, function):
     parameters = [
         each.replace(annotation=each.empty)
         for each in inspect.signature(function).parameters.values()
-        if each.name != "self"
+        if each.name not in ("self", "search")  # `SearchCV`'s delegated methods call it "search".
     ]
     return f"{name}{inspect.Signature(parameters)}"
 
@@ -64,7 +64,9 @@ def bullets(section):
     for entry in re.split(r"\n(?=\S)", section.strip()):
         head, _, text = entry.partition("\n")
         names, _, kind = head.partition(" : ")
-        line = f"- `{names}`" + (f" ({kind})" if kind else "") + (f": {' '.join(text.split())}" if text else "")
+        line = (
+            f"- `{names}`" + (f" ({kind})" if kind else "") + (f": {' '.join(text.split())}" if text else "")
+        )
         lines.append(line)
     return "\n".join(lines)
 

@@ -49,7 +49,9 @@ def shortened(code):
 def examples(page):
     found = BLOCK.findall(read(page))
     assert all(language for _, language, _ in found), "Name each block's language, so that none is missed."
-    return [each for each in found if each[1] in ("python", "sh", "toml") and not each[0].startswith("not run")]
+    return [
+        each for each in found if each[1] in ("python", "sh", "toml") and not each[0].startswith("not run")
+    ]
 
 
 def run_commands(script):
