@@ -89,8 +89,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         distributions, or any object with `rvs`. A list of dicts holds several families.
     sampler : {"auto", "grid", "random", "sobol", "tpe", "de"} or Optuna sampler, default="auto"
     n_trials : int, default=None
-        The total for the run. With no limit at all, a grid or a space of up to 1000 candidates is tried in
-        full, and any other gets 50 trials.
+        The total for the run, pruned and failed trials included. With no limit at all, a grid or a space of
+        up to 1000 candidates is tried in full, and any other gets 50 trials.
     timeout : float, default=None
         Seconds for the whole run, the final fit included.
     trial_timeout : float, default=None
@@ -107,11 +107,12 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
     out : path, default=None
         A folder for the record and the model. The same call on the same folder resumes.
     n_jobs : int, default=None
-        Workers. By default, one for each core.
+        Workers. By default, one for each core; -2 is all but one.
     verbose : int, default=None
         Whether to show progress on standard error. By default, only on a terminal or in a notebook.
     random_state : int or generator, default=None
-        Seeds the sampler, a holdout, and every model whose own `random_state` is None.
+        Seeds the sampler, a holdout, and every model whose own `random_state` is None, except for LightGBM,
+        XGBoost and CatBoost. None is the stored run's seed, or a fresh one.
     client : distributed.Client or str, default=None
         Evaluate on this Dask cluster, or on the one whose scheduler has this address.
     cache_bytes : int, default=None

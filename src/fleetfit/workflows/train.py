@@ -52,6 +52,7 @@ def train(data: Any, target: str | None = None, **options: Unpack[RunKeywords]) 
         The share of rows that are locked away for the test. None is 0.2, or for `train` with `cv`, 0.
     cv : int or float, default=None
         A number of folds, or a share of rows for one holdout. With it, `train` fits its model on all rows.
+        Without it, `tune` chooses from the number of rows and the time limit.
     seed : int, default=None
         None is the stored run's, or 0.
     out : path, default=None

@@ -84,6 +84,7 @@ def tune(
     max_latency : float, default=None
         The most seconds that predicting 1,000 rows may take, on one core of this machine.
     sampler : {"auto", "grid", "random", "sobol", "tpe", "de"}, default=None
+        How a search over a space chooses its candidates.
     **options
         Those of `train` and of `inspect`. Here `model` is "auto" by default, which blends nets and trees.
         A space or any other setting of your own (`set`, `sampler`, `trial_time`, a GPU) searches one model,
