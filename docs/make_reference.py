@@ -24,7 +24,8 @@ GROUPS = {
     "Files": "read_table load save_model",
     "Metrics and records": "evaluate.metrics:find_metric report.figures:figures store.run:read_run "
     "store.frames:trials_frame store.optuna_export:to_optuna",
-    "Errors": "FleetfitError errors:InputError errors:DivergedError errors:MissingExtraError errors:DataWarning",
+    "Errors": "FleetfitError errors:InputError errors:DivergedError errors:MissingExtraError "
+    "errors:DataWarning",
 }
 RESULTS = ("Run", "Inspection", "SweepResult")  # users never build these
 WITH_METHODS = ("AutoClassifier", "NetClassifier", "SearchCV", *RESULTS)
@@ -83,7 +84,8 @@ def describe(entry):
         signature = textwrap.fill(call(name, value), 110, subsequent_indent="    ", break_on_hyphens=False)
         yield f"```text\n{origin}{signature}\n```"
     if is_twin:
-        yield f"{opening.splitlines()[0]} It has the classifier's parameters, and its methods where they apply."
+        summary = opening.splitlines()[0]
+        yield f"{summary} It has the classifier's parameters, and its methods where they apply."
     else:
         yield opening
     for title, section in parts.items():
