@@ -22,5 +22,5 @@ test: .venv/has-tests
 
 # Uses the active environment, which needs CUDA builds of PyTorch and JAX.
 gpu-check:
-	TRITON_INTERPRET=0 $(PYTHON) -m pytest -q tests/nets/test_gpu.py
+	TRITON_INTERPRET=0 $(PYTHON) -m pytest -q tests/engines/test_gpu.py
 	$(PYTHON) benchmarks/gpu.py

@@ -6,11 +6,13 @@ python benchmarks/search_census.py --candidates 100 --draws 1
 
 import argparse
 import statistics
+import tempfile
 import time
 
 import pandas as pd
 from harness import add_data_argument, print_table
 from scipy.stats import loguniform
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import RandomizedSearchCV, train_test_split
@@ -66,7 +68,12 @@ def compare(X, y, n_candidates, seed):
     ours = SearchCV(pipeline(), SPACE, n_trials=n_candidates, sampler="random", random_state=seed, n_jobs=1)
     peer_seconds, our_seconds = timed_fit(peer, X, y), timed_fit(ours, X, y)
     assert ours.cv_results_["params"] == peer.cv_results_["params"]
-    return seed, peer_seconds, our_seconds, peer_seconds / our_seconds, peer.best_score_ - ours.best_score_
+    with tempfile.TemporaryDirectory() as folder:
+        stored = clone(ours).set_params(out=folder)
+        stored_seconds = timed_fit(stored, X, y)
+    assert stored.best_params_ == ours.best_params_
+    ratios = peer_seconds / our_seconds, peer_seconds / stored_seconds
+    return seed, peer_seconds, our_seconds, *ratios, peer.best_score_ - ours.best_score_
 
 
 def main():
@@ -79,8 +86,17 @@ def main():
     X, y = census(args.data)
     with threadpool_limits(1):
         rows = [compare(X, y, args.candidates, args.first_seed + draw) for draw in range(args.draws)]
-    print_table(["Seed", "RandomizedSearchCV, s", "SearchCV, s", "Times faster", "Winner's shortfall"], rows)
-    print(f"\nMedian: {statistics.median(row[3] for row in rows):.2f} times faster")
+    header = [
+        "Seed",
+        "RandomizedSearchCV, s",
+        "SearchCV, s",
+        "Times faster",
+        "With out=",
+        "Winner's shortfall",
+    ]
+    print_table(header, rows)
+    plain, stored = (statistics.median(row[column] for row in rows) for column in (3, 4))
+    print(f"\nMedian: {plain:.2f} times faster, and {stored:.2f} with out=")
 
 
 if __name__ == "__main__":

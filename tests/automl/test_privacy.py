@@ -1,11 +1,12 @@
 """Tries to read the training rows back from the files of a run with the default families."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_diabetes
 
-from fleetfit import AutoRegressor
+from fleetfit import AutoRegressor, NetRegressor, save_model
 from fleetfit.automl.portfolio import BoostPortfolio
 from fleetfit.automl.shape import Shape
 from fleetfit.data.dataset import Dataset
@@ -85,3 +86,14 @@ def test_boosting_never_asks_for_leaves_of_one_or_two_rows(patients):
     portfolio = BoostPortfolio(Shape.of(Dataset.typed(X, y, False)))
     assert min(start["min_data_in_leaf"] for start in portfolio.starts()) >= 3
     assert portfolio.ranges()["min_data_in_leaf"].from_unit(0) >= 3
+
+
+def test_a_net_keeps_no_name_that_occurs_once(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"name": [f"person {rng.integers(10**9):x}" for _ in range(200)], "x": rng.normal(size=200)}
+    )
+    net = NetRegressor(8, random_state=0).fit(X, X.x)
+    save_model(net, tmp_path)
+    assert b"person" not in (tmp_path / "model.json").read_bytes()
+    assert net.score(X, X.x) > 0.9

@@ -17,6 +17,7 @@ from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 
 from fleetfit import AutoRegressor, load
+from fleetfit.store.run import read_run
 
 STORED = Path(__file__).parent / "stored"
 ARCHIVES = sorted(STORED.glob("format-*.zip"))
@@ -108,3 +109,18 @@ def skip_if_scikit_learn_is_older(folder):
         b'"skops"' in each.read_bytes() for each in manifests
     ):
         pytest.skip("it holds an estimator of a later scikit-learn")
+
+
+@pytest.mark.parametrize("run", ["auto_price", "auto_f1"])
+def test_repeating_a_finished_command_of_0_2_0_removes_its_training_rows(fleetfit, run):
+    shutil.unpack_archive(STORED / "runs-0.2.0.zip")
+
+    def holds_rows():
+        return any(b"kernel_ridge" in file.read_bytes() for file in Path(run).rglob("model.json"))
+
+    assert holds_rows()
+    trials = len(read_run(run).trials)
+    command = expected_in("runs-0.2.0.zip")[run]["command"]
+    result = fleetfit(f"{command} --trials {trials} --out {run} --json").json
+    assert (result["trials"], result["times_scored"]) == (trials, 1)
+    assert not holds_rows()

@@ -28,6 +28,7 @@ from fleetfit import AutoClassifier, AutoRegressor, Float, NetClassifier, NetReg
 from fleetfit.errors import InputError
 from fleetfit.learners import lightgbm_estimator
 from fleetfit.learners.net import NetLearner
+from fleetfit.store.run import RunStore
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXAMPLES = int(os.environ.get("FLEETFIT_EXAMPLES", 0))
@@ -396,13 +397,13 @@ def test_out_and_verbose_change_nothing_and_a_cut_warm_up_resumes_exactly(tmp_pa
     assert {"complete", "pruned"} == {state for _, state, _ in plain}
     assert fates(out=tmp_path / "whole", verbose=1) == plain
 
-    from fleetfit.store.run import RunStore
-
     def add_and_interrupt(store, trial, add=RunStore.add):
         add(store, trial)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(RunStore, "add", add_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):  # There is no result yet.
+        fates(out=tmp_path / "in pieces", refit=False)
     for _ in plain:
         resumed = fates(out=tmp_path / "in pieces", refit=False)
     assert resumed == plain

@@ -14,7 +14,7 @@ from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.problem import Problem
 
 _MIN_PROBABILITY = 1e-7
-# The log-likelihood that a fit gains on a fold's validation rows by the luck of stopping where they look best.
+# The log-likelihood that a fit gains on its validation rows by the luck of stopping where they look best.
 LUCK_OF_STOPPING = 1.5
 
 

@@ -28,6 +28,7 @@ from fleetfit.models.model import Model
 from fleetfit.records import Candidate, Result, Trial
 from fleetfit.search.refit import Refit
 from fleetfit.search.session import Session
+from fleetfit.store.run import RunStore
 
 MODELS = ("auto", "net", "boost")
 # Members of an earlier version read another table, or hold training rows, so they are trained again.
@@ -66,6 +67,11 @@ def compile_kernels(model: str) -> None:
         from fleetfit.engines.trees.kernels import add_leaves
 
         add_leaves()
+
+
+def may_hold_training_rows(store: RunStore) -> bool:
+    """Whether an earlier release made its blend, so that the members must be trained again."""
+    return store.get("blend") is not None and store.get("members_version") is None
 
 
 class AutoSearch:
@@ -156,9 +162,7 @@ class AutoSearch:
             needed |= set({trial.family: trial.number for trial in by_loss}.values())
         needed -= {entry.trial.number for entry in pool.entries}
         if lost := [trial for trial in trials if trial.number in needed]:
-            log.info(
-                f"Training {len(lost)} earlier trial(s) again, as the run has no usable model of them."
-            )
+            log.info(f"Training {len(lost)} earlier trial(s) again, as the run has no usable model of them.")
         for trial in lost:
             # One that a time limit cut short gets about as long again.
             seconds = (

@@ -230,7 +230,9 @@ def _has_fractions(numbers: Matrix) -> bool:
 def _with_levels(column: Column, frame: pd.DataFrame) -> Column:
     """A lone word for "no value" counts as missing, so that a file and pandas' frame of it read alike."""
     values = frame[column.name]
-    levels = sorted(values.dropna().unique().tolist())
+    # Names and ids that occur once teach nothing, and a model should not hold them.
+    kept = values[values.duplicated()] if column.kind == "text" else values
+    levels = sorted(kept.dropna().unique().tolist())
     blanks = _BLANK_TO_PANDAS.intersection(levels)
     if len(blanks) == 1 and not values.hasnans:
         column = replace(column, missing=[*column.missing, *blanks])

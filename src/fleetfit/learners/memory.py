@@ -12,17 +12,10 @@ from typing import Any, Generic, Self, TypeVar
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.table import count_bytes
-from fleetfit.io.limits import check_memory, free_bytes
 
 _CACHE_BYTES_FOR_SMALL_DATA = 256 * 2**20
 _MIN_CACHE_BYTES_FOR_LARGE_DATA = 125_000_000
 _POOL_BYTES = 256 * 2**20
-# The parts of a run's peak. benchmarks/admission.py checks their sum on tables of many shapes.
-_BYTES_TO_FINISH = 70e6  # the test score, saving and the report
-_BYTES_A_PROCESS = 300e6
-_MAX_EMBEDDED_BYTES, _MAX_HISTOGRAM_BYTES, _MAX_KERNEL_ROWS = 160e6, 64e6, 2500
-_CACHES_OF_AUTOMATIC_SEARCH = 3  # nets and trees, each on the target and on its root
-_ALLOCATOR_FACTOR = 1.25
 Value = TypeVar("Value")
 
 _LARGE_ENTRY_BYTES = 100e6
@@ -60,43 +53,6 @@ class MemoryBudget:
             for_large_data = max(data_bytes * 5 // 4, _MIN_CACHE_BYTES_FOR_LARGE_DATA)
             cache_bytes = for_large_data if data.is_large else _CACHE_BYTES_FOR_SMALL_DATA
         return cls(cache_bytes, data_bytes, data.is_large)
-
-    def within_free_memory(
-        self, data: Dataset, n_folds: int, n_workers: int, n_processes: int = 0, is_automatic: bool = False
-    ) -> Self:
-        """Cut down to what is free. A job that would not fit even with nothing kept is refused."""
-        rows, cells = len(data), data.n_cells
-        outputs = (
-            1
-            if data.encoded is None
-            else len(data.encoded[0:1].ravel() if data.classes is None else data.classes)
-        )
-        fold = 4 * cells + 16 * rows if data.is_large else 8 * cells + 16 * rows
-        fit = (
-            10e6
-            + 40 * rows * outputs
-            + min(_MAX_HISTOGRAM_BYTES, 50 * cells)
-            + (0 if data.is_large else 8 * cells)
-        )
-        kept, pool = min(self.cache_bytes, 4 * n_folds * fold), 0.0
-        if is_automatic:
-            fold += 0 if data.is_large else min(_MAX_EMBEDDED_BYTES, 3200 * rows, cells * min(400, rows / 10))
-            fit += 12 * rows**2 if rows <= _MAX_KERNEL_ROWS else 0
-            kept = min(
-                (1.4 if data.is_large else _CACHES_OF_AUTOMATIC_SEARCH) * self.cache_bytes,
-                16 * n_folds * fold,
-            )
-            pool = min(self.pool_bytes, n_folds * (5e6 + 5000 * rows))
-        in_use = (min(n_workers, n_folds) + is_automatic) * fold + n_workers * fit + pool / 4
-        needed = _ALLOCATOR_FACTOR * in_use + n_processes * (_BYTES_A_PROCESS + 16 * cells) + _BYTES_TO_FINISH
-        check_memory(needed, "This job", "Use fewer rows, columns or --jobs.")
-        share = (free_bytes() - needed) / (_ALLOCATOR_FACTOR * (kept + 0.75 * pool) + 1)
-        if share >= 1:
-            return self
-        cache_bytes = max(share, 0) * kept / (_CACHES_OF_AUTOMATIC_SEARCH if is_automatic else 1)
-        return replace(
-            self, cache_bytes=int(cache_bytes), pool_bytes=int(pool * (0.25 + 0.75 * max(share, 0)))
-        )
 
     def share(self, fraction: float) -> Self:
         return replace(self, cache_bytes=int(fraction * self.cache_bytes))

@@ -26,6 +26,7 @@ from fleetfit.learners.memory import release_free_memory
 from fleetfit.learners.problem import Problem
 from fleetfit.models.storage import MODEL_FOLDER, check_storable, is_intact, save_model
 from fleetfit.records import RunRecord
+from fleetfit.search.admission import admitted
 from fleetfit.search.budget import Budget, check_limits
 from fleetfit.search.loop import Loop, Sampling
 from fleetfit.store.fingerprint import fingerprint, folds_fingerprint
@@ -120,10 +121,7 @@ class Session:
         n_processes = (
             n_workers if in_processes and not self.client and (n_workers > 1 or self.budget.is_timed) else 0
         )
-        memory = problem.memory.within_free_memory(
-            problem.data, len(problem.folds), n_workers, n_processes, is_automatic
-        )
-        return replace(problem, memory=memory)
+        return replace(problem, memory=admitted(problem, n_workers, n_processes, is_automatic))
 
     def claim(self, problem: Problem, estimator: str, settings: Mapping[str, str], **notes: Any) -> None:
         """Write the run's description, unless its recorded trials could not be compared with new ones.
@@ -146,7 +144,7 @@ class Session:
         store.put(**identity, **notes, task=task, classes=classes, n_rows=len(data), **origin)
 
     def search(self, evaluator: FitEvaluator, sampler: Sampling, **options: Any) -> Loop:
-        """Run the loop, whose `options` these are, on the problem that was claimed. Some trial must finish."""
+        """Run the loop, with these `options`, on the problem that was claimed. Some trial must finish."""
         budget = self.budget
         if self._problem.memory.is_tight:
             release_free_memory()  # that of splitting the rows

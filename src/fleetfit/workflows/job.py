@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from fleetfit import __version__
+from fleetfit.automl.search import may_hold_training_rows
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.leaks import column_warnings, is_among, row_hashes, split_warnings
 from fleetfit.data.splits import Fold
@@ -69,7 +70,7 @@ class Job:
     def finished_run(self, request: Mapping[str, Any]) -> Run | None:
         """The stored result, if this very request has already run to its end here, and its model is whole."""
         is_same = self._job.get("finished") == repr(request) and self.store.get("stop_reason") is not None
-        if not (is_same and self.session.has_model()):
+        if not (is_same and self.session.has_model()) or may_hold_training_rows(self.store):
             return None
         advice = " Give a larger limit to extend it." if request else ""
         log.info(f"The run in {self.folder} is already finished.{advice}")

@@ -15,6 +15,7 @@ from fleetfit.search.ranges import Choice, Float, Int, Scalar
 
 _HIGHEST_RATE = 0.25
 _MIN_LEAVES = 16  # that a large tree is cut down to
+_MIN_LEAF_ROWS = 3  # also for a trial that an earlier release recorded with fewer
 _MIN_ROUNDS, _MAX_ROUNDS = 150, 10_000
 _ROWS_TO_BIN_BY, _CELLS_TO_BIN_BY = 50_000, 2_500_000
 _MAX_COLUMNS_FINELY_BINNED = 500
@@ -68,7 +69,7 @@ class BoostPortfolio(Portfolio):
         return {
             "learning_rate": Float(0.01, 0.08, log=True),
             "num_leaves": Int(3, 512, log=True),
-            "min_data_in_leaf": Int(3, 200, log=True),
+            "min_data_in_leaf": Int(_MIN_LEAF_ROWS, 200, log=True),
             "feature_fraction": Float(0.15, 1.0),
             "bagging_fraction": Float(0.5, 1.0),
             "lambda_l2": Float(0.01, 30.0, log=True),
@@ -130,6 +131,7 @@ class BoostPortfolio(Portfolio):
     def fit_params(self, params: Params) -> Params:
         return params | {
             "early_stopping_round": _patience(params),
+            "min_data_in_leaf": max(params["min_data_in_leaf"], _MIN_LEAF_ROWS),
             "bagging_freq": int(params["bagging_fraction"] < 0.95),
             "min_data_per_group": 20,
             "bin_construct_sample_cnt": self._rows_to_bin_by,
