@@ -54,7 +54,7 @@ def measure(shape, model, seconds):
         samples.append(tree_memory(process))
         threading.Thread(target=watch, daemon=True).start()
 
-    options = {"model": model, "sampler": "random"} if model in ("net", "boost") else {}
+    options = {"model": model, "sampler": "random", "cv": 2} if model in ("net", "boost") else {}
     if model == "Ridge":
         name = "Ridge" if not SHAPES[shape][-1] else "RidgeClassifier"
         options = {"model": f"sklearn.linear_model.{name}", "config": {"space": {"alpha": [0.1, 1.0, 10.0]}}}
@@ -63,7 +63,14 @@ def measure(shape, model, seconds):
         patch.object(admission, "check_memory", admit),
         patch.object(admission, "free_bytes", lambda: asked[0]),
     ):
-        fleetfit.tune(table(*SHAPES[shape]), "y", time=seconds, out=folder, quiet=True, **options)
+        fleetfit.tune(
+            table(*SHAPES[shape]),
+            "y",
+            time=seconds * (1 if model == "auto" else 2),
+            out=folder,
+            quiet=True,
+            **options,
+        )
     is_done.set()
     return round(asked[0] / 1e6), round((max(samples) - samples[0]) / 1e6)
 

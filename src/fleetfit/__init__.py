@@ -22,6 +22,8 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr_
     from fleetfit.search.ranges import Layers as Layers
     from fleetfit.search.samplers.de_sampler import DESampler as DESampler
     from fleetfit.workflows.inspect import inspect as inspect
+    from fleetfit.workflows.refit import refit as refit
+    from fleetfit.workflows.score import score as score
     from fleetfit.workflows.train import train as train
     from fleetfit.workflows.tune import tune as tune
 
@@ -41,7 +43,9 @@ _HOMES = {
     "inspect": "workflows.inspect",
     "load": "estimators.base",
     "read_table": "data.reading",
+    "refit": "workflows.refit",
     "save_model": "models.storage",
+    "score": "workflows.score",
     "sweep": "estimators.sweep",
     "train": "workflows.train",
     "tune": "workflows.tune",

@@ -15,8 +15,15 @@ _OPTIONS = {
     *("encoding", "sheet", "separator", "decimal", "date-order", "no-header", "metric", "test", "test-size"),
     *("cv", "seed", "positive", "time", "trials", "trial-time", "single", "max-latency", "model", "config"),
     *("set", "sampler", "out", "jobs", "device", "scheduler", "tensorboard", "trust"),
+    *("quantile", "refit", "no-refit"),
 }
-_OTHER_KEYWORDS = {"no-header": "header=False", "single": "single=True", "trust": "trusted="}
+_OTHER_KEYWORDS = {
+    "no-header": "header=False",
+    "single": "single=True",
+    "trust": "trusted=",
+    "refit": "refit=True",
+    "no-refit": "refit=False",
+}
 _VALUE = r"(?:dmy|mdy|ymd|regression|classification|accuracy|net|boost|cuda|[A-Z]{2,}|\d+(?:\.\d+)?)\b|[.,]"
 # Quoted text is the user's own, and stays as it is.
 _OPTION = re.compile(rf"(?<!\w)'[^']*'|(?<![\w/-])--(?P<option>[a-z]+(?:-[a-z]+)*)(?: (?P<value>{_VALUE}))?")

@@ -201,6 +201,8 @@ def test_every_scorer_sees_the_users_labels(scoring):
             np.column_stack([signal > 0, X[:, 0] > 0]),
         )
     )
+    # Labels that cannot be learned bring every kind of mistake, which some scorers need.
+    cases.append((DecisionTreeClassifier(random_state=0), {"max_depth": [6, 9]}, np.arange(N) % 2))
     compared = list(filter(None, (both(model, space, X, y, scoring) for model, space, y in cases)))
     assert compared
     for searches in compared:

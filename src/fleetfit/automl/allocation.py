@@ -9,6 +9,8 @@ import numpy as np
 
 from fleetfit.automl.pool import Pool
 from fleetfit.automl.portfolio.base import Params, Portfolio
+from fleetfit.automl.portfolio.boosting import UNTUNED
+from fleetfit.learners.time_views import TimeView
 from fleetfit.records import Candidate, Trial
 from fleetfit.search.ranges import Scalar
 
@@ -18,7 +20,8 @@ Effort = Literal["quick", "probe", "full"]
 # What a run with no time limit sizes its trials by, in seconds of one core.
 UNTIMED_SECONDS = 120.0
 
-_SLICES = 6
+_SLICES, _SLICES_BEFORE_A_REFIT = 6, 12  # A refit can train only a few slices again.
+_CHANCE_OF_BEST_VIEW = 0.5
 _QUICK_SECONDS = 0.7
 _TRAINING_SHARE = 0.88  # of a fold's time; the rest goes to predicting and handing over the model
 _PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
@@ -35,12 +38,19 @@ class Schedule:
     """`left` gives the seconds that remain for trials."""
 
     def __init__(
-        self, timeout: float | None, left: Callable[[], float], n_workers: int, n_folds: int
+        self,
+        timeout: float | None,
+        left: Callable[[], float],
+        n_workers: int,
+        n_folds: int,
+        is_refitted: bool = False,
     ) -> None:
         self.is_timed = timeout is not None
         self._left, self._n_workers, self._n_folds = left, n_workers, n_folds
         self._rounds = math.ceil(n_folds / n_workers)
-        self.slice_seconds = core_seconds(timeout, n_workers) / _SLICES
+        self.slice_seconds = core_seconds(timeout, n_workers) / (
+            _SLICES_BEFORE_A_REFIT if is_refitted else _SLICES
+        )
         if timeout is not None:
             self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
         self.full_fold_seconds = self.slice_seconds / n_folds
@@ -132,7 +142,7 @@ class Allocator:
     """Each family first gets one quick trial. After that, time goes where it gains most.
 
     A family's gain is taken to be in proportion to its weight in the blend, and to fall with the time that
-    it has had. `loss_of` gives a trial's loss.
+    it has had. `loss_of` gives a trial's loss. `views` are the views of time to use, the best first.
     """
 
     def __init__(
@@ -143,12 +153,13 @@ class Allocator:
         train_rows: int,
         seed: int,
         loss_of: Callable[[Trial], float],
+        views: Sequence[TimeView] = (),
     ) -> None:
         self._accounts = {
             portfolio.label: _Account(portfolio, portfolio.starts()) for portfolio in portfolios
         }
         self._pool, self._schedule, self._rows, self._seed = pool, schedule, train_rows, seed
-        self._loss_of = loss_of
+        self._loss_of, self._views = loss_of, views
         self._running: dict[int, float] = {}  # the seconds foreseen, by trial
 
     def ask(self, number: int) -> Candidate | None:
@@ -171,14 +182,26 @@ class Allocator:
         account.note_share(trial.share)
         account.learn(params, self._loss_of(trial))
         account.portfolio.observe(trial, rows)
-        foreseen = sum(fold.step for fold in trial.folds) * account.portfolio.step_seconds(params, rows)
-        # Without a time limit nothing may depend on the clock, so that a seed gives one result.
-        account.seconds += trial.seconds if self._schedule.is_timed else foreseen
+        foreseen = self._foreseen(trial)
+        account.seconds += self.seconds_of(trial)
         if self._schedule.is_timed and foreseen:
             setup = account.portfolio.setup_seconds(params, rows) * len(trial.folds) * (account.ended == 1)
             slowness = trial.seconds / (foreseen + setup + 0.002 * len(trial.folds))
             trust = min(0.7, 4 * trial.seconds)
             account.slowness *= (slowness / account.slowness) ** trust
+
+    @property
+    def seconds(self) -> float:
+        """Those of all trials so far."""
+        return sum(account.seconds for account in self._accounts.values())
+
+    def seconds_of(self, trial: Trial) -> float:
+        """Without a time limit nothing may depend on the clock, so that a seed gives one result."""
+        return trial.seconds if self._schedule.is_timed else self._foreseen(trial)
+
+    def _foreseen(self, trial: Trial) -> float:
+        portfolio, rows = self._accounts[trial.family].portfolio, round(self._rows * trial.share)
+        return sum(fold.step for fold in trial.folds) * portfolio.step_seconds(dict(trial.params), rows)
 
     def _rank(self, account: _Account) -> float:
         """The lowest goes next."""
@@ -235,6 +258,9 @@ class Allocator:
             params = next(filter(account.is_promising, drawn), drawn[0])
         if not account.portfolio.shape.is_skewed:
             params.pop("target", None)
+        if self._views and params != UNTUNED:
+            takes_the_best = account.proposed < 2 or random.random() < _CHANCE_OF_BEST_VIEW
+            params |= self._views[0 if takes_the_best else int(random.integers(len(self._views)))]._asdict()
         return params
 
     def _varied(self, account: _Account, random: np.random.Generator) -> Params:

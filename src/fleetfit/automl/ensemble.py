@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from fleetfit.automl.objective import Objective
 from fleetfit.automl.output_steps import calibrate, choose_class_factors
-from fleetfit.models.blend import Blend
+from fleetfit.models.blend import Blend, Calibration
 from fleetfit.models.predictor import Predictor
 from fleetfit.records import Trial
 
@@ -19,9 +18,6 @@ _PICKS = 20
 _MAX_BAGS = 16
 _ROWS_IN_ALL_BAGS = 50_000
 _MIN_WEIGHT = 0.03
-_SLACKS = (3, 4, 5, 7)  # times the usual disagreement
-_MAX_LAG = 2.0  # beyond it, trees fit the data too badly to be believed
-_MAX_HARM = 1.005
 
 
 def greedy_weights(
@@ -90,61 +86,24 @@ class Entry:
 class Assembled:
     blend: Blend
     class_factors: np.ndarray | None
-    score: float  # out of fold, of the model as it will predict
-    members: list[dict[str, Any]]
+    predictions: np.ndarray  # out of fold, as the model will predict
+    score: float
 
 
-def assemble(objective: Objective, candidates: Sequence[Entry], is_plain: bool) -> Assembled:
-    """Blend the candidates by their weights. A plain blend is their mean and nothing more."""
-    mean = sum((entry.weight * entry.predictions for entry in candidates if entry.weight), np.zeros(()))
-    anchors, slack = ({}, 0.0) if is_plain else choose_tether(objective, mean, candidates)
-    entries = [entry for entry in candidates if entry.weight or entry in anchors]
-    entries.sort(key=lambda entry: -entry.weight)
-    shares = [(entry, model, 1 / len(entry.models)) for entry in entries for model in entry.models]
-    blend = Blend(
-        models=[model for _, model, _ in shares],
-        weights=[entry.weight * share for entry, _, share in shares],
-        anchor_weights=[anchors.get(entry, 0.0) * share for entry, _, share in shares] if anchors else None,
-        slack=slack,
-    )
-    predictions = blend.combine(entry.predictions for entry, _, _ in shares)
-    if not is_plain and (calibration := calibrate(objective, predictions)):
-        blend, predictions = replace(blend, calibration=calibration), calibration.apply(predictions)
+def assemble(objective: Objective, entries: Sequence[Entry], is_plain: bool) -> Assembled:
+    """Blend the entries by their weights. A plain blend is their mean and nothing more."""
+    predictions = sum((entry.weight * entry.predictions for entry in entries), np.zeros(()))
+    calibration = None if is_plain else calibrate(objective, predictions)
+    predictions = objective.floored(calibration.apply(predictions) if calibration else predictions)
     factors = choose_class_factors(objective, predictions)
     score = objective.score(predictions if factors is None else predictions * factors)
-    return Assembled(blend, factors, score, [_describe(entry) for entry in entries if entry.weight])
+    return Assembled(
+        blend_of([(each.weight, each.models) for each in entries], calibration), factors, predictions, score
+    )
 
 
-def _describe(entry: Entry) -> dict[str, Any]:
-    trial = entry.trial
-    return {
-        "trial": trial.number,
-        "family": trial.family,
-        "weight": entry.weight,
-        "params": dict(trial.params),
-    }
-
-
-def choose_tether(
-    objective: Objective, blended: np.ndarray, candidates: Sequence[Entry]
-) -> tuple[dict[Entry, float], float]:
-    """The weights of the trees to stay near, and the shortest distance that does no harm out of fold.
-
-    Nets extrapolate without bound, and validation rows seldom show it. So where nets and trees disagree by
-    much more than out of fold, the trees are believed. There are none if the blend is best left free.
-    """
-    boosted = [entry for entry in candidates if entry.trial.family.startswith("boost")]
-    has_nets = any(entry.weight and entry.trial.family.startswith("net") for entry in candidates)
-    if objective.classes is not None or not boosted or not has_nets:
-        return {}, 0.0
-    total = sum(entry.weight for entry in boosted)
-    anchors = {entry: entry.weight / total for entry in boosted if entry.weight}
-    anchors = anchors or {min(boosted, key=lambda entry: entry.loss): 1.0}
-    anchor = sum((weight * entry.predictions for entry, weight in anchors.items()), np.zeros(()))
-    loss, gaps = objective.loss(blended), np.abs(blended - anchor)
-    if objective.loss(anchor) > _MAX_LAG * loss:
-        return {}, 0.0
-    for slack in np.sqrt(np.mean(gaps**2)) * np.array(_SLACKS):
-        if objective.loss(blended.clip(anchor - slack, anchor + slack)) <= _MAX_HARM * loss:
-            return anchors, float(slack)
-    return anchors, float(gaps.max())
+def blend_of(members: Sequence[tuple[float, Sequence[Predictor]]], calibration: Calibration | None) -> Blend:
+    """From each member's weight, and the models that share it."""
+    total = sum(weight for weight, _ in members)
+    shares = [(model, weight / total / len(models)) for weight, models in members for model in models]
+    return Blend([model for model, _ in shares], [share for _, share in shares], calibration)

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fleetfit.data.roles import REGRESSION
 from fleetfit.errors import InputError
-from fleetfit.evaluate.metrics import Metric, find_metric, metric_of_scorer
+from fleetfit.evaluate.losses import Loss
+from fleetfit.evaluate.metrics import Metric, find_metric, metric_of_loss, metric_of_scorer
 from fleetfit.evaluate.predictions import Predictions
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.problem import Problem
@@ -25,16 +27,15 @@ def scoring_for(scoring: Any, classes: np.ndarray | None) -> Scoring:
     if not (isinstance(scoring, str | Metric) or callable(scoring)):
         raise InputError(f"scoring must be a metric's name or one scorer, not {scoring!r}.")
     metric = _metric(scoring, classes)
-    is_absolute = metric.name == "mae" or "absolute" in metric.name
-    loss = find_metric("log_loss" if classes is not None else "mae" if is_absolute else "rmse")
-    return Scoring.of(metric if metric is loss else {metric.name: metric, loss.name: loss})
+    loss = find_metric("log_loss") if classes is not None else metric_of_loss(metric.loss)
+    return Scoring.of(metric if metric.name == loss.name else {metric.name: metric, loss.name: loss})
 
 
 def _metric(scoring: Any, classes: np.ndarray | None) -> Metric:
     if callable(scoring):
         return metric_of_scorer(Scoring.of(scoring).describe()["name"], scoring)
     metric = scoring if isinstance(scoring, Metric) else find_metric(scoring)
-    if metric.needs == "values" and classes is not None:
+    if metric.task == REGRESSION and classes is not None:
         raise InputError(f"The metric {metric.name!r} is for regression, but this is classification.")
     return metric
 
@@ -43,7 +44,7 @@ class Objective:
     """The validation rows of all folds in turn, and the loss on them.
 
     A model's *residuals* are all that the loss needs of its predictions: the probability given to each row's
-    true class, or each error. A blend's residuals are the weighted mean of its members'.
+    true class, each error, or for a loss of ratios the prediction. A blend's are the mean of its members'.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -58,7 +59,14 @@ class Objective:
         weights = np.ones(len(val)) if self.weights is None else self.weights
         self.importance = np.repeat(weights / weights.mean(), self.encoded[0].size).astype(np.float32)
         self.n_folds = len(problem.folds)
-        self._unit = float(self.encoded.std()) or 1.0
+        self.training_loss: Loss = self._loss.loss
+        self.is_in_time = problem.data.times is not None
+        self.floor = None if self.classes is not None else self.training_loss.floor(problem.data.encoded)
+        # Residuals are float32, so they are taken in a unit that suits the target.
+        target, is_difference = self.training_loss.tamed(self.encoded), self.training_loss.is_in_target_units
+        self._origin = target if is_difference else 0.0
+        self._unit = 1.0 if self.training_loss.name == "squared_log_error" else float(target.std()) or 1.0
+        self._wanted = np.ravel((target - self._origin) / self._unit).astype(np.float32)
 
     @property
     def loss_name(self) -> str:
@@ -71,16 +79,19 @@ class Objective:
     def loss(self, predictions: np.ndarray) -> float:
         return float(self._loss.value(self.encoded, Predictions(predictions, self.classes), self.weights))
 
+    def floored(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions if self.floor is None else np.maximum(predictions, self.floor)
+
     def residuals(self, predictions: np.ndarray) -> np.ndarray:
         if self.classes is None:
-            return ((predictions - self.encoded) / self._unit).ravel().astype(np.float32)
+            return ((predictions - self._origin) / self._unit).ravel().astype(np.float32)
         of_true_class = predictions[np.arange(len(predictions)), self.encoded]
         return np.maximum(of_true_class, _MIN_PROBABILITY, dtype=np.float32)
 
     def penalties(self, residuals: np.ndarray) -> np.ndarray:
         if self.classes is not None:
             return -np.log(residuals)
-        return np.abs(residuals) if self.loss_name == "mae" else np.square(residuals)
+        return self.training_loss.penalties(residuals, self._wanted)
 
     def luck_of_stopping(self, residuals: np.ndarray) -> float:
         """How far early stopping has lowered the sum of a model's penalties. It matters on few rows."""
@@ -88,4 +99,4 @@ class Objective:
         if self.classes is not None:
             return luck
         usual_penalty = float(self.penalties(residuals) @ self.importance) / len(residuals)
-        return luck * usual_penalty * (1 if self.loss_name == "mae" else 2)
+        return luck * usual_penalty * (1 if self.training_loss.formula == "pinball" else 2)

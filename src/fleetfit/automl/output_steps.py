@@ -22,9 +22,12 @@ def calibrate(objective: Objective, predictions: np.ndarray) -> Calibration | No
     """Fitted on the out-of-fold predictions, and applied only as far as they give evidence for it."""
     if objective.classes is not None:
         return _sharpening(objective, predictions)
-    if objective.loss_name == "rmse" and predictions.ndim == 1:
+    # In time order, the folds' bias is mostly news that a refit on the latest rows has learned.
+    if predictions.ndim > 1 or objective.is_in_time:
+        return None
+    if objective.training_loss.name == "squared_error":
         return _stretch(objective, predictions)
-    return None
+    return _shift(objective, predictions)
 
 
 def _sharpening(objective: Objective, probabilities: np.ndarray) -> Calibration:
@@ -54,6 +57,24 @@ def _stretch(objective: Objective, values: np.ndarray) -> Calibration | None:
     after = weights @ (errors - shift - extra * spread) ** 2
     trust = _trust(len(values) / 2 * (1 - after / before))
     return Calibration(False, 1 + trust * extra, trust * (shift - extra * centre))
+
+
+def _shift(objective: Objective, values: np.ndarray) -> Calibration | None:
+    """Early stopping leaves a quantile too near the middle, and the total of counts a little off."""
+    loss, weights = objective.training_loss, objective.importance
+    if loss.formula == "pinball":
+        slope, offset = 1.0, float(loss.best_constant(objective.encoded - values, weights))
+    elif loss.formula == "tweedie":
+        ratio = np.average(objective.encoded / values, weights=weights * values ** (2 - loss.parameter))
+        slope, offset = float(np.clip(ratio, *_SLOPES)), 0.0
+    else:
+        return None
+    before, after = (
+        float(objective.penalties(objective.residuals(each)) @ weights)
+        for each in (values, slope * values + offset)
+    )
+    trust = _trust(len(values) * (1 - after / before)) if before > 0 else 0.0
+    return Calibration(False, 1 + trust * (slope - 1), trust * offset)
 
 
 def _trust(gain: float, by_chance: float = 1) -> float:

@@ -104,14 +104,14 @@ class Pool:
         self.forget([entry.trial for entry in dropped])
 
     def choose(self) -> list[Entry]:
-        """Set the final weights, and give the entries that the model may use."""
+        """Set the final weights, and give the entries that have any, the heaviest first."""
         entries = self.entries
         if self._latency.is_bounded:  # any blend of these is fast enough
             entries = [entry for entry in entries if entry.weight]
         weights = bagged_weights(*self._contest(entries))
         for entry, weight in zip(entries, weights, strict=True):
             entry.weight = float(weight)
-        return entries
+        return sorted((entry for entry in entries if entry.weight), key=lambda entry: -entry.weight)
 
     def best_loss(self, family: str | None = None) -> float:
         return min(

@@ -5,26 +5,47 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from fleetfit.automl.allocation import Allocator, Schedule, core_seconds
 from fleetfit.automl.ensemble import Entry, assemble
-from fleetfit.automl.objective import Objective, scoring_for
+from fleetfit.automl.objective import LUCK_OF_STOPPING, Objective, scoring_for
 from fleetfit.automl.pool import Latency, Pool
-from fleetfit.automl.portfolio import PortfolioLearner, portfolios_for
+from fleetfit.automl.portfolio import evaluator_for, portfolios_for
+from fleetfit.automl.refitting import (
+    SHARE_OF_SEARCH,
+    described,
+    finished,
+    member_recipe,
+    refit_blend,
+    seconds_to_refit,
+)
 from fleetfit.automl.shape import Shape
-from fleetfit.automl.validation import BlendPruner, plan_folds, planned_folds
+from fleetfit.automl.validation import (
+    DEFAULT_HORIZON,
+    BlendPruner,
+    Plan,
+    fallbacks,
+    plan_folds,
+    plan_forward_folds,
+    planned_folds,
+)
+from fleetfit.automl.view_choice import choose_views
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.splits import Fold
 from fleetfit.errors import InputError, unknown_name
-from fleetfit.evaluate.metrics import Metric
+from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
+from fleetfit.evaluate.metrics import Metric, metric_of_loss
 from fleetfit.evaluate.scoring import Scoring
-from fleetfit.learners.derived import ScreenedColumns
-from fleetfit.learners.evaluator import FitEvaluator
+from fleetfit.learners.conformal import calibrate_intervals, seconds_to_calibrate
 from fleetfit.learners.problem import first_scorable, make_folds
+from fleetfit.learners.time_views import TimeView, TimeViews
 from fleetfit.models.model import Model
+from fleetfit.models.predictor import Predictor
+from fleetfit.models.provenance import BlendRecipe, MemberRecipe, Provenance
 from fleetfit.records import Candidate, Result, Trial
 from fleetfit.search.refit import Refit
 from fleetfit.search.session import Session
@@ -35,6 +56,8 @@ MODELS = ("auto", "net", "boost")
 _MEMBERS_VERSION = 2
 _SECONDS_TO_BLEND = 0.06
 _BYTES_SAVED_A_SECOND = 1e8
+_SHARE_FOR_VIEWS, _MAX_SHARE_FOR_REFITS = 0.1, 0.45  # of the time limit
+_COPIES_IN_A_REFIT = 3
 
 log = logging.getLogger("fleetfit")
 
@@ -75,21 +98,38 @@ def may_hold_training_rows(store: RunStore) -> bool:
 
 
 class AutoSearch:
-    """`run` gives the model. Then `reason` says why the search ended, and `notes` which model that is."""
+    """`run` gives the model. Then `reason` says why the search ended, and `notes` which model that is.
 
-    def __init__(self, session: Session, data: Dataset, options: AutoOptions) -> None:
+    Parameters
+    ----------
+    horizon : float
+        For rows in time order: how far ahead the model is to be tested, as a share of these rows.
+    later_rows : int
+        If the caller will refit the model, on how many rows. The search leaves time for that.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        data: Dataset,
+        options: AutoOptions,
+        horizon: float = DEFAULT_HORIZON,
+        later_rows: int = 0,
+    ) -> None:
         self._session, self._options = session, options
         self._name = "AutoRegressor" if data.classes is None else "AutoClassifier"
         data.check_classes()
-        session.compile(partial(compile_kernels, options.model))
         scoring = session.scoring(scoring_for(options.scoring, data.classes), data)
+        self._loss: Loss = scoring.main.loss  # type: ignore[union-attr]
+        self._loss.check(data.encoded)
+        session.compile(partial(compile_kernels, options.model))
         # These are meant for export, so nothing is wrapped around their nets.
         self._is_plain = options.model == "net" or options.single
-        shape = Shape.of(data, loss=list(scoring.scorers.values())[-1].name)  # type: ignore[union-attr]
+        shape = Shape.of(data, self._loss)
         self._portfolios = portfolios_for(
             options.model, replace(shape, is_skewed=False) if self._is_plain else shape
         )
-        plan, folds = self._folds(data, scoring)
+        plan, folds = self._folds(data, scoring, horizon)
         problem = session.admit(session.problem(data, scoring, folds), is_automatic=True)
         session.claim(problem, self._name, {"model": options.model}, fold_plan=plan)
         self._objective, self._latency = Objective(problem), Latency(options.max_latency, data)
@@ -97,53 +137,115 @@ class AutoSearch:
         self._pool.max_bytes = problem.memory.pool_bytes
         # The table stands for the raw rows, so a cluster is not sent both.
         self._problem = problem = replace(problem, data=replace(data, X=None))
-        screened = ScreenedColumns(problem)
-        learners = {each.label: PortfolioLearner(problem, each, screened) for each in self._portfolios}
-        self._evaluator = FitEvaluator(problem, learners)
-        self._refit = Refit(problem, session.budget, self._evaluator, has_processes=False)
+        self._views = TimeViews(problem)
+        self._evaluator = evaluator_for(problem, self._portfolios, self._views)
+        # Fold models in time order have not seen the latest rows.
+        self._refits = options.single or data.times is not None
+        self._refit_sizes = [*([len(data)] if self._refits else []), *filter(None, [later_rows])]
+        self._seconds_reserved = 0.0
+        self.surprises: list[tuple[str, type[Warning]]] = []
 
     def run(self) -> Model:
-        session, options, data = self._session, self._options, self._problem.data
-        with session.budget.paused():
+        with self._session.budget.paused():
             self._restore_members()
         self._search()
         if not self._pool.entries:
             raise self._latency.error()
-        entries = self._single() if options.single else self._pool.choose()
-        blended = assemble(self._objective, entries, self._is_plain)
-        self.notes = {"blend": blended.members, "bounds": [bool(options.single), options.max_latency]}
+        data, objective, entries = self._problem.data, self._objective, self._chosen(self._pool.choose())
+        blended, recipe = assemble(objective, entries, self._is_plain), self._recipe(entries)
+        val = np.concatenate([fold.val for fold in self._problem.folds])
+        luck = LUCK_OF_STOPPING * objective.n_folds
+        intervals = calibrate_intervals(data, val, blended.predictions, self._loss, luck)
+        predictor, members = finished(blended.blend, recipe, data, self._views), recipe.members
+        if self._refits:
+            predictor, members = self._on_all_rows(recipe, predictor) or (predictor, members)
+        portfolios = {each.label: each for each in self._portfolios}
+        blend = [described(member, portfolios[member.family]) for member in members]
+        self.notes = {"blend": blend, "bounds": [bool(self._options.single), self._options.max_latency]}
+        return Model(
+            *(data.schema, predictor, data.classes, blended.class_factors),
+            origin=self._origin(blended.score, blend),
+            floor=objective.floor,
+            intervals=intervals,
+            provenance=Provenance(recipe=recipe),
+        )
+
+    def _chosen(self, entries: list[Entry]) -> list[Entry]:
+        if not self._options.single:
+            return entries
+        best = min(self._pool.entries, key=lambda entry: entry.loss)
+        return [replace(best, models=best.models[-1:], weight=1.0)]
+
+    def _recipe(self, entries: Sequence[Entry]) -> BlendRecipe:
+        session, folds = self._session, self._problem.folds
+        is_bounded = self._options.single or self._latency.is_bounded
+        members = [
+            member_recipe(
+                *(each.trial, each.weight, self._allocator.seconds_of(each.trial)),
+                max_copies=len(each.models) if is_bounded else max(len(folds), _COPIES_IN_A_REFIT),
+            )
+            for each in entries
+        ]
+        rows = round(fmean(len(fold.train) for fold in folds))
+        timeout = session.budget.timeout
+        searched = self._allocator.seconds if timeout is None else timeout * session.n_workers
+        # A refit after the test has more rows than the search had.
+        seconds = SHARE_OF_SEARCH * searched * rows / (len(self._problem.data) * (1 + DEFAULT_HORIZON))
+        return BlendRecipe(members, rows, seconds, (self._loss.name, self._loss.parameter), self._is_plain)
+
+    def _on_all_rows(
+        self, recipe: BlendRecipe, earlier: Predictor
+    ) -> tuple[Predictor, list[MemberRecipe]] | None:
+        session, self._evaluator = self._session, None  # type: ignore[assignment]
+        seconds = session.seconds_to_refit(self._refit_sizes[0] / sum(self._refit_sizes))
+        try:
+            refitted = refit_blend(recipe, earlier, self._problem, session.n_workers, seconds)
+        except KeyboardInterrupt:
+            refitted, self.reason = None, "interrupted"
+        if refitted is None:
+            self.surprises.append(
+                ("No time was left to refit, so the model is that of the folds.", UserWarning)
+            )
+        return refitted
+
+    def _origin(self, score: float, blend: list[dict[str, Any]]) -> dict[str, Any]:
+        session, options = self._session, self._options
         metric = options.scoring.name if isinstance(options.scoring, Metric) else options.scoring
         params = {
-            **{
-                "timeout": session.budget.timeout,
-                "n_trials": session.budget.n_trials,
-                "random_state": session.seed,
-            },
-            **{"model": options.model, "single": options.single, "max_latency": options.max_latency},
-            "scoring": metric if isinstance(metric, str) else None,
+            "timeout": session.budget.timeout,
+            "n_trials": session.budget.n_trials,
+            "random_state": session.seed,
+            "model": options.model,
+            "single": options.single,
+            "max_latency": options.max_latency,
+            "scoring": metric
+            if isinstance(metric, str)
+            else None
+            if self._loss == SQUARED_ERROR
+            else metric_of_loss(self._loss).name,
             "cv": options.cv if isinstance(options.cv, Integral | float) else None,
         }
-        positive = self._problem.scoring.positive
+        positive, classes = self._problem.scoring.positive, self._problem.data.classes
         attributes = {
-            "best_score_": blended.score,
-            "best_params_": {"blend": blended.members},
-            "_positive": None if positive is None else data.classes.tolist().index(positive),  # type: ignore[union-attr]
+            "best_score_": score,
+            "best_params_": {"blend": blend},
+            "_positive": None if positive is None or classes is None else classes.tolist().index(positive),
         }
-        origin = {"name": self._name, "params": params, "attributes": attributes}
-        return Model(data.schema, blended.blend, data.classes, blended.class_factors, origin=origin)
+        return {"name": self._name, "params": params, "attributes": attributes}
 
-    def _folds(self, data: Dataset, scoring: Scoring) -> tuple[dict[str, int] | None, Sequence[Fold]]:
-        """A resumed run keeps its plan whatever its new limit. A rare class may call for fewer parts."""
+    def _folds(self, data: Dataset, scoring: Scoring, horizon: float) -> tuple[Plan | None, Sequence[Fold]]:
+        """A resumed run keeps its plan whatever its new limit."""
         session, store = self._session, self._session.store
         if self._options.cv is not None:
             return None, make_folds(data, self._options.cv, session.seed)
         seconds = core_seconds(session.budget.timeout, session.n_workers)
-        plan = (store.has_trials() and store.get("fold_plan")) or plan_folds(
-            self._portfolios, data.rows, seconds
+        plan = (store.has_trials() and store.get("fold_plan")) or (
+            plan_folds(self._portfolios, data.rows, seconds)
+            if data.times is None
+            else plan_forward_folds(data.rows, horizon)
         )
-        plans = ({"parts": parts, "used": min(plan["used"], parts)} for parts in range(plan["parts"], 1, -1))
         return first_scorable(
-            data, scoring, ((each, planned_folds(data.rows, session.seed, **each)) for each in plans)
+            data, scoring, ((each, planned_folds(data.rows, session.seed, each)) for each in fallbacks(plan))
         )
 
     def _restore_members(self) -> None:
@@ -163,17 +265,16 @@ class AutoSearch:
         needed -= {entry.trial.number for entry in pool.entries}
         if lost := [trial for trial in trials if trial.number in needed]:
             log.info(f"Training {len(lost)} earlier trial(s) again, as the run has no usable model of them.")
+        refit = Refit(self._problem, self._session.budget, self._evaluator, has_processes=False)
         for trial in lost:
             # One that a time limit cut short gets about as long again.
-            seconds = (
-                0.5 + 1.5 * max(fold.fit_seconds for fold in trial.folds)
-                if store.get("limits")["timeout"]
-                else None
+            is_timed, longest = store.get("limits")["timeout"], max(fold.fit_seconds for fold in trial.folds)
+            seconds = 0.5 + 1.5 * longest if is_timed else None
+            candidate = Candidate(
+                trial.params, trial.params, trial.family, share=trial.share, fold_seconds=seconds
             )
-            candidate = replace(_candidate(trial), fold_seconds=seconds)
             pool.add(
-                trial,
-                list(filter(None, (self._refit.fit(trial, candidate, fold.fold) for fold in trial.folds))),
+                trial, list(filter(None, (refit.fit(trial, candidate, fold.fold) for fold in trial.folds)))
             )
 
     def _pruner(self) -> BlendPruner:
@@ -181,46 +282,75 @@ class AutoSearch:
 
     def _search(self) -> None:
         session, folds, pruner = self._session, self._problem.folds, self._pruner()
-        budget = session.budget
+        budget, needs_room = session.budget, bool(self._refit_sizes) and not self._options.single
         schedule = Schedule(
-            budget.timeout, lambda: budget.left() - self._reserve(), session.n_workers, len(folds)
+            budget.timeout,
+            lambda: budget.left() - self._seconds_reserved,
+            session.n_workers,
+            len(folds),
+            needs_room,
         )
-        sampler = Allocator(
-            self._portfolios, self._pool, schedule, len(folds[-1].train), session.seed, pruner.loss_of
+        self._allocator = Allocator(
+            self._portfolios,
+            self._pool,
+            schedule,
+            len(folds[-1].train),
+            session.seed,
+            pruner.loss_of,
+            self._time_views(),
         )
+        self._reserve()
         loop = session.search(
-            self._evaluator, sampler, pruner=pruner, keep="all", on_trial=self._observe, reserve=self._reserve
+            self._evaluator,
+            self._allocator,
+            pruner=pruner,
+            keep="all",
+            keep_predictions=True,
+            on_trial=self._observe,
+            reserve=lambda: self._seconds_reserved,
         )
         # The sampler falls silent when no trial fits in the time that is left.
         self.reason = "timeout" if loop.reason == "exhausted" else loop.reason
-        message = f"The search was interrupted. Its result is from {loop.counts.total()} trials."
-        self.surprises = [(message, UserWarning)] if self.reason == "interrupted" else []
+        if self.reason == "interrupted":
+            message = f"The search was interrupted. Its result is from {loop.counts.total()} trials."
+            self.surprises.append((message, UserWarning))
+
+    def _time_views(self) -> list[TimeView]:
+        """Chosen once in a run's life. Nets that are meant for export see the table as it is."""
+        session, problem = self._session, self._problem
+        if problem.data.times is None or self._is_plain:
+            return []
+        if not (stored := session.store.has_trials() and session.store.get("time_views")):
+            budget = session.budget
+            seconds = _SHARE_FOR_VIEWS * core_seconds(budget.timeout, 1)
+            ends = budget.left() - 2 * seconds
+            found = choose_views(
+                problem,
+                self._evaluator,
+                self._portfolios[0],
+                self._views,
+                seconds,
+                lambda: budget.left() >= ends,
+            )
+            session.store.put(time_views=(stored := [each._asdict() for each in found]))
+        return [TimeView(**each) for each in stored]
 
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
-        self._refit.observe(results)
         self._pool.add(trial, results)
+        self._reserve()
 
-    def _reserve(self) -> float:
-        entries = self._pool.entries
-        if not entries:
-            return 0.0
-        if self._options.single:
-            return _SECONDS_TO_BLEND + self._refit.reserve([_best_of(entries).trial.folds])
-        saved = sum(entry.nbytes for entry in entries if entry.weight) if self._session.folder else 0
-        return _SECONDS_TO_BLEND + saved / _BYTES_SAVED_A_SECOND
-
-    def _single(self) -> list[Entry]:
-        """The best trial, refitted on all rows if there is time, or else its last fold's model."""
-        best = _best_of(self._pool.entries)
-        model, _ = self._refit.model(
-            best.trial, _candidate(best.trial), best.models[-1], self.reason == "interrupted"
+    def _reserve(self) -> None:
+        """Hold back the time for all that follows the search, if it ended now."""
+        session, timeout = self._session, self._session.budget.timeout
+        if not (self._pool.entries and timeout):
+            return
+        entries = self._chosen([entry for entry in self._pool.entries if entry.weight])
+        saved = sum(entry.nbytes for entry in entries) if session.folder else 0
+        recipe = self._recipe(entries)
+        refits = sum(seconds_to_refit(recipe, rows, session.n_workers) for rows in self._refit_sizes)
+        self._seconds_reserved = (
+            _SECONDS_TO_BLEND
+            + saved / _BYTES_SAVED_A_SECOND
+            + seconds_to_calibrate(self._problem.data, len(self._objective.encoded))
+            + min(refits, _MAX_SHARE_FOR_REFITS * timeout)
         )
-        return [replace(best, models=[model], weight=1.0)]
-
-
-def _candidate(trial: Trial) -> Candidate:
-    return Candidate(trial.params, trial.params, trial.family, share=trial.share)
-
-
-def _best_of(entries: Sequence[Entry]) -> Entry:
-    return min(entries, key=lambda entry: entry.loss)

@@ -9,6 +9,7 @@ from scipy import sparse
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.scaling import SharedScale
+from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.learners.derived import most_kept
 
 _SAMPLED_ROWS = 500
@@ -31,10 +32,10 @@ class Shape:
     is_skewed: bool  # a regression target with a long right tail
     is_large: bool = False  # so that memory allows only one prepared copy for each family
     is_screened: bool = False  # see `learners.derived`
-    loss: str = ""  # by which the blend is chosen
+    loss: Loss = SQUARED_ERROR  # of a regression
 
     @classmethod
-    def of(cls, data: Dataset, loss: str = "") -> Self:
+    def of(cls, data: Dataset, loss: Loss = SQUARED_ERROR) -> Self:
         table, target, classes = data.table, data.encoded, data.classes
         picked = np.unique(np.linspace(0, len(table) - 1, _SAMPLED_ROWS).astype(int))
         sample = table.take(picked)
@@ -53,7 +54,10 @@ class Shape:
             is_classification=classes is not None,
             is_pixels=is_pixels,
             is_sparse=is_sparse,
-            is_skewed=classes is None and not data.is_large and _is_skewed(target),
+            is_skewed=classes is None
+            and loss.is_in_target_units
+            and not data.is_large
+            and _is_skewed(target),
             is_large=data.is_large,
             loss=loss,
         )

@@ -1,19 +1,24 @@
 """How many folds the budget affords, and which trials are not worth all of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, geometric_mean
+
+import numpy as np
 
 from fleetfit.automl.objective import LUCK_OF_STOPPING
 from fleetfit.automl.pool import Pool
 from fleetfit.automl.portfolio.base import Portfolio
-from fleetfit.data.splits import Fold, Rows, folds, holdout
+from fleetfit.data.splits import Fold, Folds, Rows, folds, forward_folds, holdout
 from fleetfit.records import Candidate, FoldScore, PruningContext, Trial
 from fleetfit.search.pruning import Pruner
 
+Plan = dict[str, float]  # as the run records it
+
+DEFAULT_HORIZON, _MAX_HORIZON = 0.25, 1 / 3  # The first is that of the default test rows.
+_MAX_FOLDS_IN_TIME, _MIN_MOMENTS_FOR_FOLDS, _MIN_ROWS_AHEAD, _VAL_ROWS_WANTED_IN_TIME = 3, 12, 100, 1000
 _TRIALS_WANTED, _MIN_TRIALS = 9, 4
 _MAX_FOLDS = 8
-_MAX_FOLDS_IN_TIME = 3  # earlier ones would train on few and stale rows
 _MAX_VAL_ROWS = 25_000  # in a fold
 _MAX_VAL_VALUES = 2_500_000  # rows times classes, in all folds
 _VAL_ROWS_WANTED = 1500
@@ -21,7 +26,7 @@ _MIN_VAL_ROWS = 3  # in a fold; the folds' stored means differ by that of its ro
 _LAG_BEHIND_ALL, _LAG_BEHIND_FAMILY = 0.15, 0.03
 
 
-def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float) -> dict[str, int]:
+def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float) -> Plan:
     """Into how many parts the rows are cut, and how many of those are held out in turn.
 
     Holding out few of many parts lets every model train on most rows, at the cost of few fits.
@@ -49,25 +54,58 @@ def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float)
         parts = used
     val_values = used * n_rows * portfolios[0].shape.outputs
     parts = max(parts, math.ceil(n_rows / _MAX_VAL_ROWS), math.ceil(val_values / _MAX_VAL_VALUES))
-    if rows.times is not None:
-        used = min(used, _MAX_FOLDS_IN_TIME)
     parts = max(min(parts, _most_parts(rows)), 2)
     return {"parts": parts, "used": min(used, parts)}
 
 
-def planned_folds(rows: Rows, seed: int, parts: int, used: int) -> list[Fold]:
+def plan_forward_folds(rows: Rows, horizon: float) -> Plan:
+    """For rows in time order. Each fold holds out the share `horizon` of them, or what the rows allow.
+
+    A fold that trains on a short past misleads, so there is a second only where the first has few rows.
+    """
+    horizon = float(np.clip(horizon, min(_MIN_ROWS_AHEAD / len(rows), DEFAULT_HORIZON), _MAX_HORIZON))
+    n_moments = len(np.unique(rows.times))  # type: ignore[arg-type]
+    has_room = n_moments >= _MIN_MOMENTS_FOR_FOLDS and rows.groups is None
+    wanted = math.ceil(_VAL_ROWS_WANTED_IN_TIME / (horizon * len(rows)))
+    return {
+        "horizon": horizon,
+        "used": min(wanted, int(0.5 / horizon), _MAX_FOLDS_IN_TIME) if has_room else 1,
+    }
+
+
+def planned_folds(rows: Rows, seed: int, plan: Plan) -> Sequence[Fold]:
+    used = int(plan["used"])
+    if "horizon" in plan:
+        found = forward_folds(rows, used, plan["horizon"])
+        return Folds(Fold(train, _thinned(val, seed)) for train, val in found)
     if used == 1:
-        return [holdout(rows, 1 / parts, seed)]
-    return folds(rows, parts, seed)[-used:]
+        return [holdout(rows, 1 / plan["parts"], seed)]
+    return folds(rows, int(plan["parts"]), seed)[-used:]
+
+
+def fallbacks(plan: Plan) -> Iterator[Plan]:
+    """The plan, and then those with larger folds, which a rare class may call for."""
+    if "horizon" in plan:
+        yield from (plan, {"horizon": _MAX_HORIZON, "used": 1})
+    else:
+        yield from (
+            {"parts": parts, "used": min(plan["used"], parts)} for parts in range(int(plan["parts"]), 1, -1)
+        )
+
+
+def _thinned(rows: np.ndarray, seed: int) -> np.ndarray:
+    return (
+        rows
+        if len(rows) <= _MAX_VAL_ROWS
+        else np.sort(np.random.default_rng(seed).permutation(rows)[:_MAX_VAL_ROWS])
+    )
 
 
 def _most_parts(rows: Rows) -> int:
     distinct = [len(rows) // _MIN_VAL_ROWS]
     if rows.groups is not None:
         distinct.append(int(rows.groups.max()) + 1)
-    if rows.times is not None:
-        distinct.append(int(rows.times.max()))
-    return min(distinct) - (rows.groups is not None and rows.times is not None)
+    return min(distinct)
 
 
 class BlendPruner(Pruner):

@@ -16,6 +16,10 @@ Source = Annotated[
     ),
 ]
 Target = Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")]
+Trust = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A class or function that your own estimator may import."),
+]
 Raw = Annotated[bool, typer.Option("--raw", help="Put no apostrophe before text that starts like a formula.")]
 
 
@@ -64,13 +68,18 @@ def data_options(
     drop: Annotated[list[str] | None, option("COL", "Leave this column out.")] = None,
     keep: Annotated[list[str] | None, option("COL", "Use this column though it looks like an id.")] = None,
     categorical: Annotated[list[str] | None, option("COL", "Read this column as categories.")] = None,
+) -> None:
+    """What is learned, and from which columns."""
+
+
+def role_options(
     group: Annotated[str | None, option("COL", "Rows that share its value stay together in splits.")] = None,
     time_column: Annotated[
         str | None, option("COL", "Always score on later rows than were trained on.")
     ] = None,
     weight: Annotated[str | None, option("COL", "Each row's weight, in training and in scores.")] = None,
 ) -> None:
-    """What the columns are for."""
+    """The columns that say how rows count."""
 
 
 def run_options(
@@ -82,7 +91,16 @@ def run_options(
         list[str] | None, option("NAME=VALUE", "Fix one of the model's parameters.", "--set")
     ] = None,
     metric: Annotated[
-        str | None, option("NAME", "By default log_loss or rmse. Also accuracy, auc, f1, mae, ...")
+        str | None, option("NAME", "By default log_loss or rmse. Also accuracy, auc, f1, mae, poisson, ...")
+    ] = None,
+    quantile: Annotated[
+        float | None, option("Q", "Predict this quantile of the target, such as 0.9.")
+    ] = None,
+    refit: Annotated[
+        bool | None,
+        typer.Option(
+            "--refit/--no-refit", help="After the test, train on every row. The default with --time-column."
+        ),
     ] = None,
     test: Annotated[str | None, option("DATA", "Test rows from another file.")] = None,
     test_size: Annotated[
@@ -105,5 +123,6 @@ def run_options(
     """The model, how it is scored, and where the work is done."""
 
 
-DATA = (data_options, reading_options)
+ROWS = (role_options, reading_options)
+DATA = (data_options, *ROWS)
 RUN = (run_options, *DATA)

@@ -5,21 +5,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.special import chdtri
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.roles import is_named_like_an_id
-from fleetfit.data.table import take_rows
 from fleetfit.errors import listed
 
 _MIN_ROWS, _MAX_ROWS = 30, 5000
 _MAX_CELLS = 2_000_000
 _CELLS_A_BLOCK = 4_000_000
+_STRETCHES, _MIN_DRIFT, _CHANCE_OF_FALSE_ALARM = 8, 0.01, 1e-3
 
 
 def column_warnings(
-    data: Dataset, to_drop: str = "leave it out with --drop", to_group: str = "--group"
+    data: Dataset,
+    to_drop: str = "leave it out with --drop",
+    to_group: str = "--group",
+    to_order: str = "--time-column",
 ) -> Iterator[str]:
-    """On columns that give the target away, and on ids that recur."""
+    """On columns that give the target away, ids that recur, and dates with which the target drifts."""
     schema = data.schema
     if not schema.has_names or len(data) < _MIN_ROWS:
         return
@@ -41,6 +46,13 @@ def column_warnings(
             data.groups is None and is_named_like_an_id(name) and len(set(by_name[name])) > len(rows) / 50 > 1
         ):
             yield f"The id {name!r} recurs. If the model is meant for new ones, pass it as {to_group}."
+    for column in schema.dates if data.times is None else ():
+        if _drifts(by_name[column.name], target, data.classes is not None):
+            yield (
+                f"The target drifts with {column.name!r}, and the rows are split at random. If you will "
+                f"predict later dates, the score flatters the model: pass that column as {to_order}."
+            )
+            return
 
 
 def split_warnings(train: Dataset, test: Dataset) -> Iterator[str]:
@@ -57,30 +69,63 @@ def split_warnings(train: Dataset, test: Dataset) -> Iterator[str]:
 
 
 def row_hashes(data: Dataset) -> np.ndarray:
-    """A number for each row, which equal rows share, inputs and target alike."""
+    """A number for each row, which equal rows share, inputs and target alike, whatever their dtypes.
+
+    Models keep a sketch of these, so they must not change.
+    """
     table, y = data.table, np.asarray(data.y)
-    is_image = table.is_image and table.numbers.dtype == np.uint8
-
-    def of_inputs(rows: slice) -> np.ndarray:
-        numbers = take_rows(table.numbers, rows)
-        return _array_hashes(numbers if is_image else numbers + np.float64(0))  # Adding 0 turns -0 into 0.
-
     step = max(_CELLS_A_BLOCK // max(table.numbers.shape[1], 1), 1)  # Hashing copies the rows.
-    numbers = np.concatenate([of_inputs(slice(start, start + step)) for start in range(0, len(data), step)])
-    target = pd.util.hash_array(y) if y.ndim == 1 else _array_hashes(y)
-    return (numbers * np.uint64(31) + _array_hashes(table.codes)) * np.uint64(31) + target
+    blocks = (table.numbers[start : start + step] for start in range(0, len(data), step))
+    numbers = np.concatenate([_array_hashes(block) for block in blocks])
+    target = _array_hashes(y) if y.dtype.kind in "biuf" else pd.util.hash_array(y.astype(str).astype(object))
+    return _scrambled((numbers * np.uint64(31) + _array_hashes(table.codes)) * np.uint64(31) + target)
 
 
 def is_among(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.asarray(pd.Index(hashes).isin(others))
 
 
-def _array_hashes(array: np.ndarray) -> np.ndarray:
-    """A random linear hash of each row's bytes."""
-    rows = np.ascontiguousarray(array).reshape(len(array), array[0].size)
-    words: Any = rows.view(np.uint8 if rows[0].nbytes % 4 else np.uint32)
-    factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+def _array_hashes(array: Any) -> np.ndarray:
+    """A linear hash of each row's values as float32."""
+    if sparse.issparse(array):
+        words = sparse.csr_array(
+            (_words(array.data).astype(np.uint64), array.indices, array.indptr), array.shape
+        )
+        return words @ _scrambled(np.arange(1, array.shape[1] + 1, dtype=np.uint64))
+    words = _words(array).reshape(len(array), array[0].size)
+    factors = _scrambled(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
     return np.einsum("ij,j->i", words, factors, dtype=np.uint64)
+
+
+def _words(values: np.ndarray) -> np.ndarray:
+    """Adding 0 turns -0 into 0, and a missing value loses its sign too."""
+    floats = np.add(values, 0, dtype=np.float32, casting="unsafe")
+    floats[np.isnan(floats)] = np.nan
+    return floats.view(np.uint32)
+
+
+def _scrambled(words: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64."""
+    words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return words ^ words >> np.uint64(31)
+
+
+def _drifts(days: np.ndarray, target: np.ndarray, is_classification: bool) -> bool:
+    """Whether the target differs between stretches of time by more than chance, and by enough to matter."""
+    is_dated = ~np.isnan(days)
+    stretches = (_STRETCHES * pd.Series(days[is_dated]).rank(method="min", pct=True) - 1e-9).astype(int)
+    if (n_stretches := stretches.nunique()) < 2:
+        return False
+    if is_classification:
+        values = pd.DataFrame(
+            target[is_dated, None] == np.argsort(-np.bincount(target))[:_STRETCHES], dtype=float
+        )
+    else:
+        values = pd.DataFrame(target[is_dated]).rank()
+    total = values.var().sum()
+    share = values.groupby(stretches).transform("mean").var().sum() / total if total else 0.0
+    return share > _MIN_DRIFT + chdtri(n_stretches - 1, _CHANCE_OF_FALSE_ALARM) / len(values)
 
 
 def _gives_target_away(keys: np.ndarray, target: np.ndarray, is_classification: bool) -> bool:

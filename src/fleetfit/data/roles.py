@@ -15,6 +15,9 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|row ?n(o|um|umber))$|^id[\W_]|^index$|^unnamed: 0$)|[a-z]I[dD]$"
 )
 _CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category)(_?id)?$", re.IGNORECASE)
+_COUNT_NAME = re.compile(
+    r"(^|[\W_])(counts?|cnt|qty|quantity)$|^(n|num|nb|number[\W_]of)[\W_]", re.IGNORECASE
+)
 _FEW_VALUES = 10
 
 
@@ -56,6 +59,8 @@ def infer_task(name: str, values: pd.Series) -> tuple[str, str]:
     if (numbers % 1 != 0).any():
         return REGRESSION, "numbers with fractions"
     described = f"{len(counts):,} whole numbers"
+    if not _CLASS_NAME.search(name) and _are_counts(name, counts.sort_index()):
+        return REGRESSION, f"{described} that thin out like counts"
     starts_like_codes = numbers.min() in (-1, 0, 1)
     if len(counts) <= _FEW_VALUES and counts.mean() >= (2 if starts_like_codes else 20):
         return CLASSIFICATION, f"only {described}"
@@ -65,6 +70,26 @@ def infer_task(name: str, values: pd.Series) -> tuple[str, str]:
     if starts_like_codes and is_unbroken and counts.min() >= max(5, counts.mean() / 3):
         return CLASSIFICATION, f"{described} that run like codes and are about equally common"
     return REGRESSION, f"{described} from {numbers.min():,.0f} to {numbers.max():,.0f}"
+
+
+def is_task_open(name: str, values: pd.Series) -> bool:
+    """Whether a target with no missing values could as well hold classes as quantities."""
+    if values.dtype.kind not in "iuf" or _CLASS_NAME.search(name) or (values % 1 != 0).any():
+        return False
+    return 2 < values.nunique() <= 2 * _FEW_VALUES
+
+
+def _are_counts(name: str, rows: pd.Series) -> bool:
+    """From the rows of each value, in order: they rise to a peak, if at all, and fall away to nearly none."""
+    if rows.index[0] not in (0, 1) or rows.index[1] - rows.index[0] != 1:
+        return False
+    if _COUNT_NAME.search(name):
+        return True
+    sizes, peak = rows.to_numpy(), int(rows.argmax())
+    # The square root of a count varies by about a half.
+    against_the_slope = np.diff(np.sqrt(sizes)) * np.where(np.arange(len(sizes) - 1) < peak, -1, 1)
+    is_smooth, has_a_tail = against_the_slope.max() < 2, sizes[-1] < sizes[peak] / 10
+    return bool(len(sizes) > 3 and peak <= len(sizes) / 2 - 1 and is_smooth and has_a_tail)
 
 
 def _numbers_the_rows(values: pd.Series) -> bool:

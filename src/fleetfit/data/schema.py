@@ -77,6 +77,11 @@ class Schema:
         schema = cls(len(rules), list(rules), used, dict(dropped))
         return schema._with_pixels(schema.table_of(frame))
 
+    def relearned(self, frame: pd.DataFrame) -> tuple[Self, Table]:
+        """For other typed rows: the same rules, with the levels of those rows."""
+        schema, table = self.of(frame, self.columns, {})
+        return replace(schema, width=self.width, names=self.names, dropped=self.dropped), table
+
     @cached_property
     def numbers(self) -> list[Column]:
         return [column for column in self.columns if column.kind in ("number", "boolean")]
@@ -88,6 +93,14 @@ class Schema:
     @cached_property
     def dates(self) -> list[Column]:
         return [column for column in self.columns if column.kind == "date"]
+
+    def date_parts(self) -> list[dict[str, int]]:
+        """Where each date's "days" and "day" lie among a table's numbers, and the rest among its codes."""
+        return [
+            {name: len(self.numbers) + 2 * date + part for part, name in enumerate(("days", "day"))}
+            | {name: len(self.categories) + 3 * date + part for part, name in enumerate(DATE_CATEGORIES)}
+            for date in range(len(self.dates))
+        ]
 
     @property
     def levels(self) -> list[list[str]]:

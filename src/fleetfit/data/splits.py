@@ -140,6 +140,12 @@ def folds(rows: Rows, cv: Any = 5, seed: int | None = None, X: Any = None, y: An
     return result
 
 
+def forward_folds(rows: Rows, n_folds: int, horizon: float) -> Folds:
+    """The latest stretches of rows in time order, each a share `horizon` of them, after all earlier rows."""
+    size = max(round(horizon * len(rows)), 1)
+    return Folds(_split_in_time(rows, [len(rows) - size * later for later in range(n_folds, 0, -1)]))
+
+
 def _codes(name: str, values: Any, n_rows: int) -> np.ndarray:
     """Integer codes of the values. Those of times keep the values' order."""
     if np.ndim(values) != 1 or len(values) != n_rows:
@@ -160,8 +166,7 @@ def _k_folds(rows: Rows, n_folds: int, seed: int | None) -> Folds:
     if len(rows) < n_folds:
         raise InputError(f"Too few rows: {len(rows)} sample(s) cannot be split into {n_folds} folds.")
     if rows.times is not None:
-        size = len(rows) // (n_folds + 1)
-        return Folds(_split_in_time(rows, [len(rows) - size * later for later in range(n_folds, 0, -1)]))
+        return forward_folds(rows, n_folds, len(rows) // (n_folds + 1) / len(rows))
     if seed is None and rows.groups is None:
         return _scikit_learn_folds(rows, n_folds)
     blocks = _shuffled_blocks(rows, np.arange(1, n_folds) / n_folds, seed)

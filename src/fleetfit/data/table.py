@@ -58,9 +58,13 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> "Table":
         return replace(self, numbers=take_rows(self.numbers, rows), codes=take_rows(self.codes, rows))
 
-    def narrowed(self, columns: np.ndarray) -> "Table":
-        """With only these of the number columns."""
-        return replace(self, numbers=self.numbers[:, columns])
+    def narrowed(self, numbers: np.ndarray, categories: np.ndarray | None = None) -> "Table":
+        """With only these of the number columns, and these of the categories or else all."""
+        table = replace(self, numbers=self.numbers[:, numbers])
+        if categories is None:
+            return table
+        counts = tuple(self.level_counts[each] for each in categories)
+        return replace(table, codes=self.codes[:, categories], level_counts=counts)
 
     def followed_by(self, other: "Table") -> "Table":
         parts = [self.numbers, other.numbers]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from fleetfit.errors import InputError, listed
 
+MAX_LOGARITHM = 88.0  # about that of the largest target
 _YES = ("1", "+1", "1.0", "true", "yes", "y")
 
 
@@ -62,29 +63,45 @@ def positive_class(classes: Sequence[Any], counts: Sequence[float] = (1, 1)) -> 
 
 @dataclass(frozen=True, eq=False)
 class TargetScale:
-    """Takes quantities to mean 0 and deviation 1, and back."""
+    """Takes a regression target to the scale that a model trains on, and its outputs back. See `Loss.scale`.
+
+    Attributes
+    ----------
+    mean, deviation : array
+        An output times `deviation`, plus `mean`, is the link of the prediction.
+    link : {"identity", "log", "log1p", "sqrt"}
+        With "log", the target is only divided by exp(`mean`), and the loss takes the logarithm.
+        "sqrt" is the root of the distance from `floor`.
+    floor : array or None
+        No prediction lies below it.
+    """
 
     mean: np.ndarray
     deviation: np.ndarray
-    is_vector: bool  # whether the target has one dimension
+    is_vector: bool = True  # whether the target has one dimension
+    link: Literal["identity", "log", "log1p", "sqrt"] = "identity"
+    floor: np.ndarray | None = None
 
-    @classmethod
-    def learn(cls, quantities: np.ndarray, standardise: bool = True) -> "TargetScale":
-        columns = quantities.reshape(len(quantities), -1)
-        if not standardise:
-            return cls(np.zeros(columns.shape[1]), np.ones(columns.shape[1]), quantities.ndim == 1)
-        return cls(columns.mean(axis=0), columns.std(axis=0), quantities.ndim == 1)
-
-    def encode(self, quantities: np.ndarray) -> np.ndarray:
-        """Float32 of shape (rows, outputs). A constant target becomes 0, and decodes to the constant."""
-        columns = quantities.reshape(len(quantities), -1)
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """Of shape (rows, outputs). A constant target becomes 0, and decodes to the constant."""
+        columns = values.reshape(len(values), -1)
         if columns.shape[1] != len(self.mean):
             raise InputError(f"The target has {columns.shape[1]} column(s); the model has {len(self.mean)}.")
-        return ((columns - self.mean) / np.where(self.deviation > 0, self.deviation, 1)).astype(np.float32)
+        if self.link == "log":
+            return columns * np.exp(-self.mean)
+        if self.link != "identity":
+            columns = np.log1p(columns) if self.link == "log1p" else np.sqrt(columns - self.floor)
+        return (columns - self.mean) / np.where(self.deviation > 0, self.deviation, 1)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        quantities = outputs * self.deviation + self.mean
-        return quantities[:, 0] if self.is_vector else quantities
+        values = outputs.reshape(len(outputs), -1) * self.deviation + self.mean
+        if self.link == "sqrt":
+            values = np.square(np.maximum(values, 0)) + self.floor
+        elif self.link != "identity":
+            values = (np.exp if self.link == "log" else np.expm1)(np.minimum(values, MAX_LOGARITHM))
+        if self.floor is not None:
+            values = np.maximum(values, self.floor)
+        return values[:, 0] if self.is_vector else values
 
 
 def label_vector(y: Any) -> np.ndarray:

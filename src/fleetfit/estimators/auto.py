@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.utils import Tags
 
 from fleetfit.automl.search import AutoOptions, AutoSearch
 from fleetfit.data.dataset import Dataset
-from fleetfit.data.leaks import column_warnings
+from fleetfit.data.leaks import column_warnings, row_hashes
 from fleetfit.data.targets import label_vector, regression_target
 from fleetfit.errors import DataWarning, InputError, listed, with_keywords
 from fleetfit.estimators.base import (
@@ -21,7 +22,10 @@ from fleetfit.estimators.base import (
     SharesClient,
     with_shared_docs,
 )
+from fleetfit.evaluate.metrics import with_quantile
 from fleetfit.evaluate.scoring import Scoring, score_model
+from fleetfit.models.model import Model
+from fleetfit.models.provenance import Provenance, RowSketch
 from fleetfit.search.session import Session
 
 
@@ -53,6 +57,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         Give one model, refitted on all rows, in place of a blend.
     max_latency : float, default=None
         The most seconds that predicting 1,000 rows may take, on one core of this machine.
+    quantile : float, default=None
+        For the regressor: predict this quantile of the target, such as 0.9, and score by its pinball loss.
     keep : list of str, default=()
         Columns to use though they look like ids, free text or constants.
     client : distributed.Client or str, default=None
@@ -65,7 +71,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
     best_score_ : float
         The model's out-of-fold score, higher being better. It guided the search, so it is optimistic.
     best_params_ : dict
-        Under "blend", each member's trial, family, weight and parameters.
+        Under "blend", each member's trial, family, weight, `params` for the family's own estimator, and the
+        `steps` (rounds or epochs) that it kept.
     features_ : Schema
         How each column is read, and why any was `dropped`.
     trials_ : data frame
@@ -75,6 +82,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
     """
 
     keep: Sequence[str] = ()
+    quantile: float | None = None
     _positive: int | None = None  # the position of the class that the metric measures, if it had to be chosen
 
     def __init__(
@@ -90,6 +98,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         cv: Any = None,
         single: bool = False,
         max_latency: float | None = None,
+        quantile: float | None = None,
         keep: Sequence[str] = (),
         client: Any = None,
         verbose: int | None = None,
@@ -104,6 +113,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         self.cv = cv
         self.single = single
         self.max_latency = max_latency
+        self.quantile = quantile
         self.keep = keep
         self.client = client
         self.verbose = verbose
@@ -121,10 +131,13 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
             For training, scoring and blending. Rows of weight 0 are left out.
         groups, times : array, optional
             No split parts a group, and none trains on rows later than those that it holds out.
+            With `times`, the blend is then refitted on all rows, within the limit.
         """
         if self.timeout is None and self.n_trials is None:
             raise InputError("The automatic search has no end of its own: give timeout or n_trials.")
-        options = AutoOptions(self.model, self.scoring, self.cv, self.single, self.max_latency)
+        options = AutoOptions(
+            self.model, with_quantile(self.scoring, self.quantile), self.cv, self.single, self.max_latency
+        )
         names = ("n_trials", "timeout", "n_jobs", "client", "verbose", "random_state")
         with Session(self.out, **{name: getattr(self, name) for name in names}) as session:
             data = self._dataset(X, y, sample_weight, groups, times)
@@ -132,7 +145,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
                 warnings.warn(with_keywords(note), DataWarning, stacklevel=2)
             session.check_storable(None)
             search = AutoSearch(session, data, options)
-            self.with_model(search.run())
+            model = search.run()
+            self.with_model(replace(model, provenance=_provenance(model, data, y, groups, times)))
             session.save(self.model_, **search.notes)
             self.record_, self.stop_reason_ = session.finish(search.reason), search.reason
         self.seconds_, self.compile_seconds_ = self.record_.notes["seconds"], session.compile_seconds
@@ -146,10 +160,12 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         return self._model().class_factors
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy or R², as usual in scikit-learn; or if `scoring` was given, that score."""
+        """Accuracy or R², as usual in scikit-learn; or if `scoring` or `quantile` was given, that score."""
         classes = self._model().classes
         if classes is None:
-            return score_model(self, X, y, sample_weight, Scoring.of(self.scoring or "r2"))
+            return score_model(
+                self, X, y, sample_weight, Scoring.of(with_quantile(self.scoring, self.quantile) or "r2")
+            )
         positive = None if self._positive is None else classes.tolist()[self._positive]
         scoring = Scoring.of(self.scoring or "accuracy").with_positive(positive)
         return score_model(self, X, label_vector(y), sample_weight, scoring)
@@ -168,10 +184,21 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         return data.in_standard_order() if isinstance(self.cv, Iterable) else data
 
 
+def _provenance(model: Model, data: Dataset, *columns: Any) -> Provenance:
+    """A target, groups or times that came as a named column are looked for under that name later."""
+    names = zip(("target", "group", "time"), (getattr(each, "name", None) for each in columns), strict=True)
+    roles = {role: name for role, name in names if isinstance(name, str) and name}
+    metric, positive = model.origin["params"]["scoring"], model.origin["attributes"]["_positive"]
+    label = None if positive is None or data.classes is None else data.classes.tolist()[positive]
+    return replace(
+        model.provenance, roles=roles, metric=metric, positive=label, rows=RowSketch.of(row_hashes(data))
+    )
+
+
 def _notes(data: Dataset) -> Iterator[str]:
     if dropped := [f"{name!r} ({why})" for name, why in data.schema.dropped.items()]:
         yield f"Dropped: {listed(dropped, 8)}. To use one, name it in --keep."
-    yield from column_warnings(data, to_drop="leave it out", to_group="groups=")
+    yield from column_warnings(data, to_drop="leave it out", to_group="groups=", to_order="times=")
 
 
 class AutoClassifier(BaseAuto, ModelClassifier):

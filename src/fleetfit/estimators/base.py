@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.metaestimators import available_if
@@ -54,8 +54,10 @@ def load(run_dir: str | os.PathLike[str], trusted: Iterable[str] = ()) -> Any:
 
 
 def as_estimator(model: Any) -> Any:
-    if not isinstance(model, Model):
+    if hasattr(model, "get_params"):
         return model
+    if not isinstance(model, Model):
+        raise InputError(f"That is not a model's folder: it holds a {type(model).__name__}.")
     try:
         return resolve_name(ESTIMATORS[model.origin["name"]])(**model.origin["params"]).with_model(model)
     except (LookupError, TypeError) as error:
@@ -95,6 +97,15 @@ class ModelEstimator(BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's label, or its value in the target's units, with a column for each if it had several."""
         return self._model().predict(self.features_.transform(X), getattr(self, "n_jobs", None))
+
+    @available_if(lambda self: not is_classifier(self))
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """The low and high end for each row, of shape (rows, 2). They hold a share `level` of new targets.
+
+        Models from `tune`, `train` and `AutoRegressor` have them. Several targets give (rows, targets, 2).
+        """
+        model, table = self._model(), self.features_.transform(X)
+        return model.bounds(table, model.predict(table, getattr(self, "n_jobs", None)), level)
 
     @_if_nets(math.inf)
     def to_onnx(self, path: str | os.PathLike[str], lenient: bool = True) -> None:

@@ -12,9 +12,10 @@ from sklearn.utils.metaestimators import available_if
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.table import Table
-from fleetfit.data.targets import unit_weights
+from fleetfit.data.targets import TargetScale, unit_weights
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.estimators.base import ModelClassifier, ModelEstimator
+from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.learners.lookup import check_estimator_and_names, is_net
 from fleetfit.models.blend import Rescaled
 from fleetfit.models.model import Model
@@ -99,6 +100,7 @@ class Adapted:
             steps = [("prepare", _preparation(table, in_blocks)), (_STEP, estimator)]
             return cls(name, settings, Pipeline(steps), data, {})
         offset, y = 0.0, data.encoded
+        may_shift = may_shift and settings.get("objective") in (None, "l1", "l2", "quantile")
         if may_shift and data.classes is None and abs(y.mean()) > _MAX_OFFSET_IN_FLOAT32 * y.std():
             data = replace(data, y=y - (offset := float(y.mean())), encoded=y - offset)
         fit_params = {"categorical_feature": table.category_positions} if table.level_counts else {}
@@ -109,30 +111,37 @@ class Adapted:
         """What stands before the user's parameter names."""
         return f"{_STEP}__" if isinstance(self.estimator, Pipeline) else ""
 
-    def model(self, fitted: Any, params: Mapping[str, Any]) -> Model:
-        """From the estimator once it is fitted, with these further parameters."""
+    def model(self, fitted: Any, params: Mapping[str, Any], train: Dataset) -> Model:
+        """From the estimator once it is fitted on `train`, with these further parameters."""
         if is_net(fitted):
             return fitted.to_model()
         classes = None if self.data.classes is None else np.asarray(fitted.classes_)
         classes = classes if classes is None or len(classes) < len(self.data.classes) else self.data.classes  # type: ignore[arg-type]
         predictor: Predictor = EstimatorPredictor(fitted)
-        if hasattr(fitted, "booster_") and type(fitted).__module__.startswith("lightgbm"):
-            from fleetfit.models.trees import BoostedTrees
-
-            if BoostedTrees.can_hold(text := fitted.booster_.model_to_string()):
-                predictor = BoostedTrees.of(text, classes)
         settings = {
             **self.settings,
             **{name.removeprefix(self.prefix): value for name, value in params.items()},
         }
+        if hasattr(fitted, "booster_") and type(fitted).__module__.startswith("lightgbm"):
+            from fleetfit.learners.lightgbm import PATIENCE_NAMES, patience_in
+            from fleetfit.models.trees import BoostedTrees
+
+            if patience_in(settings):  # The settings must rebuild the model with no rows to stop on.
+                settings = {name: each for name, each in settings.items() if name not in PATIENCE_NAMES}
+                settings["n_estimators"] = (
+                    fitted.booster_.best_iteration or fitted.booster_.current_iteration()
+                )
+            if BoostedTrees.can_hold(text := fitted.booster_.model_to_string()):
+                predictor = BoostedTrees.of(text, classes)
         name = "NamedRegressor" if classes is None else "NamedClassifier"
         origin = {"name": name, "params": {"model": self.name, "settings": settings}}
-        return Model(
-            self.data.schema,
-            Rescaled(predictor, self.offset) if self.offset else predictor,
-            classes,
-            origin=origin,
+        if self.offset:
+            predictor = Rescaled(predictor, TargetScale(np.array([self.offset]), np.ones(1)))
+        loss = (
+            Loss("poisson") if settings.get("objective") in ("poisson", "tweedie", "gamma") else SQUARED_ERROR
         )
+        floor = loss.floor(train.encoded) if classes is None else None
+        return Model(self.data.schema, predictor, classes, origin=origin, floor=floor)
 
 
 def _preparation(table: Table, in_blocks: bool) -> Any:
@@ -199,14 +208,12 @@ class BaseNamed(ModelEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         estimator = named_estimator(self.model, is_classifier(self), self.settings or {})
-        data = Dataset.typed(X, y, is_classifier(self), sample_weight)
-        adapted = Adapted.of(
-            self.model, estimator, data, data.is_large, "objective" not in (self.settings or {})
-        )
+        typed = Dataset.typed(X, y, is_classifier(self), sample_weight)
+        adapted = Adapted.of(self.model, estimator, typed, typed.is_large)
         data = adapted.data
         weights = {} if data.weights is None else {f"{adapted.prefix}sample_weight": data.weights}
         return self.with_model(
-            adapted.model(adapted.estimator.fit(data.X, data.y, **weights, **adapted.fit_params), {})
+            adapted.model(adapted.estimator.fit(data.X, data.y, **weights, **adapted.fit_params), {}, typed)
         )
 
     @property

@@ -12,7 +12,7 @@ from fleetfit.data.encoding import Encoder
 from fleetfit.data.schema import Schema
 from fleetfit.data.splits import holdout
 from fleetfit.data.table import count_rows
-from fleetfit.data.targets import class_positions, encode_labels, label_vector, regression_target
+from fleetfit.data.targets import TargetScale, class_positions, encode_labels, label_vector, regression_target
 from fleetfit.engines.threads import training_threads
 from fleetfit.errors import InputError
 from fleetfit.estimators.base import ModelClassifier, ModelEstimator, with_shared_docs
@@ -21,7 +21,6 @@ from fleetfit.learners.net_fitting import (
     NetSettings,
     Prepared,
     class_factors,
-    learn_target,
     prepare,
     seed_of,
 )
@@ -70,7 +69,7 @@ class BaseNet(NetParameters, ModelEstimator):
             data, train, val = _with_validation_rows(data, X_val, y_val)
         encoder = Encoder.learn(data.table, train, settings.encoding)
         target, factors = (
-            learn_target(data, train, settings.encoding),
+            settings.learn_target(data, train),
             class_factors(data, train, self.class_weight),
         )
         prepared = prepare(data, encoder, target, factors)
@@ -140,7 +139,9 @@ class BaseNet(NetParameters, ModelEstimator):
         data.check_classes()
         rows = np.arange(len(data))
         encoder = Encoder.learn(data.table, rows, settings.encoding) if net is None else net.encoder
-        target = learn_target(data, rows, settings.encoding) if net is None else net.target
+        target = settings.learn_target(data, rows)
+        if target is not None and net is not None and net.target is not None:
+            target = _carried_on(net.target, target)
         prepared = prepare(data, encoder, target, class_factors(data, rows, self.class_weight))
         return self.adopt(data, self._train_one_epoch(settings, prepared, net))
 
@@ -162,6 +163,15 @@ class BaseNet(NetParameters, ModelEstimator):
             fitting.advance()
         self._unfinished = fitting
         return fitting
+
+
+def _carried_on(earlier: TargetScale, latest: TargetScale) -> TargetScale:
+    """The earlier scale, without a floor that the latest targets lie below."""
+    if earlier.link != latest.link:
+        raise InputError("partial_fit cannot go on with a loss of another kind. Call fit.")
+    if earlier.floor is None or latest.floor is None or len(earlier.floor) != len(latest.floor):
+        return replace(earlier, floor=None)
+    return replace(earlier, floor=np.minimum(earlier.floor, latest.floor))
 
 
 def _like(
@@ -221,7 +231,7 @@ class NetClassifier(ModelClassifier, BaseNet):
 class NetRegressor(RegressorMixin, BaseNet):
     __doc__ = with_shared_docs(
         NetParameters,
-        "A feed-forward net for one or more regression targets, trained on mean squared error.",
+        "A feed-forward net for one or more regression targets. `loss` says what it trains on.",
         """
         >>> from sklearn.datasets import load_diabetes
         >>> from fleetfit import NetRegressor

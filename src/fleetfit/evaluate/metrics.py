@@ -8,10 +8,18 @@ from inspect import Parameter, signature
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import (
+    get_scorer,
+    get_scorer_names,
+    make_scorer,
+    mean_pinball_loss,
+    mean_tweedie_deviance,
+)
 
+from fleetfit.data.roles import CLASSIFICATION, REGRESSION
 from fleetfit.data.targets import positive_class
-from fleetfit.errors import unknown_name
+from fleetfit.errors import InputError, unknown_name
+from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.evaluate.predictions import Predictions
 
 Weights = np.ndarray | None
@@ -30,6 +38,14 @@ class Metric:
     needs: Literal["labels", "probabilities", "values", "any"]
     formula: Callable[[np.ndarray, Predictions, Weights], float]
     positive: Any = None  # the label that the caller named as the positive class
+    loss: Loss = SQUARED_ERROR  # what a regression trains on to do well by it
+
+    @property
+    def task(self) -> str | None:
+        """The one that it implies, if any."""
+        if self.needs == "values" or self.loss != SQUARED_ERROR:
+            return REGRESSION
+        return None if self.needs == "any" else CLASSIFICATION
 
     def scorer(self) -> Callable[..., float]:
         """Scikit-learn's scorer of the same thing, for targets that the formula does not cover."""
@@ -71,6 +87,8 @@ def find_metric(name: str, positive: Any = None) -> Metric:
     Parameters
     ----------
     name : str
+        Also "poisson", "gamma" and "rmsle"; "tweedie", of power 1.5 or as in "tweedie:1.2"; and the loss of a
+        quantile, as in "pinball:0.9".
     positive : label, default=None
         The class that f1, precision, recall, jaccard and average_precision measure. Others ignore it.
 
@@ -85,15 +103,72 @@ def find_metric(name: str, positive: Any = None) -> Metric:
         return replace(METRICS["auc"], formula=partial(_of_ranking, _area_under_roc, by_probabilities=True))
     if (metric := METRICS.get(_ALIASES.get(bare, bare))) is not None:
         return metric.with_positive(positive)
-    scorer_names = get_scorer_names()
+    if (family := bare.partition(":")[0]) in _WITH_A_PARAMETER:
+        return _with_parameter(family, bare.partition(":")[2])
+    bare, scorer_names = _SHORT_NAMES.get(bare, bare), get_scorer_names()
     for scorer_name, sign in ((bare, 1), (f"neg_{bare}", -1)):
         if scorer_name in scorer_names:
             return metric_of_scorer(bare, get_scorer(scorer_name), sign)
-    raise unknown_name("metric", name, [*METRICS, *(each for each in scorer_names if each not in METRICS)])
+    raise unknown_name(
+        "metric",
+        name,
+        [
+            *METRICS,
+            *_SHORT_NAMES,
+            *_WITH_A_PARAMETER,
+            *(each for each in scorer_names if each not in METRICS),
+        ],
+    )
 
 
 def metric_of_scorer(name: str, scorer: Callable[..., float], sign: int = 1) -> Metric:
-    return Metric(name, sign, "any", partial(_by_scorer, scorer, sign))
+    return Metric(name, sign, "any", partial(_by_scorer, scorer, sign), loss=_loss_of(scorer))
+
+
+def metric_of_loss(loss: Loss) -> Metric:
+    names = {"squared_error": "rmse", "absolute_error": "mae", "squared_log_error": "rmsle"}
+    names |= {"quantile": f"pinball:{loss.parameter}", "tweedie": f"tweedie:{loss.parameter}"}
+    return find_metric(names.get(loss.name, loss.name))
+
+
+def with_quantile(metric: Any, quantile: float | None) -> Any:
+    """The metric, or the name of the one that a quantile calls for."""
+    if quantile is None:
+        return metric
+    name = metric_of_loss(Loss("quantile", quantile)).name
+    if metric not in (None, "pinball", name):
+        raise InputError("--quantile is scored by its pinball loss, so give it no other metric.")
+    return name
+
+
+def _with_parameter(family: str, text: str) -> Metric:
+    function, keyword, default = _WITH_A_PARAMETER[family]
+    try:
+        value = float(text or default)
+    except ValueError:
+        raise InputError(f"Write the metric as {family}:{default}, with a number after the colon.") from None
+    scorer = make_scorer(function, greater_is_better=False, **{keyword: value})
+    loss = Loss("quantile" if family == "pinball" else family, value)
+    return replace(metric_of_scorer(f"{family}:{value}", scorer, -1), loss=loss)
+
+
+def _loss_of(scorer: Any) -> Loss:
+    """For what `make_scorer` made of one of scikit-learn's metrics. It has no public way to tell."""
+    name, given = (
+        getattr(getattr(scorer, "_score_func", None), "__name__", ""),
+        getattr(scorer, "_kwargs", {}),
+    )
+    if "pinball" in name:
+        return Loss("quantile", given.get("alpha", 0.5))
+    if "tweedie" in name and (power := given.get("power", 0)) >= 1:
+        return Loss("poisson" if power == 1 else "tweedie" if power < 2 else "gamma", power)
+    words = {
+        "poisson": "poisson",
+        "gamma": "gamma",
+        "log_error": "squared_log_error",
+        "absolute": "absolute_error",
+    }
+    return next((Loss(loss) for word, loss in words.items() if word in name), SQUARED_ERROR)
 
 
 def taken_by(scorer: Callable[..., Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -277,7 +352,7 @@ METRICS = {
         Metric("auc", 1, "probabilities", partial(_of_ranking, _area_under_roc)),
         Metric("rmse", -1, "values", _rmse),
         Metric("mse", -1, "values", _mse),
-        Metric("mae", -1, "values", _mae),
+        Metric("mae", -1, "values", _mae, loss=Loss("absolute_error")),
         Metric("r2", 1, "values", _r2),
     )
 }
@@ -287,4 +362,13 @@ _ALIASES = {
     "root_mean_squared_error": "rmse",
     "mean_squared_error": "mse",
     "mean_absolute_error": "mae",
+}
+_SHORT_NAMES = {
+    "poisson": "mean_poisson_deviance",
+    "gamma": "mean_gamma_deviance",
+    "rmsle": "root_mean_squared_log_error",
+}
+_WITH_A_PARAMETER = {
+    "pinball": (mean_pinball_loss, "alpha", 0.5),
+    "tweedie": (mean_tweedie_deviance, "power", 1.5),
 }

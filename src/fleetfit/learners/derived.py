@@ -1,6 +1,6 @@
 """Learners that run another on a changed problem: a standardised target, or fewer columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,8 @@ from scipy import sparse
 from scipy.special import chdtri
 
 from fleetfit.data.table import Table, row_blocks
-from fleetfit.data.targets import unit_weights
+from fleetfit.data.targets import TargetScale, unit_weights
+from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.learners.base import Fit, Learner
 from fleetfit.learners.memory import FoldCache, remembering
 from fleetfit.learners.problem import Problem
@@ -31,7 +32,7 @@ def most_kept(n_columns: int) -> int:
 
 
 def telling_columns(
-    numbers: np.ndarray, rows: np.ndarray, encoded: np.ndarray, has_classes: bool
+    numbers: np.ndarray, rows: np.ndarray, encoded: np.ndarray, has_classes: bool, most: int
 ) -> np.ndarray:
     """Those whose value, or whose distance from its mean, goes with the target more than chance allows.
 
@@ -45,7 +46,7 @@ def telling_columns(
     )
     degrees = max(target.shape[0] - has_classes, 1)
     count = np.count_nonzero(evidence > chdtri(degrees, _LET_IN_BY_CHANCE / (2 * width)))
-    count = np.clip(count, _MIN_KEPT, most_kept(width))
+    count = np.clip(count, _MIN_KEPT, most)
     return np.sort(np.argsort(-evidence, kind="stable")[:count])
 
 
@@ -83,70 +84,89 @@ def _target_directions(values: np.ndarray) -> np.ndarray:
 
 
 class StandardisedLearner(Learner):
-    """Trains with weights of mean 1 on a target of mean 0 and deviation 1, so that units change nothing.
+    """Trains with weights of mean 1 on a target that is scaled for the loss, so that units change nothing.
 
     With `on_roots`, it trains on the square root of each target's distance from the least.
     """
 
-    def __init__(self, make_learner: MakeLearner, problem: Problem, on_roots: bool = False) -> None:
+    def __init__(
+        self, make_learner: MakeLearner, problem: Problem, loss: Loss = SQUARED_ERROR, on_roots: bool = False
+    ) -> None:
         super().__init__(problem)
         data = replace(problem.data, weights=unit_weights(problem.data.weights))
-        self._undo: dict[str, Any] | None = None
+        self._target: TargetScale | None = None
         if data.classes is None:
-            offset, scale = (np.min if on_roots else np.mean)(data.encoded, axis=0), data.encoded.std(axis=0)
-            standard = (data.encoded - offset) / np.where(scale > 0, scale, 1)
-            data = replace(data, encoded=np.sqrt(standard) if on_roots else standard)
-            self._undo = {"offset": offset, "scale": scale, "is_root": on_roots}
+            y = loss.tamed(data.encoded)
+            target = _on_roots(y) if on_roots else loss.scale(y)
+            data = replace(data, encoded=target.encode(y).reshape(y.shape))
+            if target.link == "log":  # These learners predict the mean itself, and not its logarithm.
+                target = replace(target, mean=0 * target.mean, deviation=np.exp(target.mean), link="identity")
+            self._target = target
         self._learner = make_learner(replace(problem, data=data))
 
     def start(self, task: Task) -> Fit:
-        fit = self._learner.start(task)
-        return fit if self._undo is None else _DerivedFit(fit, partial(Rescaled, **self._undo))
+        fit, target = self._learner.start(task), self._target
+        return fit if target is None else DerivedFit(fit, partial(Rescaled, target=target), target.decode)
+
+
+def _on_roots(y: np.ndarray) -> TargetScale:
+    columns = y.reshape(len(y), -1)
+    least = columns.min(axis=0)
+    return TargetScale(np.zeros(len(least)), np.sqrt(columns.std(axis=0)), y.ndim == 1, "sqrt", least)
 
 
 class ScreenedColumns:
     """The columns chosen on each fold's training rows, and the table of them. Several learners share one."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
         self._folds: FoldCache[tuple[np.ndarray, Table]] = remembering(len(problem.folds) + 1)
 
-    def get(self, fold: int) -> tuple[np.ndarray, Table]:
-        return self._folds.get(fold, partial(self._screen, fold))
+    def get(self, problem: Problem, fold: int, key: Hashable) -> tuple[np.ndarray, Table]:
+        """Learners whose problems have the same rows and target give the same key."""
+        return self._folds.get((fold, key), partial(_screen, problem, fold))
 
-    def _screen(self, fold: int) -> tuple[np.ndarray, Table]:
-        data = self._problem.data
-        rows = data.rows.numbers if fold == FINAL else self._problem.folds[fold].train
-        columns = telling_columns(data.table.numbers, rows, data.encoded, data.classes is not None)
-        return columns, data.table.narrowed(columns)
+
+def _screen(problem: Problem, fold: int) -> tuple[np.ndarray, Table]:
+    data, numbers = problem.data, problem.data.table.numbers
+    rows = data.rows.numbers if fold == FINAL else problem.folds[fold].train
+    columns = telling_columns(
+        numbers, rows, data.encoded, data.classes is not None, most_kept(numbers.shape[1])
+    )
+    return columns, data.table.narrowed(columns)
 
 
 class ScreenedLearner(Learner):
-    def __init__(self, make_learner: MakeLearner, screened: ScreenedColumns, problem: Problem) -> None:
+    def __init__(
+        self, make_learner: MakeLearner, screened: ScreenedColumns, key: Hashable, problem: Problem
+    ) -> None:
         super().__init__(problem)
-        self._make_learner, self._screened = make_learner, screened
+        self._make_learner, self._screened, self._key = make_learner, screened, key
         self._learners: FoldCache[Learner] = remembering(len(problem.folds) + 1)
 
     def start(self, task: Task) -> Fit:
-        problem, (columns, table) = self.problem, self._screened.get(task.fold)
+        problem = self.problem
+        columns, table = self._screened.get(problem, task.fold, self._key)
 
         def open_learner() -> Learner:
-            memory = problem.memory.share(_SCREENED_SHARE_OF_MEMORY / len(problem.folds))
+            memory = problem.memory.share(_SCREENED_SHARE_OF_MEMORY / max(len(problem.folds), 1))
             memory = replace(memory, data_bytes=table.nbytes, is_tight=False)
             return self._make_learner(
                 replace(problem, data=replace(problem.data, table=table), memory=memory)
             )
 
-        return _DerivedFit(
-            self._learners.get(task.fold, open_learner).start(task), partial(Screened, columns)
-        )
+        return DerivedFit(self._learners.get(task.fold, open_learner).start(task), partial(Screened, columns))
 
 
-class _DerivedFit(Fit):
-    """`wrap` turns the inner fit's predictor into one for the original problem."""
+class DerivedFit(Fit):
+    """`wrap` turns the inner fit's predictor into one for the original problem, and `decode` its outputs."""
 
-    def __init__(self, fit: Fit, wrap: Callable[[Any], Predictor]) -> None:
-        self._fit, self._wrap, self.total_steps = fit, wrap, fit.total_steps
+    def __init__(
+        self,
+        fit: Fit,
+        wrap: Callable[[Any], Predictor],
+        decode: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> None:
+        self._fit, self._wrap, self._decode, self.total_steps = fit, wrap, decode, fit.total_steps
 
     def advance(self, until: int | None, stop: Stop) -> None:
         fit = self._fit
@@ -154,8 +174,7 @@ class _DerivedFit(Fit):
         self.step, self.best_step, self.finished = fit.step, fit.best_step, fit.finished
 
     def predictions(self) -> np.ndarray:
-        outputs, outer = np.asarray(self._fit.predictions()), self._wrap(None)
-        return outer.decode(outputs) if isinstance(outer, Rescaled) else outputs
+        return self._decode(np.asarray(self._fit.predictions()))
 
     def model(self) -> Predictor:
         return self._wrap(self._fit.model())

@@ -98,10 +98,12 @@ def conclude(
     )
     if problem.scores_training_rows and state == "complete":
         outcome = replace(outcome, train_scores=train_scores(problem, task, fit))
-    if state != "complete" or score <= task.keep_above:
+    if state != "complete":
         return Result(task.trial, outcome)
     kept = predictions.array if task.keep_predictions else None
-    return Result(task.trial, outcome, model=fit.model(), predictions=kept)
+    return Result(
+        task.trial, outcome, model=fit.model() if score > task.keep_above else None, predictions=kept
+    )
 
 
 def failure(task: Task, error: BaseException, seconds: float = 0.0) -> Result:

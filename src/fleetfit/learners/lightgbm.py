@@ -29,14 +29,12 @@ class LightGBMLearner(Learner):
     def start(self, task: Task) -> Fit:
         from fleetfit.models.trees import BoostedTrees  # A search over estimators does without Numba.
 
-        table, classes = self.problem.data.table, self.problem.data.classes
-        source = Source(
-            lambda rows: table.take(rows).matrix(), self.problem.weights_of, (), table.category_positions
-        )
+        model_of = partial(BoostedTrees.of, classes=self.problem.data.classes)
+        return self.boost(task, self.params_of(task), table_source(self.problem), model_of)
+
+    def params_of(self, task: Task) -> dict[str, Any]:
         usual = {"seed": task.seed, "num_threads": 1, "force_col_wise": True, "feature_pre_filter": False}
-        return self.boost(
-            task, usual | dict(task.candidate.params), source, partial(BoostedTrees.of, classes=classes)
-        )
+        return usual | dict(task.candidate.params)
 
     def boost(
         self, task: Task, params: Mapping[str, Any], source: Source, model_of: Callable[[str], Any]
@@ -47,6 +45,11 @@ class LightGBMLearner(Learner):
             params["force_col_wise"] = True  # or each booster may copy the bins
         patience = None if task.fold == FINAL and task.steps else patience_in(params)
         return _BoostingFit(self, task, params, patience, source, model_of)
+
+
+def table_source(problem: Problem) -> Source:
+    table = problem.data.table
+    return Source(lambda rows: table.take(rows).matrix(), problem.weights_of, (), table.category_positions)
 
 
 def patience_in(params: Mapping[str, Any]) -> int | None:

@@ -19,7 +19,6 @@ from fleetfit.learners.net_fitting import (
     NetSettings,
     Prepared,
     class_factors,
-    learn_target,
     prepare,
     seed_of,
 )
@@ -87,7 +86,7 @@ class NetLearner(Learner):
         fraction = settings.params["validation_fraction"] if splits_again else None
         class_weight = repr(settings.params["class_weight"])
         key = task.fold, task.candidate.share, fraction, settings.encoding, class_weight
-        return self._folds.get(key, lambda: self._encode(task, settings, fraction, key))
+        return self._folds.get((key, settings.loss), lambda: self._encode(task, settings, fraction, key))
 
     def _start_final(self, task: Task, settings: NetSettings, fold: EncodedFold) -> "NetFit":
         """All rows train, for as long as was best on the folds.
@@ -112,7 +111,7 @@ class NetLearner(Learner):
         if stopping_fraction is not None:
             train, watched = self.problem.stopping_split(task, stopping_fraction)
         encoder = self._encoders.get(key, partial(Encoder.learn, data.table, train, settings.encoding))
-        target = learn_target(data, train, settings.encoding)
+        target = settings.learn_target(data, train)
         factors = class_factors(data, train, settings.params["class_weight"])
         if encoder.passes_through:
             prepared = prepare(data, encoder, target, factors, self._unencoded.get(encoder.scale))

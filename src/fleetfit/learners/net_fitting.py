@@ -18,6 +18,7 @@ from fleetfit.engines.nets.recipe import Layer, Recipe
 from fleetfit.engines.nets.state import StopFlag
 from fleetfit.engines.nets.training import Training
 from fleetfit.errors import DivergedError, InputError, unknown_name
+from fleetfit.evaluate.losses import Loss
 from fleetfit.models.net import NetPredictor
 
 _RECIPE_PARAMETERS = (
@@ -60,14 +61,18 @@ class NetSettings:
     params: Mapping[str, Any]
     hidden: tuple[int, ...]
     encoding: EncodingOptions
+    loss: Loss  # of a regressor
     recipe: Recipe  # its batch size is settled by `recipe_for`
 
     @classmethod
     def of(cls, params: Mapping[str, Any], is_classifier: bool, seed: int) -> "NetSettings":
         hidden = _widths(params["hidden"])
         _check_others(params, is_classifier)
+        name = "squared_error" if params["loss"] == "auto" else params["loss"]
+        loss = Loss(name, params["quantile" if name == "quantile" else "power"])
         recipe = Recipe(
-            loss="cross_entropy" if is_classifier else "squared_error",
+            loss="cross_entropy" if is_classifier else loss.formula,
+            loss_parameter=loss.parameter,
             dropout=_dropout_rates(params["dropout"], len(hidden)),
             batch_size=_SMALLEST_BATCH if params["batch_size"] == "auto" else params["batch_size"],
             seed=seed,
@@ -76,7 +81,13 @@ class NetSettings:
         encoding = EncodingOptions(
             params["preprocess"], params["scaling"], params["clip"], params["embedding_bins"]
         )
-        return cls(params, hidden, encoding, recipe)
+        return cls(params, hidden, encoding, loss, recipe)
+
+    def learn_target(self, data: Dataset, rows: np.ndarray) -> TargetScale | None:
+        if data.classes is not None:
+            return None
+        self.loss.check(data.encoded)
+        return self.loss.scale(data.encoded[rows], standardise=self.encoding.preprocess is not None)
 
     def recipe_for(self, prepared: Prepared, row_count: int, **changes: Any) -> Recipe:
         if self.params["batch_size"] == "auto":
@@ -133,6 +144,10 @@ def _check_others(params: Mapping[str, Any], is_classifier: bool) -> None:
             f"validation_fraction must lie between 0 and 1, not {fraction!r}. "
             "To hold no rows back, set patience=None."
         )
+    if is_classifier and params["loss"] != "auto":
+        raise InputError("loss is for regressors. A classifier trains on cross-entropy.")
+    if params["quantile"] != 0.5 and params["loss"] == "auto":
+        raise InputError('To predict a quantile, also set loss="quantile".')
     class_weight = params["class_weight"]
     if class_weight is not None and not is_classifier:
         raise InputError("class_weight is for classifiers. Give a regressor's fit a sample_weight.")
@@ -158,12 +173,6 @@ def prepare(
         examples = same_inputs.with_targets(targets, weights)
     output_count = targets.shape[1] if data.classes is None else len(data.classes)
     return Prepared(encoder, target, output_count, examples)
-
-
-def learn_target(data: Dataset, rows: np.ndarray, options: EncodingOptions) -> TargetScale | None:
-    if data.classes is not None:
-        return None
-    return TargetScale.learn(data.encoded[rows], standardise=options.preprocess is not None)
 
 
 def class_factors(data: Dataset, rows: np.ndarray, class_weight: Any) -> np.ndarray | None:

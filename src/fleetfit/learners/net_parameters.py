@@ -63,6 +63,13 @@ class NetParameters(BaseEstimator):
         The share of a label's weight that is spread over all classes.
     averaging : float, default=0
         Validate and predict with an exponential average of the weights over about this many epochs.
+    loss : str, default="auto"
+        For the regressor: squared_error (which "auto" is), absolute_error, quantile, poisson, tweedie, gamma
+        or squared_log_error. The last four need a target that is never negative.
+    quantile : float, default=0.5
+        The one that `loss="quantile"` predicts.
+    power : float, default=1.5
+        That of `loss="tweedie"`, between 1 and 2.
     class_weight : dict or "balanced", default=None
         For the classifier: each class's weight in the loss.
     device : {"auto", "cpu", "cuda"}, default="auto"
@@ -115,6 +122,9 @@ class NetParameters(BaseEstimator):
         input_noise: float = 0.0,
         label_smoothing: float = 0.0,
         averaging: float = 0.0,
+        loss: str = "auto",
+        quantile: float = 0.5,
+        power: float = 1.5,
         class_weight: Any = None,
         device: str = "auto",
         log_dir: str | os.PathLike[str] | None = None,
@@ -146,6 +156,9 @@ class NetParameters(BaseEstimator):
         self.input_noise = input_noise
         self.label_smoothing = label_smoothing
         self.averaging = averaging
+        self.loss = loss
+        self.quantile = quantile
+        self.power = power
         self.class_weight = class_weight
         self.device = device
         self.log_dir = log_dir

@@ -3,14 +3,14 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from fleetfit.data.dataset import Dataset
-from fleetfit.data.splits import Fold, Folds, folds, holdout
+from fleetfit.data.splits import Fold, Folds, Rows, folds, holdout
 from fleetfit.data.table import count_rows, take_rows
 from fleetfit.errors import InputError
 from fleetfit.evaluate.metrics import WEIGHTS, Metric, taken_by
@@ -81,20 +81,22 @@ class Problem:
         whole = Fold(numbers, numbers[:0]) if task.fold == FINAL else self.folds[task.fold]
         if (share := task.candidate.share) == 1:
             return whole
-        return Fold(self._holdout((task.fold,), whole.train, share).val, whole.val)
+        # A share of rows in time order is drawn from all their times, and not just the latest.
+        rows = replace(self.data.rows, times=None)
+        return Fold(self._holdout((task.fold,), rows, whole.train, share).val, whole.val)
 
     def stopping_split(self, task: Task, fraction: float = 0.1) -> Fold:
         """For a model that stops early: the rows to train on, and the rows that tell it when to stop."""
         fold = self.split(task)
         if self.honest or task.fold == FINAL:
-            return self._holdout((task.fold, task.candidate.share), fold.train, fraction)
+            return self._holdout((task.fold, task.candidate.share), self.data.rows, fold.train, fraction)
         return fold
 
-    def _holdout(self, name: tuple[float, ...], rows: np.ndarray, fraction: float) -> Fold:
+    def _holdout(self, name: tuple[float, ...], rows: Rows, some: np.ndarray, fraction: float) -> Fold:
         """Remembered under the `name` of the rows, since each takes a shuffle and two sorts."""
 
         def split() -> Folds:
-            return Folds([holdout(self.data.rows.only(rows), fraction, self.seed)])
+            return Folds([holdout(rows.only(some), fraction, self.seed)])
 
         return self._splits.get((name, fraction), split)[0]
 
@@ -167,7 +169,9 @@ def _why_unscorable(data: Dataset, metric: Any, rows: np.ndarray) -> str | None:
         with warnings.catch_warnings(action="ignore"):
             value = metric.value(encoded, predictions, weights)
     except (ValueError, TypeError) as error:
-        return str(error)
+        # NumPy cannot subtract booleans, but the user's own may be of a type that scikit-learn converts.
+        is_open = isinstance(error, TypeError) and data.classes is not None and data.classes.dtype == bool
+        return None if is_open else str(error)
     if math.isfinite(value):
         return None
     advice = "Use fewer folds, or another metric."

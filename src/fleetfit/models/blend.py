@@ -1,28 +1,23 @@
 """Predictors that are made of others."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from fleetfit.data.table import Table
+from fleetfit.data.targets import TargetScale
 from fleetfit.models.predictor import Predictor
 
 
 @dataclass(frozen=True, eq=False)
 class Rescaled(Predictor):
-    """A predictor that was trained on a shifted and scaled target, or on the square root of that."""
+    """A predictor that was trained on an encoded target."""
 
     model: Predictor
-    offset: float | np.ndarray = 0.0
-    scale: float | np.ndarray = 1.0
-    is_root: bool = False
+    target: TargetScale
 
     def predict(self, table: Table) -> np.ndarray:
-        return self.decode(self.model.predict(table))
-
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
-        return (np.square(np.maximum(outputs, 0)) if self.is_root else outputs) * self.scale + self.offset
+        return self.target.decode(self.model.predict(table))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +54,17 @@ class Blend(Predictor):
     models: list[Predictor]
     weights: list[float]
     calibration: Calibration | None = None
-    anchor_weights: list[float] | None = None  # of a second mean; see `automl.ensemble.choose_tether`
-    slack: float = 0.0  # how far from it a prediction may lie
+    # A blend from 0.2 or before keeps its mean within `slack` of a second mean, that of its trees.
+    anchor_weights: list[float] | None = None
+    slack: float = 0.0
 
     def predict(self, table: Table) -> np.ndarray:
-        return self.combine(model.predict(table) for model in self.models)
-
-    def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
-        """From each model's predictions in turn."""
         mean = anchor = np.zeros(())
-        for position, each in enumerate(predictions):
-            mean = mean + self.weights[position] * each
+        for position, model in enumerate(self.models):
+            predictions = model.predict(table)
+            mean = mean + self.weights[position] * predictions
             if self.anchor_weights is not None:
-                anchor = anchor + self.anchor_weights[position] * each
+                anchor = anchor + self.anchor_weights[position] * predictions
         if self.anchor_weights is not None:
             mean = mean.clip(anchor - self.slack, anchor + self.slack)
         return mean if self.calibration is None else self.calibration.apply(mean)

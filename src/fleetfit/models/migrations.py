@@ -14,12 +14,14 @@ import numpy as np
 
 from fleetfit.data.columns import Column
 from fleetfit.data.schema import Schema
+from fleetfit.data.targets import TargetScale
 from fleetfit.models import registry
 from fleetfit.models.blend import Rescaled
 from fleetfit.models.model import Model
 from fleetfit.models.third_party import EstimatorPredictor, SkopsArchive, lightgbm_estimator
 
 State = dict[str, Any]
+_ROOTS = TargetScale(np.zeros(1), np.ones(1), link="sqrt", floor=np.zeros(1))
 
 
 def _schema(features: State) -> Schema:
@@ -118,7 +120,7 @@ KINDS: dict[str, Callable[[State], Any]] = {
     "net_classifier": partial(_net, "NetClassifier"),
     "net_regressor": partial(_net, "NetRegressor"),
     "parsed": _parsed,
-    "squared": lambda state: Rescaled(state["model"], is_root=True),
+    "squared": lambda state: Rescaled(state["model"], _ROOTS),
 }
 
 

@@ -12,9 +12,12 @@ import numpy as np
 from fleetfit.data.schema import Schema
 from fleetfit.data.table import Table, map_blocks
 from fleetfit.engines.threads import prediction_threads, thread_pools
+from fleetfit.errors import InputError
 from fleetfit.io.writing import write_atomically
 from fleetfit.models.blend import Blend
+from fleetfit.models.intervals import Intervals
 from fleetfit.models.predictor import Predictor
+from fleetfit.models.provenance import Provenance
 from fleetfit.models.third_party import EstimatorPredictor
 
 if TYPE_CHECKING:  # Its import loads Numba, which a model of scikit-learn's does without.
@@ -35,6 +38,10 @@ class Model:
         How labels such as TRUE or +1 were written in the training file.
     origin : dict
         In a stored model, the estimator that `load` gives: its class's `name`, `params` and `attributes`.
+    floor : array or None
+        For each output of a regression, the least that is predicted.
+    intervals : list of Intervals
+        One for each output of a regression, if it was calibrated.
     """
 
     schema: Schema
@@ -43,6 +50,9 @@ class Model:
     class_factors: np.ndarray | None = None
     spellings: dict[int, str] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
+    floor: np.ndarray | None = None
+    intervals: list[Intervals] = field(default_factory=list)
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def has_probabilities(self) -> bool:
@@ -74,7 +84,29 @@ class Model:
 
     def outputs(self, table: Table, n_jobs: int | None = None) -> np.ndarray:
         """Probabilities in the order of `classes`, or values."""
-        return self._in_blocks(self.predictor.predict, table, n_jobs)
+        return self.floored(self._in_blocks(self.predictor.predict, table, n_jobs))
+
+    def floored(self, values: np.ndarray) -> np.ndarray:
+        return values if self.floor is None else np.maximum(values, self.floor)
+
+    def check_level(self, level: float) -> None:
+        """Raise unless it has intervals at that level."""
+        if self.classes is not None:
+            raise InputError("Intervals are for a model of a quantity. This one predicts classes.")
+        if not self.intervals:
+            raise InputError(
+                "This model has no calibrated intervals. Those from tune, train and AutoRegressor have, "
+                "if fleetfit 0.3 or later made them."
+            )
+        self.intervals[0].score_at(level)
+
+    def bounds(self, table: Table, predictions: np.ndarray, level: float) -> np.ndarray:
+        """The ends of each prediction's interval, along a last axis of two."""
+        self.check_level(level)
+        outputs = zip(self.intervals, predictions.reshape(len(predictions), -1).T, strict=True)
+        ends = np.stack([each.bounds(table, values, level) for each, values in outputs], axis=1)
+        ends = ends if self.floor is None else np.maximum(ends, self.floor[:, None])
+        return ends.reshape(*predictions.shape, 2)
 
     def labels_and_probabilities(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         assert self.classes is not None

@@ -8,6 +8,7 @@ import numpy as np
 from fleetfit.data.columns import Column
 from fleetfit.data.scaling import ColumnScale, SharedScale
 from fleetfit.data.schema import Schema
+from fleetfit.data.targets import MAX_LOGARITHM
 from fleetfit.models.net import NetPredictor
 from fleetfit.models.onnx_graph import ML_DOMAIN, PRIMITIVES, Graph, Tensor
 
@@ -117,7 +118,11 @@ def _predictions(net: NetPredictor, numbers: Tensor | None, codes: Tensor | None
         values = activate(values) @ weights + bias
     if net.target is None:
         return values.then("Softmax")
-    return values.cast(np.float64) * net.target.deviation + net.target.mean
+    target = net.target
+    values = values.cast(np.float64) * target.deviation + target.mean
+    if target.link != "identity":
+        values = values.then("Min", MAX_LOGARITHM).then("Exp") - (target.link == "log1p")
+    return values if target.floor is None else values.then("Max", target.floor)
 
 
 def _first_layer(net: NetPredictor, numbers: Tensor | None, codes: Tensor | None) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fleetfit.data.encoding import Encoder
 from fleetfit.data.scaling import ColumnScale, SharedScale
+from fleetfit.data.targets import MAX_LOGARITHM, TargetScale
 from fleetfit.errors import import_extra
 from fleetfit.models.net import NetPredictor
 
@@ -49,7 +50,10 @@ def torch_module(net: NetPredictor, dropout: Sequence[float] = ()) -> Any:
         modules += [_linear(*layer), _activation(net)]
         if dropout and dropout[position]:
             modules.append(torch.nn.Dropout(dropout[position]))
-    return torch.nn.Sequential(*modules, _linear(weights, bias)).eval()
+    modules.append(_linear(weights, bias))
+    if net.target is not None and net.target.floor is not None:
+        modules.append(torch.fx.symbolic_trace(_Link(net.target)))
+    return torch.nn.Sequential(*modules).eval()
 
 
 def _activation(net: NetPredictor) -> Any:
@@ -103,6 +107,19 @@ class _Preprocess(torch.nn.Module):
             ramps.slopes
         )
         return [clipped, flags, lines.clamp(_constant(ramps.lows), _constant(ramps.highs))]
+
+
+class _Link(torch.nn.Module):
+    """What is left of decoding a target that has a floor, once the last layer has scaled it."""
+
+    def __init__(self, target: TargetScale) -> None:
+        super().__init__()
+        self.link, self.floor = target.link, np.asarray(target.floor)
+
+    def forward(self, values: Any) -> Any:
+        if self.link != "identity":
+            values = (torch.exp if self.link == "log" else torch.expm1)(values.clamp(max=MAX_LOGARITHM))
+        return torch.maximum(values, _constant(self.floor))
 
 
 def _constant(values: np.ndarray) -> Any:

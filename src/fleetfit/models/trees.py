@@ -12,23 +12,25 @@ from fleetfit.data.table import Table, dense
 from fleetfit.engines.trees.arrays import Trees, from_lightgbm
 from fleetfit.models.predictor import Predictor
 
+_OBJECTIVES = r"regression(_l1)?|quantile|poisson|tweedie|gamma|binary sigmoid:1|multiclass num_class:\d+"
+
 
 @dataclass(frozen=True, eq=False)
 class BoostedTrees(Predictor):
     trees: Trees
     n_classes: int  # 0 for a quantity
+    is_log: bool = False  # whether the trees add up to the quantity's logarithm
 
     @classmethod
     def of(cls, text: str, classes: np.ndarray | None) -> Self:
         """From LightGBM's model text."""
-        return cls(from_lightgbm(text.encode()), 0 if classes is None else len(classes))
+        is_log = bool(re.search(r"^objective=(poisson|tweedie|gamma)$", text, re.M))
+        return cls(from_lightgbm(text.encode()), 0 if classes is None else len(classes), is_log)
 
     @staticmethod
     def can_hold(text: str) -> bool:
         """Whether the text is of plain trees, whose sum goes through the usual link function."""
-        is_usual = re.search(
-            r"^objective=(regression|binary sigmoid:1|multiclass num_class:\d+)$", text, re.M
-        )
+        is_usual = re.search(rf"^objective=({_OBJECTIVES})$", text, re.M)
         return bool(is_usual) and not re.search(
             r"^(average_output|is_linear=1|.zero_as_missing: 1)", text, re.M
         )
@@ -38,7 +40,9 @@ class BoostedTrees(Predictor):
         sums = self.trees.sums(len(table), n_outputs, lambda rows: self._inputs(table, rows))
         if self.n_classes > 2:
             return softmax(sums, axis=1)
-        return np.hstack([1 - (second := expit(sums)), second]) if self.n_classes else sums[:, 0]
+        if self.n_classes:
+            return np.hstack([1 - (second := expit(sums)), second])
+        return np.exp(sums[:, 0]) if self.is_log else sums[:, 0]
 
     def _inputs(self, table: Table, rows: slice) -> np.ndarray:
         """LightGBM saw the numbers, then the codes. No split's set holds a missing or unknown level."""

@@ -43,9 +43,9 @@ def standings(findings: Findings) -> list[Standing]:
 
 def usage(findings: Findings, folder: Path) -> list[str]:
     """Lines of code that use the winner."""
-    if findings.best is None:
+    if findings.best is None and "refit" not in findings.notes:
         return []
-    if "results_file" in findings.notes:
+    if findings.best is not None and "results_file" in findings.notes:
         return [f"estimator.set_params(**{dict(findings.best.params)!r}).fit(X, y)"]
     if (folder / "model").is_dir():
         return [

@@ -49,11 +49,16 @@ def write_comparison(records: Mapping[str, RunRecord], path: FilePath) -> Path:
 
 
 def card_html(
-    figure: str, caption: str, subtitle: str, rows: Sequence[Sequence[str]], notes: Sequence[str]
+    figure: str,
+    caption: str,
+    subtitle: str,
+    rows: Sequence[Sequence[str]],
+    notes: Sequence[str],
+    alert: str | None = None,
 ) -> str:
     """A few lines with no script, for a notebook."""
     card = _templates().get_template("card.html")
-    return card.render(figure=figure, caption=caption, subtitle=subtitle, rows=rows, notes=notes)
+    return card.render(figure=figure, caption=caption, subtitle=subtitle, rows=rows, notes=notes, alert=alert)
 
 
 def summary_html(record: RunRecord) -> str:
@@ -66,7 +71,8 @@ def summary_html(record: RunRecord) -> str:
     ]
     if run.best is None:
         return card_html("", "No trial has finished.", subtitle, (), notes)
-    rows = [(name, wording.setting(value)) for name, value in run.best.params.items()]
+    params = next((member["params"] for member in run.notes.get("blend", ())), run.best.params)
+    rows = [(name, wording.setting(value)) for name, value in params.items()]
     caption = f"best {run.metric}, the score used for selection"
     return card_html(wording.score(run.sign * run.best.score), caption, subtitle, rows, notes)
 

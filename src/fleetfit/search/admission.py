@@ -17,7 +17,7 @@ _ALLOCATOR_FACTOR = 1.25
 
 def admitted(problem: Problem, n_workers: int, n_processes: int, is_automatic: bool) -> MemoryBudget:
     """The problem's budget, cut down to what is free. A job that cannot fit with nothing kept is refused."""
-    data, n_folds, budget = problem.data, len(problem.folds), problem.memory
+    data, n_folds, budget = problem.data, max(len(problem.folds), 1), problem.memory
     fold, n_caches = _fold_bytes(data, is_automatic), _CACHES_OF_AUTOMATIC_SEARCH if is_automatic else 1
     cached = n_caches * min(budget.cache_bytes, 5 * n_folds * fold)
     pooled = min(budget.pool_bytes, n_folds * (5e6 + 5000 * len(data))) if is_automatic else 0.0

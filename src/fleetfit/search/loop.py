@@ -123,7 +123,9 @@ class Loop:
     folds_at_once : callable, optional
         Gives how many different folds may be running. If memory holds few, trials go through them in cohorts.
     keep : {"none", "best", "all"}
-        Which fold models come back: one of the best trial's (see `model_of`), or all, with their predictions.
+        Which fold models come back: one of the best trial's (see `model_of`), or all.
+    keep_predictions : bool
+        Whether each fold's predictions come back.
     on_trial : callable
         Given each trial and its folds' results, just before the trial is recorded.
     reserve : callable
@@ -150,6 +152,7 @@ class Loop:
         warm_up: int = 0,
         folds_at_once: Callable[[], int] | None = None,
         keep: Literal["none", "best", "all"] = "none",
+        keep_predictions: bool = False,
         on_trial: Callable[[Trial, Sequence[Result]], None] = lambda trial, results: None,
         reserve: Callable[[], float] = lambda: 0.0,
         verbose: int | None = 0,
@@ -158,7 +161,7 @@ class Loop:
         self._n_folds, self._seed, self._pruner, self._keep = n_folds, seed, pruner, keep
         self._on_trial, self._reserve, self._verbose = on_trial, reserve, verbose
         self._warm_up, self._folds_at_once = warm_up, folds_at_once or (lambda: n_folds)
-        self._first_only = Pruner()
+        self._first_only, self._keep_predictions = Pruner(), keep_predictions
         self._last_round = 0.0
         self._live: dict[int, LiveTrial] = {}
         self._numbers: Iterator[int] = count()
@@ -322,9 +325,7 @@ class Loop:
         live.running.add(fold)
         pruning = self._pruning_context(live, fold)
         seed = fit_seed(self._seed, live.number, fold)
-        return Task(
-            live.number, fold, live.candidate, seed, pruning, keep_above, keep_predictions=self._keep == "all"
-        )
+        return Task(live.number, fold, live.candidate, seed, pruning, keep_above, self._keep_predictions)
 
     def _pruning_context(self, live: LiveTrial, fold: int) -> PruningContext | None:
         """Warm-up trials keep pace with the first alone, so that a resumed run gives them the same fate."""

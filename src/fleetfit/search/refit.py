@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -19,8 +21,8 @@ from fleetfit.workers.threads import ThreadWorkers
 
 _SAFETY_FACTOR = 1.3
 _LARGEST_SHARE_OF_LIMIT = 1 / 3
-_GRACE_SECONDS = 0.4  # a time limit holds to within a second
-_SECONDS_AFTER_CTRL_C = 0.6
+GRACE_SECONDS = 0.4  # a time limit holds to within a second
+SECONDS_AFTER_CTRL_C = 0.6
 _LOSS_FACTOR, _LOSS_SLACK = 1.25, 0.1  # how far a net's final training loss may lie above its folds'
 
 
@@ -51,25 +53,26 @@ class Refit:
             [self._seconds_to_prepare, *(each.seconds_to_start for each in results)]
         )
 
-    def reserve(self, contenders: Iterable[Sequence[FoldScore]]) -> float:
+    def reserve(self, contenders: Iterable[Sequence[FoldScore]], n_refits: float = 1) -> float:
         """Seconds to hold back, whichever contender wins. None for a refit that would eat the search."""
         most = _LARGEST_SHARE_OF_LIMIT * (self._budget.timeout or math.inf)
         needs = (_SAFETY_FACTOR * self._seconds(folds) for folds in contenders)
         longest = max((seconds for seconds in needs if seconds <= most), default=None)
         if longest is None:
             return 0.0
-        return min(longest + _SAFETY_FACTOR * self._seconds_to_prepare * self._growth, most)
+        seconds = min(longest + _SAFETY_FACTOR * self._seconds_to_prepare * self._growth, most)
+        return min(n_refits * seconds, 1.5 * most)
 
     def model(
         self, trial: Trial, candidate: Candidate, fold_model: Any, is_hurried: bool
     ) -> tuple[Any, bool]:
         """The model, or None if Ctrl-C left none, and whether it was fitted on all rows."""
         if is_hurried:
-            allowed = _SECONDS_AFTER_CTRL_C
+            allowed = SECONDS_AFTER_CTRL_C
         elif fold_model is None:  # it won in an earlier session, which may have used up the limit
             allowed = self._budget.left_in_this_session()
         else:
-            allowed = self._budget.left() + _GRACE_SECONDS
+            allowed = self._budget.left() + GRACE_SECONDS
         try:
             is_worth_trying = allowed > 0.8 * self._seconds(trial.folds)
             if is_worth_trying and (result := self.fit(trial, candidate, FINAL, allowed)):
@@ -130,6 +133,17 @@ class Refit:
                         return self.fit(trial, candidate, fold, deadline - time.monotonic())
                     return result
         return None
+
+
+def run_tasks(evaluator: Evaluator, tasks: Sequence[Task], n_workers: int, seconds: float) -> list[Result]:
+    """In threads. The results that come within the seconds, in the order of their tasks."""
+    deadline, results = time.monotonic() + seconds, dict[int, Result]()
+    unsent = (replace(task, trial=position) for position, task in enumerate(tasks))
+    with closing(ThreadWorkers(evaluator, n_workers, 1 if evaluator.interruptible else None)) as workers:
+        while len(results) < len(tasks) and (left := deadline - time.monotonic()) > 0:
+            workers.submit(list(islice(unsent, workers.free())))
+            results |= {result.trial: result for result in workers.collect(min(left, 0.05))}
+    return [replace(results[position], trial=tasks[position].trial) for position in sorted(results)]
 
 
 def _went_wrong(final: Result, trial: Trial) -> bool:

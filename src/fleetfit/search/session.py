@@ -29,6 +29,7 @@ from fleetfit.records import RunRecord
 from fleetfit.search.admission import admitted
 from fleetfit.search.budget import Budget, check_limits
 from fleetfit.search.loop import Loop, Sampling
+from fleetfit.search.refit import GRACE_SECONDS, SECONDS_AFTER_CTRL_C
 from fleetfit.store.fingerprint import fingerprint, folds_fingerprint
 from fleetfit.store.run import Folder, RunStore
 from fleetfit.workers.choice import cores_each, open_workers
@@ -163,6 +164,13 @@ class Session:
             self.loop.run()
         self.loop.require_best()
         return self.loop
+
+    def seconds_to_refit(self, share: float = 1.0) -> float:
+        """A share of what the limit leaves after the search. If an earlier session spent it, all of it."""
+        if self.store.get("stop_reason") == "interrupted":
+            return SECONDS_AFTER_CTRL_C
+        left = self.budget.left() if self.store.trials_added else self.budget.left_in_this_session()
+        return share * (max(left, 0) + GRACE_SECONDS)
 
     def check_storable(self, parts: Any) -> None:
         """Raise now what saving a model that holds these would raise after the search."""

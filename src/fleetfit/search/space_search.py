@@ -49,7 +49,10 @@ class Found:
 
 @dataclass
 class SpaceSearch:
-    """The options are those of `SearchCV`."""
+    """The options are those of `SearchCV`, but for two that leave time for what the caller does next.
+
+    Those are a further refit on `later_rows` rows, and `later_seconds`.
+    """
 
     session: Session
     problem: Problem
@@ -60,6 +63,8 @@ class SpaceSearch:
     refit: bool | str | Callable[[dict[str, Any]], int] = True
     keep_predictions: bool = False
     keep_fold_model: bool = False
+    later_rows: int = 0
+    later_seconds: float = 0.0
 
     def run(self) -> Found:
         session, problem, budget = self.session, self.problem, self.session.budget
@@ -85,7 +90,8 @@ class SpaceSearch:
             sampler,
             pruner=Pruner() if self.prune and self.space.size > 1 else None,
             warm_up=min(WARM_UP_TRIALS, budget.expected_trials or WARM_UP_TRIALS) if looks_ahead else 0,
-            keep="all" if self.keep_predictions else "best" if self.refit or self.keep_fold_model else "none",
+            keep="best" if self.refit or self.keep_fold_model else "none",
+            keep_predictions=self.keep_predictions,
             on_trial=self._observe,
             reserve=self._reserve,
         )
@@ -137,7 +143,10 @@ class SpaceSearch:
     def _reserve(self) -> float:
         loop = self.session.loop
         tabulating = _SECONDS_TO_TABULATE_A_TRIAL * loop.counts.total()
-        return tabulating + (self._refit.reserve(loop.contenders()) if self.refit else 0.0)
+        n_refits = bool(self.refit) + self.later_rows / len(self.problem.data)
+        return (
+            tabulating + self.later_seconds + (n_refits and self._refit.reserve(loop.contenders(), n_refits))
+        )
 
     def _conclude(self, record: RunRecord) -> Found:
         loop, refit = self.session.loop, self._refit
@@ -150,7 +159,7 @@ class SpaceSearch:
             Candidate(params[index], winner.params),
         )
         is_hurried, fold_model = loop.reason == "interrupted", loop.model_of(winner)
-        if self.keep_predictions and not is_hurried:
+        if self.keep_predictions and (winner.number in self._predictions or not is_hurried):
             by_fold = self._predictions.get(winner.number) or refit.predictions(winner, candidate)
             found.predictions = _by_row(self.problem, by_fold)
         if self.keep_fold_model:

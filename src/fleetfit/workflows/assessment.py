@@ -10,7 +10,8 @@ from fleetfit.data.table import take_rows
 from fleetfit.data.targets import class_positions
 from fleetfit.evaluate.intervals import score_interval
 from fleetfit.evaluate.metrics import Metric, find_metric
-from fleetfit.evaluate.predictions import Predictions, for_all_classes
+from fleetfit.evaluate.predictions import ModelPredictions, Predictions, for_all_classes
+from fleetfit.learners.conformal import USUAL_LEVEL
 from fleetfit.models.model import Model
 
 _MAX_CONFUSED_CLASSES = 50
@@ -24,21 +25,33 @@ class HoldoutEvaluator:
         self.metric, self.test, self.classes = metric, test, classes
         self.encoded = test.y if classes is None else class_positions(classes, test.y)
 
-    def predictions_of(self, model: Model) -> Predictions:
+    def predictions_of(self, model: Any) -> Predictions:
+        """Of a `Model`, or of a user's own estimator, which takes the rows as they are."""
         table, classes = self.test.table, self.classes
+        if not isinstance(model, Model):
+            return self._of_estimator(model, self.test.X)
         if classes is None or model.classes is None:
             return Predictions(model.predict(table))
-        if model.has_probabilities:
-            labels, probabilities = model.labels_and_probabilities(table)
-            return Predictions(
-                for_all_classes(probabilities, model.classes, classes),
-                classes,
-                class_positions(classes, labels),
-            )
-        labels, estimator = class_positions(classes, model.predict(table)), model.predictor.estimator  # type: ignore[attr-defined]
+        if not model.has_probabilities:
+            return self._of_estimator(model.predictor.estimator, table.matrix())  # type: ignore[attr-defined]
+        labels, probabilities = model.labels_and_probabilities(table)
+        return Predictions(
+            for_all_classes(probabilities, model.classes, classes), classes, class_positions(classes, labels)
+        )
+
+    def _of_estimator(self, estimator: Any, X: Any) -> Predictions:
+        classes, answers = self.classes, ModelPredictions(estimator, X, None, self.classes)
+        if classes is None:
+            return Predictions(answers.values)
+        if hasattr(estimator, "predict_proba"):
+            return Predictions(answers.probabilities, classes, answers.labels)
         is_ranked = hasattr(estimator, "decision_function") and len(classes) == 2
-        ranking = estimator.decision_function(table.matrix()) if is_ranked else None
-        return Predictions(np.eye(len(classes))[labels], classes, labels, ranking)
+        return Predictions(
+            np.eye(len(classes))[answers.labels],
+            classes,
+            answers.labels,
+            answers.ranking if is_ranked else None,
+        )
 
     def score(
         self, predictions: Predictions, rows: np.ndarray | None = None, metric: Metric | None = None
@@ -59,16 +72,30 @@ class HoldoutEvaluator:
         usual = ["rmse", "mae", "r2"] if self.classes is None else ["accuracy", "balanced_accuracy"]
         usual += ["log_loss", "auc"] if self.classes is not None and has_probabilities else []
         others = [name for name in usual if name != self.metric.name]
-        verdict = {
+        verdict: dict[str, Any] = {
             "metric": self.metric.name,
             "score": self.score(predictions),
             "interval": self.interval(predictions),
             "rows": len(self.encoded),
             "other_scores": {name: self.score(predictions, metric=find_metric(name)) for name in others},
         }
+        if self.metric.loss.name == "quantile":
+            is_below = self.encoded <= predictions.values
+            verdict["other_scores"]["share_below"] = float(np.average(is_below, 0, self.test.weights).mean())
         if self.classes is None:
             return verdict | {"residuals": self._residuals(predictions)}
         return verdict | {"confusion": self._confusion(predictions)}
+
+    def coverage(self, model: Model, predictions: Predictions) -> dict[str, float] | None:
+        """How the model's prediction intervals do on these rows, if it has any at the usual level."""
+        if not (model.intervals and model.intervals[0].allows(USUAL_LEVEL)):
+            return None
+        low, high = np.moveaxis(model.bounds(self.test.table, predictions.values, USUAL_LEVEL), -1, 0)
+        share, width = (
+            float(np.average(each, axis=0, weights=self.test.weights).mean())
+            for each in ((low <= self.encoded) & (self.encoded <= high), high - low)
+        )
+        return {"level": USUAL_LEVEL, "share": share, "mean_width": width}
 
     def duplicates(self, predictions: Predictions | None, is_repeated: np.ndarray) -> dict[str, Any] | None:
         """The share of the rows that their model also trained on, and the score of the others."""
@@ -78,14 +105,12 @@ class HoldoutEvaluator:
         return {"share": float(is_repeated.mean()), "score_without": score}
 
     def constant_baseline(self, train: Dataset) -> dict[str, Any]:
-        """The best that can be said without looking at a row: class shares, or the mean or median."""
+        """The best that can be said without looking at a row: class shares, or the mean or a quantile."""
         if self.classes is not None:
             counts = np.bincount(class_positions(self.classes, train.y), train.weights, len(self.classes))
             constant = counts / counts.sum()
-        elif self.metric.name == "mae":
-            constant = np.quantile(train.y, 0.5, axis=0, weights=train.weights, method="inverted_cdf")
         else:
-            constant = np.average(train.y, axis=0, weights=train.weights)
+            constant = self.metric.loss.best_constant(train.y, train.weights)
         predictions = Predictions(
             np.broadcast_to(constant, (len(self.encoded), *constant.shape)), self.classes
         )

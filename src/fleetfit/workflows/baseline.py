@@ -8,6 +8,7 @@ import numpy as np
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.splits import holdout
+from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.base import Learner
 from fleetfit.learners.evaluator import FitEvaluator
@@ -34,8 +35,10 @@ def suits_a_net(train: Dataset, seconds: float) -> bool:
     return train.y.ndim > 1 or train.schema.width * trees_a_round > _TREE_COLUMNS_A_SECOND * max(seconds, 1.0)
 
 
-def fit_untuned(use_net: bool, train: Dataset, seconds: float, seed: int) -> tuple[Model | None, str]:
-    """A default net or LightGBM, if it could be fitted, and its label, which says if it was cut short."""
+def fit_untuned(
+    use_net: bool, train: Dataset, loss: Loss, seconds: float, seed: int
+) -> tuple[Model | None, str]:
+    """A default net or LightGBM for the loss, unless it failed, and a label that says if it was cut short."""
     started, label = time.monotonic(), "untuned net" if use_net else "untuned LightGBM"
     rate = _TREE_RATE if not use_net else _IMAGE_NET_RATE if train.table.is_image else _NET_RATE
     if (n_rows := max(_MIN_ROWS, int(seconds * rate / train.schema.width))) < len(train):
@@ -43,9 +46,12 @@ def fit_untuned(use_net: bool, train: Dataset, seconds: float, seed: int) -> tup
         label += f" on {len(train):,} rows"
     scoring = Scoring.of("rmse" if train.classes is None else "log_loss")
     problem = Problem.of(train, scoring, [holdout(train.rows, 0.1, seed)], seed)
-    evaluator = FitEvaluator(problem, {"": _learner(use_net, problem)})
+    evaluator = FitEvaluator(problem, {"": _learner(use_net, problem, loss)})
     left = max(started + seconds - time.monotonic(), seconds / 2)
-    task = Task(0, 0 if use_net else FINAL, Candidate({}, {}, fold_seconds=left), seed, keep_above=-math.inf)
+    params = {} if loss == SQUARED_ERROR else loss.net_params() if use_net else loss.lightgbm_params()
+    task = Task(
+        0, 0 if use_net else FINAL, Candidate(params, {}, fold_seconds=left), seed, keep_above=-math.inf
+    )
     result = evaluator.evaluate(task, Stop())
     if result.outcome.fit_seconds - result.seconds_to_start >= left:
         label += f", stopped after {seconds:.2g} s"
@@ -61,7 +67,7 @@ def _some_rows(train: Dataset, count: int, seed: int) -> Dataset:
     return replace(train, X=None).take(np.sort(rows))
 
 
-def _learner(use_net: bool, problem: Problem) -> Learner:
+def _learner(use_net: bool, problem: Problem, loss: Loss) -> Learner:
     if use_net:
         from fleetfit.learners.net import NetLearner
 
@@ -69,4 +75,4 @@ def _learner(use_net: bool, problem: Problem) -> Learner:
     from fleetfit.learners.derived import StandardisedLearner
     from fleetfit.learners.lightgbm import LightGBMLearner
 
-    return StandardisedLearner(LightGBMLearner, problem)
+    return StandardisedLearner(LightGBMLearner, problem, loss)

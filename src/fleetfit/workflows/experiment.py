@@ -14,25 +14,22 @@ from sklearn.base import is_classifier, is_regressor
 
 from fleetfit import __version__
 from fleetfit.data.dataset import Dataset
-from fleetfit.data.reading import parse_batches
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION
 from fleetfit.data.splits import holdout
 from fleetfit.data.targets import positive_class
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
-from fleetfit.evaluate.metrics import Metric, find_metric
+from fleetfit.evaluate.metrics import Metric, find_metric, with_quantile
 from fleetfit.io.arrays import holds_arrays, read_arrays
-from fleetfit.io.options import match_column
 from fleetfit.io.sources import open_cells
 from fleetfit.store.fingerprint import fingerprint
 from fleetfit.store.run import RECORD_FILE, read_notes
-from fleetfit.workflows.inputs import ColumnUse, Inputs, array_rows, read_inputs, table_rows
+from fleetfit.workflows.inputs import ColumnUse, Inputs, array_rows, read_inputs, rows_like
 from fleetfit.workflows.options import DataOptions, RunOptions
 
 DEFAULT_TEST_SIZE = 0.2
 _MIN_ROWS = 10
 _TRAINING, _TEST, _UNUSED = range(3)
-_TASK_OF_NEEDS = {"labels": CLASSIFICATION, "probabilities": CLASSIFICATION, "values": REGRESSION}
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,13 @@ class Experiment:
     metric: Metric
     test_size: float | None
     reading_seconds: float
+
+    @property
+    def refits(self) -> bool:
+        """Whether the saved model is to learn from the test rows too, once they are scored."""
+        asked = self.options.validation.refit
+        has_test = bool(self.test_size) or self.inputs.test is not None
+        return has_test and ("time" in self.inputs.special if asked is None else asked)
 
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a run to go on."""
@@ -81,13 +85,14 @@ def prepare_experiment(
 ) -> Experiment:
     """Read and check everything. Nothing is written."""
     started, validation = time.monotonic(), options.validation
-    metric = None if validation.metric is None else find_metric(validation.metric)
+    metric_name = with_quantile(validation.metric, validation.quantile)
     model_task = _task_of_model(model)
-    metric_task = None if metric is None else _TASK_OF_NEEDS.get(metric.needs)
-    uses = earlier_release_notes(options.resources.out).get("dataset", {}).get("columns", ())
-    inputs = read_inputs(options.data, model_task or metric_task, [ColumnUse(**use) for use in uses])
+    metric_task = metric_name and find_metric(metric_name).task
+    earlier = earlier_release_notes(options.resources.out)
+    uses = [ColumnUse(**use) for use in earlier.get("dataset", {}).get("columns", ())]
+    inputs = read_inputs(options.data, model_task or metric_task or earlier.get("task"), uses)
     _check_usable(inputs)
-    for what, task in ((f"The model {model}", model_task), (f"The metric {validation.metric}", metric_task)):
+    for what, task in ((f"The model {model}", model_task), (f"The metric {metric_name}", metric_task)):
         if task not in (None, inputs.task):
             raise InputError(
                 f"{what} is for {task}, but {inputs.target!r} is a {inputs.task} target "
@@ -100,7 +105,9 @@ def prepare_experiment(
         inputs.test = None
     elif inputs.test is None:
         test_size = default_test_size
-    metric = _metric(validation.metric or _default_metric(inputs, model), validation.positive, inputs)
+    metric = _metric(metric_name or _default_metric(inputs, model), validation.positive, inputs)
+    for rows in filter(None, (inputs.rows, inputs.test)):
+        metric.loss.check(rows.y)
     return Experiment(options, inputs, metric, test_size, time.monotonic() - started)
 
 
@@ -177,17 +184,7 @@ def _read_test(source: Any, inputs: Inputs, options: DataOptions) -> Dataset:
             )
     else:
         cells = open_cells(source, replace(options.reading, sheet=None))
-        # The test rows need a target and their weights. Their groups and times are used if they are there.
-        special = {
-            role: name
-            for role, name in inputs.special.items()
-            if role in ("target", "weight") or match_column(name, cells.names)
-        }
-        names = dict.fromkeys([*(column.name for column in inputs.feature_columns()), *special.values()])
-        columns = [inputs.columns[name] for name in names]
-        frame = pd.concat(parse_batches(cells, columns, options.reading), ignore_index=True)
-        frame = frame.astype({column.name: "category" for column in columns if column.kind == "category"})
-        test = table_rows(frame, replace(inputs, special=special), cells.label)
+        test = rows_like(cells, inputs, options.reading)
     if not len(test):
         raise InputError("No row of --test has a target.")
     return test

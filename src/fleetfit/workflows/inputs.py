@@ -10,7 +10,7 @@ from fleetfit.data import roles
 from fleetfit.data.columns import Column, Texts
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.numerals import matches
-from fleetfit.data.reading import TypedFrame, read_cells
+from fleetfit.data.reading import TypedFrame, parse_batches, read_cells
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION, columns_to_drop
 from fleetfit.data.schema import Schema
 from fleetfit.data.targets import is_one_hot
@@ -18,7 +18,7 @@ from fleetfit.errors import InputError, unknown_name
 from fleetfit.io.arrays import Arrays, holds_arrays, read_arrays
 from fleetfit.io.cells import Cells
 from fleetfit.io.limits import check_limit
-from fleetfit.io.options import find_column, find_columns
+from fleetfit.io.options import ReadOptions, find_column, find_columns, match_column
 from fleetfit.io.sources import open_cells
 from fleetfit.workflows.options import DataOptions
 
@@ -116,6 +116,22 @@ def table_rows(frame: pd.DataFrame, inputs: Inputs, label: str) -> Dataset:
     return Dataset(X, y, weights=parts.get("weight"), groups=parts.get("group"), times=parts.get("time"))
 
 
+def rows_like(cells: Cells, inputs: Inputs, reading: ReadOptions) -> Dataset:
+    """Further rows, by the same rules. They need a target and weights; groups and times may be absent."""
+    special = {
+        role: name
+        for role, name in inputs.special.items()
+        if role in ("target", "weight") or match_column(name, cells.names)
+    }
+    names = dict.fromkeys([*(column.name for column in inputs.feature_columns()), *special.values()])
+    columns = [inputs.columns[name] for name in names]
+    if not (frames := list(parse_batches(cells, columns, reading))):
+        raise InputError(f"{cells.label} has no rows.")
+    frame = pd.concat(frames, ignore_index=True)
+    frame = frame.astype({column.name: "category" for column in columns if column.kind == "category"})
+    return table_rows(frame, replace(inputs, special=special), cells.label)
+
+
 def array_rows(arrays: Arrays, inputs: Inputs, label: str) -> Dataset:
     if arrays.y is None:
         raise InputError(f"{label} has no targets: it needs an array called y.")
@@ -196,6 +212,11 @@ def _decide_task(
         raise InputError(f"The target {name!r} must hold {wanted}, but holds {column.why}.")
     values = values[_has_target(values)]
     inputs.task, inputs.task_reason = _task(name, values, options.task, likely_task)
+    if not (options.task or likely_task or cells.target) and roles.is_task_open(name, values):
+        taken, other = ("classes", REGRESSION) if inputs.is_classification else ("quantities", CLASSIFICATION)
+        inputs.notes.append(
+            f"The whole numbers in {name!r} are taken as {taken}. If they are not, pass --task {other}."
+        )
     if (
         inputs.is_classification
         and column.kind != "category"

@@ -3,9 +3,10 @@
 import logging
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +15,34 @@ import pyarrow as pa
 
 from fleetfit import __version__
 from fleetfit.automl.search import may_hold_training_rows
+from fleetfit.automl.validation import DEFAULT_HORIZON
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.leaks import column_warnings, is_among, row_hashes, split_warnings
 from fleetfit.data.splits import Fold
-from fleetfit.errors import InputError, listed
+from fleetfit.errors import FleetfitError, InputError, listed
 from fleetfit.estimators.named import Adapted, named_estimator
+from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.evaluate.scoring import Scoring
+from fleetfit.learners.conformal import calibrate_intervals
 from fleetfit.learners.lookup import is_net
 from fleetfit.learners.problem import Problem
 from fleetfit.models.model import Model
+from fleetfit.models.provenance import Provenance, RowSketch
+from fleetfit.report import wording
 from fleetfit.search.session import Session
+from fleetfit.search.space import Space
 from fleetfit.store.fingerprint import fingerprint
 from fleetfit.store.run import LOCK_FILE, RECORD_FILE
 from fleetfit.workflows.assessment import HoldoutEvaluator
 from fleetfit.workflows.experiment import Experiment
 from fleetfit.workflows.inputs import DROPPED
-from fleetfit.workflows.options import Limits
+from fleetfit.workflows.options import Limits, located
 from fleetfit.workflows.paths import REPORT_FILE, TENSORBOARD_FOLDER, check_run_folder
 from fleetfit.workflows.results import Run
+from fleetfit.workflows.retraining import joined_rows, retrained
 
 _NO_LIMITS = Limits()
+_MAX_LOSS_RATIO, _MIN_ROWS_FOR_A_RATIO = 1.15, 500
 
 log = logging.getLogger("fleetfit")
 
@@ -49,16 +58,23 @@ class Job:
             session.folder,
             experiment,
         )
+        if self.store.get("command") == "refit":
+            raise InputError(
+                f"{self.folder} holds a refit, which would be replaced. Use another --out folder."
+            )
         # A folder with no trials holds nothing worth keeping, so a corrected command may start it afresh.
         self._earlier = self.store.get("job", {}) if self.store.has_trials() else {}
         seed = experiment.options.validation.seed
         session.seed = self.seed = self._earlier.get("seed", 0) if seed is None else seed
         self._job: dict[str, Any] = self._earlier | {"identity": identity, "seed": self.seed}
         self._job.setdefault("version", "0.1.0" if self._earlier else __version__)
+        # The trials of earlier releases trained on squared error, whatever the metric.
+        self._job.setdefault("loss_follows_metric", not self._earlier)
         self._model: Model | None = None
         if self.store.has_trials() and (change := self._first_change()):
             raise InputError(f"Cannot resume the run in {self.folder}: {change}. Use another --out folder.")
         session.checks_data = False
+        self.tests_intervals = True  # False if they were calibrated on the test rows
 
     def remembered(self, name: str) -> Any:
         return self._job.get(name)
@@ -69,7 +85,9 @@ class Job:
 
     def finished_run(self, request: Mapping[str, Any]) -> Run | None:
         """The stored result, if this very request has already run to its end here, and its model is whole."""
-        is_same = self._job.get("finished") == repr(request) and self.store.get("stop_reason") is not None
+        is_same = (
+            self._job.get("finished") == self._text_of(request) and self.store.get("stop_reason") is not None
+        )
         if not (is_same and self.session.has_model()) or may_hold_training_rows(self.store):
             return None
         advice = " Give a larger limit to extend it." if request else ""
@@ -99,8 +117,15 @@ class Job:
         for line in self._decisions():
             log.info(line)
         if not self._earlier:
+            options = experiment.options
             described = {
-                "source": experiment.options.data.label,
+                "source": options.data.label,
+                "paths": [
+                    located(each)
+                    for each in (options.data.source, options.validation.test)
+                    if each is not None
+                ],
+                "reading": options.data.stored_reading(),
                 "target": inputs.target,
                 "task_reason": inputs.task_reason,
                 "rows": inputs.n_rows,
@@ -124,10 +149,34 @@ class Job:
         )
         if is_net(estimator) and self.experiment.options.resources.tensorboard:
             estimator.set_params(log_dir=self.folder / TENSORBOARD_FOLDER)
+        if self._job["loss_follows_metric"]:
+            _follow(self.experiment.metric.loss, estimator, {*config.fixed, *Space(config.space).names})
         adapted = Adapted.of(name, estimator, data, in_blocks, may_shift)
         if adapted.prefix:
             self.session.check_storable([adapted.estimator, adapted.settings])
         return adapted
+
+    @property
+    def horizon(self) -> float:
+        """How far ahead the test rows lie, as a share of the training rows."""
+        return DEFAULT_HORIZON if self.test is None else len(self.test) / len(self.train)
+
+    @property
+    def later_rows(self) -> int:
+        """Those of the refit that follows the test, if one does."""
+        return len(self.train) + len(self.test) if self.test is not None and self.experiment.refits else 0
+
+    def with_intervals(
+        self, model: Model, data: Dataset, predictions: np.ndarray | None, luck: float = 0.0
+    ) -> Model:
+        """From a prediction for each row of `data`, which is NaN unless the row was held out."""
+        if predictions is None or model.classes is not None:
+            return model
+        rows = np.flatnonzero(~np.isnan(predictions.reshape(len(predictions), -1)[:, 0]))
+        held = model.floored(predictions[rows])
+        return replace(
+            model, intervals=calibrate_intervals(data, rows, held, self.experiment.metric.loss, luck)
+        )
 
     def problem(self, adapted: Adapted, folds: Sequence[Fold], honest: bool = False) -> Problem:
         scoring = Scoring.of(self.experiment.metric)
@@ -154,22 +203,31 @@ class Job:
             self._warn(message)
 
     def deliver(self, model: Model, version: Any, **notes: Any) -> dict[str, Any] | None:
-        """Save the model, stop the clock, and give the model's verdict on the test rows.
+        """Save the model, give its verdict on the test rows, refit it if that is asked, and stop the clock.
 
         A model whose `version` was delivered before is left as it is, and the test rows are not scored again.
         One that has to be made again does not count as a further look at them.
         """
+        session, sign = self.session, self.experiment.metric.sign
         is_known, earlier = self._job.get("delivered") == version, self.store.get("test")
-        if is_known and self.session.has_model() and self.session.is_described_by(**notes):
+        is_as_asked = bool((earlier or {}).get("refitted_rows")) == self.experiment.refits
+        if is_known and is_as_asked and session.has_model() and session.is_described_by(**notes):
             return earlier
-        self._model = model = replace(model, spellings=self.experiment.inputs.spellings)
-        self.session.save(model)
-        self.session.budget.note(self.store.get("stop_reason"))
-        verdict = None if self.evaluator is None else self._verdict(model, self.evaluator)
-        if verdict is not None:
+        model = replace(model, spellings=self.experiment.inputs.spellings, provenance=self._provenance(model))
+        self._model, verdict = model, None
+        session.save(model)
+        if self.evaluator is not None:
+            with session.budget.paused():
+                verdict = self._verdict(model, self.evaluator)
             verdict["times_scored"] = (earlier or {}).get("times_scored", 0) + (not is_known)
-            if not _beats_a_constant(verdict, self.experiment.metric.sign):
+            verdict["alert"] = _alert(verdict, sign)
+            if verdict["alert"]:
+                self.warnings.insert(0, verdict["alert"])
+            if not _beats_a_constant(verdict, sign):
                 self._warn(f"By test {verdict['metric']}, the model is not clearly better than a constant.")
+            if self.experiment.refits:
+                verdict["refitted_rows"] = self._refit(model, self.evaluator.test)
+        session.budget.note(self.store.get("stop_reason"))
         self._job["delivered"] = version
         self.store.put(job=self._job, test=verdict, **notes)
         return verdict
@@ -197,6 +255,9 @@ class Job:
             "other_scores": verdict.get("other_scores", {}),
             "baselines": verdict.get("baselines", []),
             "duplicates": verdict.get("duplicates", outcome.get("duplicates")),
+            "interval_coverage": verdict.get("coverage"),
+            "alert": verdict.get("alert"),
+            "refitted_rows": verdict.get("refitted_rows"),
             "dropped": [use.name for use in experiment.inputs.uses if use.role == DROPPED],
             "warnings": self.warnings,
             "seed": self.seed,
@@ -205,7 +266,7 @@ class Job:
             "out": str(self.folder),
         }
         is_whole = summary["stop_reason"] != "interrupted"
-        self._job |= {"summary": summary, "finished": repr(request) if is_whole else None}
+        self._job |= {"summary": summary, "finished": self._text_of(request) if is_whole else None}
         self.store.put(job=self._job, warnings=self.warnings, timing=timing)
         if experiment.options.resources.tensorboard:
             from fleetfit.io.tensorboard import write_hparams
@@ -221,6 +282,41 @@ class Job:
 
     def _result(self, summary: Mapping[str, Any]) -> Run:
         return Run(summary, self._model, trusted=[self._job["identity"]["--model"]])
+
+    def _text_of(self, request: Mapping[str, Any]) -> str:
+        return repr({**request, "refit": True} if self.experiment.refits else request)
+
+    def _provenance(self, model: Model) -> Provenance:
+        inputs, metric = self.experiment.inputs, self.experiment.metric
+        target = inputs.columns.get(inputs.target or "")
+        rules = None if target is None else target.rules()
+        sketch = RowSketch.of(self._hashes)
+        return Provenance(
+            inputs.special, rules, metric.name, metric.positive, sketch, model.provenance.recipe
+        )
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        return row_hashes(self.train)
+
+    def _refit(self, model: Model, test: Dataset) -> int | None:
+        """Save the model of all rows in place of the one that was tested, and give their number."""
+        rows, cause, refitted = joined_rows(self.train, test), "No time was left", None
+        try:
+            refitted = retrained(model, rows, self.session, self.session.seconds_to_refit())
+        except KeyboardInterrupt:
+            cause = "It was interrupted"
+            self.store.put(stop_reason="interrupted")
+        except FleetfitError as error:
+            cause = error.for_shell().rstrip(".")
+        if refitted is None:
+            self._warn(
+                f"The saved model has not learned from the test rows. {cause}. `fleetfit refit` does that."
+            )
+            return None
+        self._model = refitted
+        self.session.save(refitted)
+        return len(rows)
 
     def _decisions(self) -> Iterator[str]:
         inputs = self.experiment.inputs
@@ -238,7 +334,7 @@ class Job:
 
     def _verdict(self, model: Model, evaluator: HoldoutEvaluator) -> dict[str, Any]:
         predictions = evaluator.predictions_of(model)
-        is_repeated = is_among(row_hashes(evaluator.test), row_hashes(self.train))
+        is_repeated = is_among(row_hashes(evaluator.test), self._hashes)
         return evaluator.verdict(predictions, model.has_probabilities) | {
             "origin": "given" if self._job["split"] is None else "holdout",
             "baselines": [
@@ -246,6 +342,7 @@ class Job:
                 *filter(None, [self._job.get("baseline")]),
             ],
             "duplicates": evaluator.duplicates(predictions, is_repeated),
+            "coverage": evaluator.coverage(model, predictions) if self.tests_intervals else None,
         }
 
     def _first_change(self) -> str | None:
@@ -274,6 +371,31 @@ def _beats_a_constant(verdict: Mapping[str, Any], sign: int) -> bool:
     return constant is None or all(
         sign * (end - constant) > 0 for end in verdict["interval"] or filter(None, [verdict["score"]])
     )
+
+
+def _alert(verdict: Mapping[str, Any], sign: int) -> str | None:
+    """If the untuned model lies beyond the whole interval, or has far less loss on rows enough for one."""
+    untuned, score, interval = verdict["baselines"][-1], verdict["score"], verdict["interval"]
+    if untuned["name"] != "untuned" or untuned["score"] is None or interval is None:
+        return None
+    is_far_behind = (
+        sign < 0 and verdict["rows"] >= _MIN_ROWS_FOR_A_RATIO and score > _MAX_LOSS_RATIO * untuned["score"]
+    )
+    if not (is_far_behind or all(sign * (untuned["score"] - end) > 0 for end in interval)):
+        return None
+    scores = f"{wording.score(score)} against {wording.score(untuned['score'])}"
+    return f"This model is clearly worse than the {untuned['label']}: test {verdict['metric']} {scores}."
+
+
+def _follow(loss: Loss, estimator: Any, given: Collection[str]) -> None:
+    """Train a net or LightGBM on the metric's loss, unless the user has `given` one."""
+    if loss == SQUARED_ERROR or {"loss", "objective"} & set(given):
+        return
+    params = loss.net_params() if is_net(estimator) else {}
+    if type(estimator).__module__.startswith("lightgbm"):
+        # It has no log error of its own, and Tweedie's too measures ratios.
+        params = (Loss("tweedie", 1.5) if loss.name == "squared_log_error" else loss).lightgbm_params()
+    estimator.set_params(**{name: value for name, value in params.items() if name not in given})
 
 
 def configured_estimator(experiment: Experiment, name: str) -> Any:
@@ -316,22 +438,24 @@ def opened_job(
     ) as session:
         if resources.device == "auto":
             log.info("Device: CPU.")
-        try:
+        with removed_if_unused(session, is_new):
             session.check_storable(None)
             yield Job(session, experiment, identity)
-        except BaseException:
-            if is_new and not session.store.has_trials():
-                session.store.close()
-                _remove_unused(folder)
-            raise
 
 
-def _remove_unused(folder: Path) -> None:
-    """A job that failed before its first trial leaves no folder behind."""
-    with suppress(OSError):
-        for name in (RECORD_FILE, LOCK_FILE):
-            (folder / name).unlink()
-        folder.rmdir()
+@contextmanager
+def removed_if_unused(session: Session, is_new: bool) -> Iterator[None]:
+    """A job that fails before it has a trial or a model leaves no new folder behind."""
+    try:
+        yield
+    except BaseException:
+        if is_new and session.folder is not None and not (session.store.has_trials() or session.has_model()):
+            session.store.close()
+            with suppress(OSError):
+                for name in (RECORD_FILE, LOCK_FILE):
+                    (session.folder / name).unlink()
+                session.folder.rmdir()
+        raise
 
 
 def _default_folder(experiment: Experiment, settings: Any) -> Path:

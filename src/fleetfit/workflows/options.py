@@ -5,7 +5,7 @@ import os
 import string
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
@@ -27,13 +27,9 @@ FilePath = str | os.PathLike[str]
 Group = TypeVar("Group")
 
 
-class DataKeywords(TypedDict, total=False):
-    """Those of `fleetfit.inspect`, which describes them."""
+class RowKeywords(TypedDict, total=False):
+    """Those that still apply when a model has settled its columns."""
 
-    task: str | None
-    drop: str | Sequence[str]
-    keep: str | Sequence[str]
-    categorical: str | Sequence[str]
     group: str | None
     time_column: str | None
     weight: str | None
@@ -47,6 +43,15 @@ class DataKeywords(TypedDict, total=False):
     no_header: bool
 
 
+class DataKeywords(RowKeywords, total=False):
+    """Those of `fleetfit.inspect`, which describes them."""
+
+    task: str | None
+    drop: str | Sequence[str]
+    keep: str | Sequence[str]
+    categorical: str | Sequence[str]
+
+
 class RunKeywords(DataKeywords, total=False):
     """Those of `fleetfit.train`, which describes them."""
 
@@ -54,6 +59,8 @@ class RunKeywords(DataKeywords, total=False):
     config: FilePath | Mapping[str, Any] | None
     set: Mapping[str, Any] | Sequence[str]
     metric: str | None
+    quantile: float | None
+    refit: bool | None
     test: Any
     test_size: float | None
     cv: float | None
@@ -101,6 +108,16 @@ class DataOptions:
     def label(self) -> str:
         return self.source if isinstance(self.source, str) else "data"
 
+    @property
+    def path(self) -> str | None:
+        return located(self.source)
+
+    def stored_reading(self) -> dict[str, Any]:
+        """What it takes to read the same file again by a model's rules."""
+        return {
+            name: each for name, each in asdict(self.reading).items() if name not in ("drop", "categorical")
+        }
+
 
 @dataclass(frozen=True)
 class Config:
@@ -123,6 +140,8 @@ class Validation:
     cv: float | None = None  # a number of folds, or a share of rows for one holdout
     seed: int | None = None
     positive: Any = None
+    quantile: float | None = None
+    refit: bool | None = None
 
     def __post_init__(self) -> None:
         if self.test is not None and self.test_size is not None:
@@ -198,6 +217,7 @@ class RunOptions:
         kinds: dict[str, Any] = {
             "cv": float,
             "test_size": float,
+            "quantile": float,
             "seed": int,
             "out": Path,
             "metric": str.lower,
@@ -228,6 +248,14 @@ class RunOptions:
         return [
             str(Path(each).expanduser().resolve()) for each in sources if isinstance(each, str | os.PathLike)
         ]
+
+
+def located(source: Any) -> str | None:
+    """How to find a source again from any folder. None for a table in memory."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
+    return str(path.resolve()) if path.exists() else os.fspath(source)
 
 
 def check_keywords(keywords: Mapping[str, Any], known: type) -> None:

@@ -1,11 +1,13 @@
-"""Checks that a command replaces nothing of the user's."""
+"""Finding a run, and checks that a command replaces nothing of the user's."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from fleetfit.errors import InputError, listed
 from fleetfit.io.writing import write_atomically
-from fleetfit.models.storage import MANIFEST, MODEL_FOLDER
+from fleetfit.models.storage import MANIFEST, MODEL_FOLDER, load_model, model_folder
 from fleetfit.store.run import RECORD_FILE, read_notes
 
 REPORT_FILE, TENSORBOARD_FOLDER = "report.html", "tensorboard"
@@ -67,6 +69,13 @@ def check_is_one_run(folder: Path) -> None:
         return
     if inner := sorted(each.parent for each in folder.glob(f"*/{RECORD_FILE}")):
         raise InputError(f"{folder} is not a run folder. Name one of those in it: {listed(inner, 8)}.")
+
+
+def open_run(folder: Path, trusted: Iterable[str]) -> tuple[Any, dict[str, Any]]:
+    """A run's model as it is stored, and its notes. A model's own folder has none."""
+    check_is_one_run(folder)
+    model = load_model(model_folder(folder), trusted)
+    return model, read_notes(folder) if (folder / RECORD_FILE).is_file() else {}
 
 
 def _is_report(path: Path) -> bool:

@@ -26,6 +26,7 @@ from fleetfit.models.storage import load_model, model_folder
 from fleetfit.workflows.paths import check_is_one_run, check_output
 
 _ROWS_AT_ONCE = 2**15
+_ENDS = ("low", "high")
 
 log = logging.getLogger("fleetfit")
 
@@ -36,6 +37,7 @@ class Output:
     probabilities: bool = False
     copied: Sequence[str] = ()
     raw: bool = False
+    interval: float | None = None  # its level
 
 
 def predict_file(
@@ -55,6 +57,10 @@ def predict_file(
     if output.probabilities and not (model.has_probabilities if is_own else hasattr(model, "predict_proba")):
         cause = "predicts a quantity" if classes is None else "gives none"
         raise InputError(f"--probabilities is for a model of classes that gives them. This one {cause}.")
+    if output.interval is not None:
+        if not is_own:
+            raise InputError("--interval is for a model from tune, train or AutoRegressor.")
+        model.check_level(output.interval)
     labels = np.asarray(classes).tolist() if output.probabilities else []
     share_names = [f"probability_{spellings.get(label, label)}" for label in labels]
     unseen: Counter[str] = Counter()
@@ -69,11 +75,14 @@ def predict_file(
             predicted = _prediction_columns(values, spellings, output.path) | dict(
                 zip(share_names, shares, strict=True)
             )
+            if output.interval is not None:
+                predicted |= _interval_columns(model.bounds(rows, values, output.interval))
             yield pd.DataFrame(
                 {_free_name(name, [*predicted], copied): each for name, each in copied.items()} | predicted
             )
         if not n_rows:
-            yield pd.DataFrame(columns=[*output.copied, "prediction", *share_names], dtype=float)
+            ends = () if output.interval is None else _ENDS
+            yield pd.DataFrame(columns=[*output.copied, "prediction", *share_names, *ends], dtype=float)
 
     write_table(frames(), output.path, output.raw)
     for name, count in (+unseen).most_common(5):
@@ -111,17 +120,17 @@ def _batches(
         log.info(f"Note: {note}")
     names = find_columns(copied, cells.names)
     if isinstance(model, Model):
-        schema = model.schema if model.schema.has_names else _by_position(model.schema, cells, names)
+        schema = model.schema if model.schema.has_names else by_position(model.schema, cells, names)
         for frame in chain.from_iterable(map(_slices, parse_batches(cells, schema.columns, reading, names))):
             yield schema.table_of(frame), {name: frame[copy_key(name)].array for name in names}
     else:
         for frame in _slices(read_cells(cells, reading).frame):
-            yield _for_estimator(model, frame), {name: frame[name].array for name in names}
+            yield for_estimator(model, frame), {name: frame[name].array for name in names}
     if cells.has_skipped_rows:
         log.info("Note: rows with no values at all were skipped. To match rows up, use --copy.")
 
 
-def _by_position(schema: Schema, cells: Cells, copied: Sequence[str]) -> Schema:
+def by_position(schema: Schema, cells: Cells, copied: Sequence[str]) -> Schema:
     for names in (cells.names, [name for name in cells.names if name not in copied]):
         if len(names) == schema.width:
             return schema.with_names(names)
@@ -137,7 +146,7 @@ def _slices(rows: Any) -> Iterator[Any]:
     return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
 
 
-def _for_estimator(estimator: Any, frame: pd.DataFrame) -> Any:
+def for_estimator(estimator: Any, frame: pd.DataFrame) -> Any:
     """For a user's own estimator: the columns that it names, or else all by position."""
     if not hasattr(estimator, "feature_names_in_"):
         return frame.to_numpy()
@@ -172,6 +181,16 @@ def _predictions(model: Any, rows: Any, with_probabilities: bool) -> tuple[np.nd
     else:
         labels, probabilities = np.asarray(model.predict(rows)), np.asarray(model.predict_proba(rows))
     return labels, list(probabilities.T)
+
+
+def _interval_columns(bounds: np.ndarray) -> dict[str, np.ndarray]:
+    if bounds.ndim == 2:
+        return dict(zip(_ENDS, bounds.T, strict=True))
+    return {
+        f"{end}_{index}": bounds[:, index, side]
+        for index in range(bounds.shape[1])
+        for side, end in enumerate(_ENDS)
+    }
 
 
 def _prediction_columns(

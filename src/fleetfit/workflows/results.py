@@ -1,8 +1,9 @@
-"""What `tune`, `train` and `inspect` give: the keys of `--json` as attributes, a text table and a card."""
+"""What `tune`, `score` and their kin give: the keys of `--json` as attributes, a text table and a card."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from fleetfit.errors import listed, with_keywords
@@ -31,7 +32,7 @@ class _Result:
 
 
 class Run(_Result):
-    """The result of `tune` or `train`. Scores have the metric's natural sign, and are None if undefined.
+    """The result of `tune`, `train` or `refit`. Scores have the metric's own sign, or are None.
 
     Attributes
     ----------
@@ -46,6 +47,15 @@ class Run(_Result):
         The `name`, `label` and test `score` of a constant, and for `tune` of an untuned model.
     duplicates : dict or None
         If scored rows also occur in training: their `share`, and the `score_without` them.
+    interval_coverage : dict or None
+        For a regression's prediction intervals on the test rows: their `level`, the `share` of targets that
+        they held, and their `mean_width`.
+    refitted_rows : int or None
+        If the saved model was refitted after the test, on how many rows. The test score is from before that.
+    alert : str or None
+        Says so if the model is clearly worse than the untuned one.
+    refit_of : str or None
+        For `refit`, which has no scores: the run that it started from.
     warnings : list of str
     cv_score : float or None
         The validation score. For `tune` it was used for selection, so it flatters the model.
@@ -60,26 +70,30 @@ class Run(_Result):
     task: str
     target: str
     metric: str
-    test_score: float | None
-    test_interval: list[float] | None
-    test_rows: int
-    times_scored: int
-    other_scores: dict[str, float | None]
-    baselines: list[dict[str, Any]]
-    duplicates: dict[str, Any] | None
-    cv_score: float | None
+    test_score: float | None = None
+    test_interval: list[float] | None = None
+    test_rows: int = 0
+    times_scored: int = 0
+    other_scores: Mapping[str, float | None] = MappingProxyType({})
+    baselines: Sequence[dict[str, Any]] = ()
+    duplicates: dict[str, Any] | None = None
+    interval_coverage: dict[str, float] | None = None
+    refitted_rows: int | None = None
+    alert: str | None = None
+    refit_of: str | None = None
+    cv_score: float | None = None
     fold_scores: list[float] | None = None
     oof_score: float | None = None
     oof_interval: list[float] | None = None
-    trials: int
+    trials: int = 0
     best_params: dict[str, Any]
-    stop_reason: str
+    stop_reason: str | None = None
     seconds: float
     reading_seconds: float
     compile_seconds: float
     seed: int
     train_rows: int
-    dropped: list[str]
+    dropped: Sequence[str] = ()
     out: str
 
     def __init__(self, summary: Mapping[str, Any], model: Any = None, trusted: Sequence[str] = ()) -> None:
@@ -97,14 +111,43 @@ class Run(_Result):
         return Path(self.out, "report.html")
 
     def table(self) -> list[Sequence[str]]:
-        return [*_test_rows(self), *_validation_rows(self), *_run_rows(self)]
+        alert = [("Warning", self.alert)] if self.alert else []
+        return [*alert, *_test_rows(self), *_validation_rows(self), *_run_rows(self)]
 
     def _repr_html_(self) -> str:
-        from fleetfit.report.page import card_html
+        return _card(self, self.alert)
 
-        (name, score), *others = self.table()
-        value, _, detail = score.partition(" ")
-        return card_html(value, f"{name} {detail}", f"{self.task} of {self.target!r}", others, self.warnings)
+
+class Score(_Result):
+    """The result of `score`. Scores have the metric's natural sign, and are None if undefined.
+
+    Attributes
+    ----------
+    test_score, test_interval, test_rows, other_scores, interval_coverage
+        As in `Run`.
+    trained_share : float or None
+        About what share of the rows the model was trained on. None if it keeps no sketch of its rows.
+    task, target, metric : str
+    warnings : list of str
+    """
+
+    task: str
+    target: str
+    metric: str
+    test_score: float | None
+    test_interval: list[float] | None
+    test_rows: int
+    other_scores: dict[str, float | None]
+    interval_coverage: dict[str, float] | None
+    trained_share: float | None
+
+    def table(self) -> list[Sequence[str]]:
+        score = _with_interval(self.test_score, self.test_interval)
+        name = f"{'Training' if self.trained_share else 'Test'} {self.metric}"
+        return [(name, f"{score} on {wording.counted(self.test_rows, 'row')}"), *_detail_rows(self)]
+
+    def _repr_html_(self) -> str:
+        return _card(self)
 
 
 class Inspection(_Result):
@@ -144,6 +187,15 @@ class Inspection(_Result):
         return card_html(f"{self.rows:,}", "rows", task, self.table(), self.warnings)
 
 
+def _card(result: Run | Score, alert: str | None = None) -> str:
+    from fleetfit.report.page import card_html
+
+    (name, score), *others = result.table()[bool(alert) :]
+    value, _, detail = score.partition(" ")
+    notes = [each for each in result.warnings if each != alert]
+    return card_html(value, f"{name} {detail}", f"{result.task} of {result.target!r}", others, notes, alert)
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [min(_WIDEST_CELL, max(map(len, column))) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -181,10 +233,20 @@ def _test_rows(run: Run) -> Iterator[tuple[str, str]]:
     for baseline in run.baselines:
         yield "  against", f"{_number(baseline['score'])}  for {baseline['label']}"
     yield from _duplicate_rows(run, "test")
+    yield from _detail_rows(run)
+    if run.refitted_rows:
+        tested = f"The test score is that of the model before, trained on {run.train_rows:,}."
+        yield "Saved model", f"refitted on all {run.refitted_rows:,} rows. {tested}"
+
+
+def _detail_rows(result: Run | Score) -> Iterator[tuple[str, str]]:
     yield (
         "  other metrics",
-        ", ".join(f"{name} {_number(value)}" for name, value in run.other_scores.items()),
+        ", ".join(f"{name} {_number(value)}" for name, value in result.other_scores.items()),
     )
+    if coverage := result.interval_coverage:
+        held = f"held {coverage['share']:.1%} of the targets, and were {_number(coverage['mean_width'])} wide"
+        yield f"  {coverage['level']:.0%} intervals", f"{held} on average"
 
 
 def _validation_rows(run: Run) -> Iterator[tuple[str, str]]:
@@ -219,6 +281,11 @@ def _blend(members: Sequence[Mapping[str, Any]]) -> str:
 
 def _run_rows(run: Run) -> Iterator[tuple[str, str]]:
     params = run.best_params
+    if run.refit_of:
+        yield (
+            "Refitted on",
+            f"{wording.counted(run.train_rows, 'row')}, from {run.refit_of}. It has no test score.",
+        )
     if "blend" in params:
         yield "Model", _blend(params["blend"])
     elif params:
@@ -227,6 +294,7 @@ def _run_rows(run: Run) -> Iterator[tuple[str, str]]:
     before += f" and compiling {run.compile_seconds:.1f} s" if run.compile_seconds >= 0.05 else ""
     yield (
         "Time",
-        f"{wording.counted(run.trials, 'trial')} in {run.seconds:.1f} s, after {before}",
+        f"{wording.counted(run.trials, 'trial')} in " * (not run.refit_of)
+        + f"{run.seconds:.1f} s, after {before}",
     )
     yield "Report", str(run.report)

@@ -11,6 +11,7 @@ from fleetfit.estimators.named import AUTO, NET, Adapted
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.lookup import is_net
 from fleetfit.learners.problem import make_folds
+from fleetfit.models.model import Model
 from fleetfit.search.session import Session
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import SpaceSearch
@@ -60,10 +61,10 @@ def sweep(
             )
             note = job.store.get("sweep")
             best = plan.params(note["combined"]["params"])
-            fitted = _fit_best(job, adapted, best)
+            model = _fit_best(job, adapted, best)
         return job.finish(
             {},
-            job.deliver(adapted.model(fitted, best), "best values"),
+            job.deliver(model, "best values"),
             cv_score=note["combined"]["val_mean"],
             best_params={
                 key.removeprefix(adapted.prefix): value for key, value in note["combined"]["params"].items()
@@ -93,14 +94,15 @@ def _varied(text: str) -> tuple[str, list[Any]]:
     return name.strip(), [tupled(parse_setting(f"{name}={piece}")[1]) for piece in pieces]
 
 
-def _fit_best(job: Job, adapted: Adapted, params: Mapping[str, Any]) -> Any:
+def _fit_best(job: Job, adapted: Adapted, params: Mapping[str, Any]) -> Model:
     """A search of one candidate, outside the record: its holdout tells the final fit how long to train."""
     best = clone(adapted.estimator).set_params(**params)
     if is_net(best) and best.log_dir is not None:
         best.set_params(log_dir=best.log_dir / "best")
     problem = job.problem(adapted, make_folds(adapted.data, DEFAULT_HOLDOUT, job.seed))
     with Session(random_state=job.seed) as session:
-        found = SpaceSearch(session, problem, best, Space({})).run()
+        found = SpaceSearch(session, problem, best, Space({}), keep_predictions=job.classes is None).run()
     if found.reason == "interrupted":
         raise KeyboardInterrupt
-    return found.model
+    held_out = None if found.predictions is None else found.predictions + adapted.offset
+    return job.with_intervals(adapted.model(found.model, params, job.train), job.train, held_out)

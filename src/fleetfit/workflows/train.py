@@ -15,6 +15,7 @@ from fleetfit.estimators.named import AUTO, NET
 from fleetfit.evaluate.predictions import Predictions, for_all_classes
 from fleetfit.learners.lookup import compile_for
 from fleetfit.learners.problem import make_folds
+from fleetfit.models.model import Model
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import Found, SpaceSearch
 from fleetfit.workflows.assessment import HoldoutEvaluator
@@ -43,6 +44,12 @@ def train(data: Any, target: str | None = None, **options: Unpack[RunKeywords]) 
     metric : str, default=None
         Such as "accuracy", "auc", "f1" or "mae", or any scorer name of scikit-learn.
         None is log loss, or RMSE.
+        A regression trains on the loss that goes with it: see `find_metric` for "poisson" and its kin.
+    quantile : float, default=None
+        Predict this quantile of the target, such as 0.9, and score by its pinball loss.
+    refit : bool, default=None
+        Once the test rows are scored, train the saved model again on every row, those of `test` included.
+        None does so if there is a `time_column`.
     positive : label, default=None
         Of two classes, the one that f1, precision and recall measure.
         None is a 1, yes or true, else the rarer.
@@ -107,9 +114,11 @@ def _train(job: Job, name: str, estimator: Any) -> Run:
     else:
         assert job.test is not None
         data = _joined(data, job.test)
-        job.train = replace(job.train, X=None, table=data.table.take(slice(len(job.train))))  # Frees a copy.
+        raw = job.train.X if job.later_rows else None
+        job.train = replace(job.train, X=raw, table=data.table.take(slice(len(job.train))))  # Frees a copy.
+        job.tests_intervals = False
         folds = [Fold(*np.split(np.arange(len(data)), [len(job.train)]))]
-        options = {"refit": False, "keep_fold_model": True}
+        options = {"refit": False, "keep_fold_model": True, "keep_predictions": job.classes is None}
     with job.searching():
         adapted = job.adapted(name, estimator, data)
         problem = job.problem(adapted, folds, honest=True)
@@ -118,8 +127,14 @@ def _train(job: Job, name: str, estimator: Any) -> Run:
         if (fitted := found.model if cv else found.fold_model) is None:
             raise KeyboardInterrupt
         job.warn_of(found.surprises)
-    verdict = job.deliver(adapted.model(fitted, {}), found.reason)
-    scores = _cross_validated(job, found, folds, adapted.offset) if cv else {"cv_score": None}
+    held_out = None if found.predictions is None else found.predictions + adapted.offset
+    model = adapted.model(fitted, {}, job.train)
+    if cv or job.test is None or held_out is None:
+        model = job.with_intervals(model, data, held_out)
+    else:
+        model = job.with_intervals(model, job.test, held_out[len(job.train) :])
+    verdict = job.deliver(model, found.reason)
+    scores = _cross_validated(job, found, folds, held_out, model) if cv else {"cv_score": None}
     return job.finish({}, verdict, **scores, best_params=dict(job.experiment.options.config.fixed))
 
 
@@ -136,7 +151,9 @@ def _joined(train: Dataset, test: Dataset) -> Dataset:
     return both.with_encoded_target(train.classes is not None)
 
 
-def _cross_validated(job: Job, found: Found, folds: Sequence[Fold], offset: float) -> dict[str, Any]:
+def _cross_validated(
+    job: Job, found: Found, folds: Sequence[Fold], held_out: np.ndarray | None, model: Model
+) -> dict[str, Any]:
     metric, train = job.experiment.metric, job.train
     by_fold = [metric.sign * fold.score for fold in found.winner.folds]
     scores = {
@@ -148,9 +165,9 @@ def _cross_validated(job: Job, found: Found, folds: Sequence[Fold], offset: floa
     hashes, rows = row_hashes(train), np.concatenate([fold.val for fold in folds])
     is_repeated = np.concatenate([is_among(hashes[fold.val], hashes[fold.train]) for fold in folds])
     evaluator = HoldoutEvaluator(metric, replace(train, X=None, table=None).take(rows), job.classes)  # type: ignore[arg-type]
-    if found.predictions is None:
+    if held_out is None:
         return scores | {"duplicates": evaluator.duplicates(None, is_repeated)}
-    outputs = found.predictions[rows] + offset
+    outputs = model.floored(held_out[rows])
     if train.classes is not None and job.classes is not None:
         outputs = for_all_classes(outputs, train.classes, job.classes)
     predictions = Predictions(outputs, job.classes)

@@ -7,11 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
+from fleetfit.automl.objective import LUCK_OF_STOPPING
 from fleetfit.automl.search import AutoOptions, AutoSearch, compile_kernels
+from fleetfit.automl.validation import fallbacks, plan_forward_folds, planned_folds
 from fleetfit.data.splits import Fold
 from fleetfit.errors import InputError
 from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
 from fleetfit.evaluate.scoring import Scoring
+from fleetfit.learners.conformal import seconds_to_calibrate
 from fleetfit.learners.lookup import check_estimator_and_names, compile_for
 from fleetfit.learners.problem import first_scorable, make_folds
 from fleetfit.models.model import Model
@@ -175,7 +178,7 @@ def _fit_baseline(job: Job, name: str, seconds: float) -> None:
     use_net = name == NET or (name == AUTO and job.train.table.is_image) or suits_a_net(job.train, seconds)
     job.session.compile(partial(compile_kernels, NET if use_net else BOOST))
     started = clock.monotonic()
-    model, label = fit_untuned(use_net, job.train, seconds, job.seed)
+    model, label = fit_untuned(use_net, job.train, job.experiment.metric.loss, seconds, job.seed)
     spent = clock.monotonic() - started
     with job.session.budget.paused():
         score = None if model is None else job.evaluator.score(job.evaluator.predictions_of(model))
@@ -187,7 +190,7 @@ def _automatic_search(job: Job, name: str, limits: Limits) -> Callable[[], _Winn
     options = AutoOptions(
         name, experiment.metric, experiment.options.validation.folds, limits.single, limits.max_latency
     )
-    search = AutoSearch(job.session, job.train, options)
+    search = AutoSearch(job.session, job.train, options, job.horizon, job.later_rows)
 
     def run() -> _Winner:
         model = search.run()
@@ -214,14 +217,21 @@ def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
 
     def run() -> _Winner:
         found = SpaceSearch(
-            job.session, problem, adapted.estimator, space, config.sampler or "auto", config.prune
+            *(job.session, problem, adapted.estimator, space, config.sampler or "auto", config.prune),
+            keep_predictions=job.classes is None,
+            later_rows=job.later_rows,
+            later_seconds=seconds_to_calibrate(job.train, sum(len(fold.val) for fold in problem.folds)),
         ).run()
         job.session.budget.note(found.reason)
         if found.model is None:  # Interrupted before any model was at hand.
             raise KeyboardInterrupt
         job.warn_of(found.surprises)
         params = {key.removeprefix(adapted.prefix): value for key, value in found.winner.params.items()}
-        model = adapted.model(found.model, found.cv_results["params"][found.index])
+        model = adapted.model(found.model, found.cv_results["params"][found.index], job.train)
+        held_out = None if found.predictions is None else found.predictions + adapted.offset
+        model = job.with_intervals(model, job.train, held_out, LUCK_OF_STOPPING * len(problem.folds))
+        if "n_estimators" in (settings := model.origin["params"].get("settings", {})):
+            params["n_estimators"] = settings["n_estimators"]  # fewer than asked, if it stopped early
         job.store.put(winner={"number": found.winner.number, "refitted": found.is_refitted})
         return _Winner(model, found.winner.score, params, {})
 
@@ -229,12 +239,24 @@ def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
 
 
 def _folds(job: Job) -> Sequence[Fold]:
-    """Unless the user chose, a rare class may call for fewer than usual."""
+    """Unless the user chose, they look as far ahead as the test, and a rare class may call for fewer."""
     asked = job.experiment.options.validation.folds
-    cv = asked or job.session.default_cv(job.train)
+    train, store = job.train, job.store
+    scoring = Scoring.of(job.experiment.metric).for_target(train)
+    looks_ahead = train.times is not None and not asked and not store.has_trials()
+    if (
+        plan := plan_forward_folds(train.rows, job.horizon)
+        if looks_ahead
+        else store.has_trials() and store.get("fold_plan")
+    ):
+        plan, found = first_scorable(
+            train, scoring, ((each, planned_folds(train.rows, job.seed, each)) for each in fallbacks(plan))
+        )
+        store.put(fold_plan=plan)
+        return found
+    cv = asked or job.session.default_cv(train)
     choices = [cv] if asked or isinstance(cv, float) else range(cv, 1, -1)
-    plans = ((each, make_folds(job.train, each, job.seed)) for each in choices)
-    return first_scorable(job.train, Scoring.of(job.experiment.metric).for_target(job.train), plans)[1]
+    return first_scorable(train, scoring, ((each, make_folds(train, each, job.seed)) for each in choices))[1]
 
 
 def _with_nones(values: Any) -> Any:

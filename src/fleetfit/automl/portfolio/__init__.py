@@ -1,9 +1,11 @@
 """The automatic search's model families. A new one is a `Portfolio` in a file here, and an entry below."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from fleetfit.automl.portfolio.base import Portfolio
+from fleetfit.automl.portfolio.base import Params, Portfolio
 from fleetfit.automl.portfolio.boosting import BoostPortfolio
 from fleetfit.automl.portfolio.forests import ForestPortfolio
 from fleetfit.automl.portfolio.kernel_ridge import KernelPortfolio
@@ -12,8 +14,10 @@ from fleetfit.automl.shape import Shape
 from fleetfit.errors import InputError
 from fleetfit.learners.base import Fit, Learner
 from fleetfit.learners.derived import MakeLearner, ScreenedColumns, ScreenedLearner, StandardisedLearner
+from fleetfit.learners.evaluator import FitEvaluator
 from fleetfit.learners.memory import FoldCache, remembering
 from fleetfit.learners.problem import Problem
+from fleetfit.learners.time_views import TimeView, TimeViewLearner, TimeViews, pop_view
 from fleetfit.records import Task
 
 PORTFOLIOS: tuple[type[Portfolio], ...] = (BoostPortfolio, NetPortfolio, ForestPortfolio, KernelPortfolio)
@@ -30,27 +34,48 @@ def portfolios_for(model: str, shape: Shape) -> list[Portfolio]:
     raise InputError(f'The model {model!r} cannot predict a target of several columns. Use "auto" or "net".')
 
 
-class PortfolioLearner(Learner):
-    """Fits a portfolio's configurations as they are recorded, on the target or on its square root."""
+def portfolio_of(family: str, shape: Shape) -> Portfolio:
+    """By its label, whether or not it would take part."""
+    portfolio = next(each for each in PORTFOLIOS if each.name == family.removesuffix("_screened"))
+    return portfolio(shape if portfolio.name == family else shape.screened())
 
-    def __init__(self, problem: Problem, portfolio: Portfolio, screened: ScreenedColumns) -> None:
+
+def evaluator_for(problem: Problem, portfolios: Iterable[Portfolio], views: TimeViews) -> FitEvaluator:
+    screened = ScreenedColumns(problem)
+    return FitEvaluator(
+        problem, {each.label: PortfolioLearner(problem, each, screened, views) for each in portfolios}
+    )
+
+
+def split_params(recorded: Mapping[str, Any]) -> tuple[Params, bool, TimeView | None]:
+    """A trial's own configuration, whether it trains on the target's square root, and its view of time."""
+    params = dict(recorded)
+    return params, params.pop("target", None) == "sqrt", pop_view(params)
+
+
+class PortfolioLearner(Learner):
+    """Fits a portfolio's configurations as they are recorded."""
+
+    def __init__(
+        self, problem: Problem, portfolio: Portfolio, screened: ScreenedColumns, views: TimeViews
+    ) -> None:
         super().__init__(replace(problem, memory=problem.memory.share(portfolio.cache_share)))
-        self._portfolio, self._screened = portfolio, screened
-        self._learners: FoldCache[Learner] = remembering(2)
+        self._portfolio, self._screened, self._views = portfolio, screened, views
+        self._learners: FoldCache[Learner] = remembering(1 if problem.data.is_large else 2)
 
     def start(self, task: Task) -> Fit:
-        params = dict(task.candidate.params)
-        on_roots = params.pop("target", None) == "sqrt"
+        params, on_roots, view = split_params(task.candidate.params)
         candidate = replace(task.candidate, params=self._portfolio.fit_params(params))
-        return self._learners.get(on_roots, partial(self._open, on_roots)).start(
-            replace(task, candidate=candidate)
-        )
+        learner = self._learners.get((on_roots, view), partial(self._open, on_roots, view))
+        return learner.start(replace(task, candidate=candidate))
 
-    def _open(self, on_roots: bool) -> Learner:
+    def _open(self, on_roots: bool, view: TimeView | None) -> Learner:
         portfolio = self._portfolio
         make: MakeLearner = portfolio.learner
-        if portfolio.shape.is_screened:
-            make = partial(ScreenedLearner, make, self._screened)
         if on_roots or not portfolio.standardises:
-            make = partial(StandardisedLearner, make, on_roots=on_roots)
+            make = partial(StandardisedLearner, make, loss=portfolio.shape.loss, on_roots=on_roots)
+        if portfolio.shape.is_screened:
+            make = partial(ScreenedLearner, make, self._screened, view)
+        if view is not None:
+            make = partial(TimeViewLearner, make, self._views, view)
         return make(self.problem)

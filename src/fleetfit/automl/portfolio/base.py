@@ -69,3 +69,11 @@ class Portfolio(ABC):
     def fit_params(self, params: Params) -> Params:
         """As its learner takes them."""
         return params
+
+    def settings(self, params: Params, steps: int) -> Params:
+        """With which a user can build a model that took so many steps."""
+        return self.fit_params(params)
+
+    def for_all_rows(self, params: Params) -> tuple[Params, float]:
+        """For a refit, perhaps on far more rows than the search had: the configuration, and their share."""
+        return params, 1.0

@@ -34,14 +34,32 @@ _USUAL: Params = {
     "max_bin": 255,
     "max_cat_to_onehot": 8,
 }
+# LightGBM's defaults. They are always tried first, and as they are.
+UNTUNED: Params = _USUAL | {
+    "learning_rate": 0.1,
+    "n_estimators": 100,
+    "min_data_in_leaf": 20,
+    "feature_fraction": 1.0,
+    "lambda_l2": 0.0,
+    "max_cat_to_onehot": 4,
+    "min_data_per_group": 100,
+}
 _STARTS: tuple[Params, ...] = (
-    {"learning_rate": 0.12, "num_leaves": 20},
+    UNTUNED,
     {"num_leaves": 64, "bagging_fraction": 0.8, "lambda_l2": 3.0, "target": "sqrt"},
     {"num_leaves": 48, "extra_trees": True, "min_data_in_leaf": 3, "feature_fraction": 0.9},
     {"num_leaves": 8, "min_data_in_leaf": 4, "feature_fraction": 0.4, "max_cat_to_onehot": 64},
     {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 3, "target": "sqrt"},
     {"num_leaves": 56, "min_data_in_leaf": 3, "path_smooth": 10.0, "max_bin": 1023},
 )
+_ESTIMATOR_NAMES = {
+    "min_data_in_leaf": "min_child_samples",
+    "feature_fraction": "colsample_bytree",
+    "bagging_fraction": "subsample",
+    "bagging_freq": "subsample_freq",
+    "lambda_l2": "reg_lambda",
+    "bin_construct_sample_cnt": "subsample_for_bin",
+}
 
 
 class BoostPortfolio(Portfolio):
@@ -81,15 +99,16 @@ class BoostPortfolio(Portfolio):
 
     def follow_up(self, trial: Trial) -> Params:
         rate = min(trial.params["learning_rate"], 0.03)
-        return dict(trial.params) | {"learning_rate": rate, "n_estimators": _MAX_ROUNDS}
+        params = {name: value for name, value in trial.params.items() if name != "min_data_per_group"}
+        return params | {"learning_rate": rate, "n_estimators": _MAX_ROUNDS}
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
-        params = dict(params)
+        params, is_untuned = dict(params), params == UNTUNED
         if self.shape.columns > _MAX_COLUMNS_FINELY_BINNED and not self.shape.is_sparse:
             params["max_bin"] = 63
         elif self.shape.is_large:  # there is room for one binning
             params["max_bin"] = _USUAL["max_bin"]
-        while self.steps(params, rows) * self.step_seconds(params, rows) > seconds:
+        while not is_untuned and self.steps(params, rows) * self.step_seconds(params, rows) > seconds:
             if params["learning_rate"] < _HIGHEST_RATE:
                 params["learning_rate"] = min(round(params["learning_rate"] * 1.15, 4), _HIGHEST_RATE)
             elif params["num_leaves"] >= 2 * _MIN_LEAVES:
@@ -133,12 +152,20 @@ class BoostPortfolio(Portfolio):
             "early_stopping_round": _patience(params),
             "min_data_in_leaf": max(params["min_data_in_leaf"], _MIN_LEAF_ROWS),
             "bagging_freq": int(params["bagging_fraction"] < 0.95),
-            "min_data_per_group": 20,
+            "min_data_per_group": params.get("min_data_per_group", 20),
             "bin_construct_sample_cnt": self._rows_to_bin_by,
             "histogram_pool_size": _HISTOGRAM_MEGABYTES,
             # Bounds a leaf's step, which for a rare class would otherwise be huge.
             "max_delta_step": 4.0 if self.shape.is_classification else 0.0,
-            **({"metric": "l1"} if self.shape.loss == "mae" else {}),  # It stops by the loss that selects.
+            **({} if self.shape.is_classification else self.shape.loss.lightgbm_params()),
+        }
+
+    def settings(self, params: Params, steps: int) -> Params:
+        """For `LGBMClassifier` or `LGBMRegressor`."""
+        settings = self.fit_params(params) | {"n_estimators": steps}
+        unneeded = ("early_stopping_round", "histogram_pool_size")
+        return {
+            _ESTIMATOR_NAMES.get(name, name): each for name, each in settings.items() if name not in unneeded
         }
 
 

@@ -20,6 +20,8 @@ class ForestPortfolio(Portfolio):
         shape = self.shape
         if shape.inputs > _MAX_INPUTS or shape.rows * shape.outputs > _MAX_LEAF_VALUES or shape.is_pixels:
             return []
+        if shape.loss.name == "quantile":  # Its leaves hold means.
+            return []
         return [
             {"n_estimators": trees, "min_samples_leaf": leaf, "max_features": share}
             for trees, leaf, share in _STARTS
@@ -35,6 +37,9 @@ class ForestPortfolio(Portfolio):
     def step_seconds(self, params: Params, rows: int) -> float:
         depth = math.log2(1 + rows / params["min_samples_leaf"])
         return float(4e-4 + rows * depth * (2 + params["max_features"] * self.shape.inputs) * 8e-9)
+
+    def for_all_rows(self, params: Params) -> tuple[Params, float]:
+        return params, min(2 * _MAX_LEAF_VALUES / (self.shape.rows * self.shape.outputs), 1.0)
 
     def learner(self, problem: Problem) -> Learner:
         from fleetfit.learners.forest import ForestLearner  # scikit-learn's trees are slow to import.

@@ -20,7 +20,7 @@ class KernelPortfolio(Portfolio):
     def starts(self) -> list[Params]:
         shape = self.shape
         is_small = shape.rows <= _MAX_ROWS and shape.inputs <= _MAX_INPUTS and shape.outputs <= _MAX_OUTPUTS
-        return list(_STARTS) if is_small else []
+        return list(_STARTS) if is_small and shape.loss.name != "quantile" else []  # It gives means.
 
     def steps(self, params: Params, rows: int) -> float:
         return float(params["solves"])
@@ -32,6 +32,9 @@ class KernelPortfolio(Portfolio):
         inputs = self.shape.inputs
         distilling = samples * ((planes + inputs) ** 2 * 2.5e-11 + rows * (2e-9 + inputs * 2e-11))
         return solving + distilling / self.steps(params, rows)  # which is done once, after the last step
+
+    def for_all_rows(self, params: Params) -> tuple[Params, float]:
+        return params, min(1.5 * _MAX_ROWS / self.shape.rows, 1.0)
 
     def learner(self, problem: Problem) -> KernelLearner:
         return KernelLearner(problem)

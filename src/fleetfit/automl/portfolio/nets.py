@@ -123,15 +123,28 @@ class NetPortfolio(Portfolio):
     def learner(self, problem: Problem) -> Learner:
         from fleetfit.learners.net import NetLearner  # A search of trees alone does without the net engine.
 
-        params = {"optimizer": "adamw", "schedule": "warmup_cosine", "device": "cpu"}
-        return NetLearner(problem, params | {"batch_size": _batch_size(len(problem.data))})
+        return NetLearner(problem, {"device": "cpu"})
 
     def fit_params(self, params: Params) -> Params:
         hidden = _hidden(params)
         params = {name: value for name, value in params.items() if name not in ("depth", "width")}
         # Patience is long, since much of the gain comes late, as the learning rate falls.
         epochs = params["epochs"]
-        return params | {"hidden": hidden, "patience": 4 + epochs // 3, "averaging": epochs / 16}
+        return params | {
+            "hidden": hidden,
+            "patience": 4 + epochs // 3,
+            "averaging": epochs / 16,
+            "optimizer": "adamw",
+            "schedule": "warmup_cosine",
+            "batch_size": _batch_size(self.shape.rows),
+            **({} if self.shape.is_classification else self.shape.loss.net_params()),
+        }
+
+    def for_all_rows(self, params: Params) -> tuple[Params, float]:
+        bins = params.get("embedding_bins", 0)
+        if self.shape.rows * self.shape.numbers * bins > 2 * _MAX_ENCODED_CELLS:
+            params = params | {"embedding_bins": self._affordable_bins(bins, self.shape.rows)}
+        return params, 1.0
 
     def _inputs(self, params: Params) -> int:
         return int(self.shape.inputs + self.shape.numbers * params.get("embedding_bins", 0))

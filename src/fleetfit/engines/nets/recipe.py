@@ -27,6 +27,7 @@ class Recipe:
 
     `dropout` has one rate for each hidden layer, or none. `averaging` is the span, in epochs, of an
     exponential average of the weights that is validated and returned in their place; 0 turns it off.
+    `loss_parameter` is the quantile of "pinball", or the power of "tweedie".
     """
 
     loss: str = "cross_entropy"
@@ -48,6 +49,7 @@ class Recipe:
     shuffle: bool = True
     seed: int = 0
     device: str = "cpu"
+    loss_parameter: float = 0.0
 
     def __post_init__(self) -> None:
         check_name("loss", self.loss, LOSSES)
@@ -87,6 +89,8 @@ class Recipe:
         average_every = math.ceil(steps / _AVERAGINGS_PER_EPOCH) if self.averaging else 0
         decoupled = OPTIMIZERS[self.optimizer].decouples_decay
         return {
+            "loss": LOSSES.index(self.loss),
+            "loss_parameter": self.loss_parameter,
             "batch_size": min(self.batch_size, train_count),
             "schedule": list(SCHEDULES).index(self.schedule),
             "schedule_epochs": self.epochs,

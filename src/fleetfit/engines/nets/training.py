@@ -194,7 +194,6 @@ class Training:
             train_weight=train_weight,
             val_weight=val_weight,
             history=self._history.ctypes.data,
-            classifies=recipe.loss == "cross_entropy",
             rule=RULES.index(recipe.rule),
             patience=0 if recipe.patience is None else max(recipe.patience, 1),
             last_epoch=last_epoch,

@@ -11,7 +11,8 @@ from fleetfit.engines.nets.formulas import losses
 from fleetfit.engines.nets.formulas.primitives import Value
 
 _cross_entropy = on_vectors(losses.cross_entropy)
-_squared_error = on_vectors(losses.squared_error)
+_squared_error, _pinball, _tweedie = map(on_vectors, losses.REGRESSION_LOSSES.values())
+_CROSS_ENTROPY, _SQUARED_ERROR, _PINBALL, _ = range(len(losses.LOSSES))
 
 
 @inline
@@ -68,15 +69,25 @@ def _classify(
 
 
 @inline
-def _regress(lanes: Value, layer: Value, targets: Value, capacity: int, scale: Value) -> tuple[Value, Value]:
-    per_output, loss = as_floats(1.0 / layer.outputs), as_floats(0.0)
+def _regress(
+    job: Value, lanes: Value, layer: Value, targets: Value, capacity: int, scale: Value
+) -> tuple[Value, Value]:
+    per_output, parameter, loss = (
+        as_floats(1.0 / layer.outputs),
+        as_floats(job.loss_parameter),
+        as_floats(0.0),
+    )
     for output in range(layer.outputs):
         keep_rolled()
-        part, slope = _squared_error(
-            load(lanes, output * LANES), load(targets, output * capacity), per_output
-        )
-        store(lanes, output * LANES, slope * scale)
-        loss = loss + part
+        value, target = load(lanes, output * LANES), load(targets, output * capacity)
+        if job.loss == _SQUARED_ERROR:
+            part, slope = _squared_error(value, target, parameter)
+        elif job.loss == _PINBALL:
+            part, slope = _pinball(value, target, parameter)
+        else:
+            part, slope = _tweedie(value, target, parameter)
+        store(lanes, output * LANES, slope * per_output * scale)
+        loss = loss + part * per_output
     return loss, as_floats(0.0)
 
 
@@ -94,10 +105,10 @@ def score(net: Value, job: Value, lanes: Value, first: int, last: int, batch: in
     for row in range(first, last, LANES):
         _rows_to_lanes(lanes, shift(space, layer.values + row * layer.stride), layer)
         weights, targets = load(space, net.staged_weights + row), shift(space, net.staged_targets + row)
-        if job.classifies:
+        if job.loss == _CROSS_ENTROPY:
             loss, correct = _classify(lanes, layer, load(targets, 0), smoothing, weights * per_weight)
         else:
-            loss, correct = _regress(lanes, layer, targets, net.capacity, weights * per_weight)
+            loss, correct = _regress(job, lanes, layer, targets, net.capacity, weights * per_weight)
         real = first_lanes(last - row)
         loss_sum += lane_sum(where(real, loss * weights, 0.0))
         correct_sum += lane_sum(where(real, correct * weights, 0.0))

@@ -44,12 +44,12 @@ class Job(ctypes.Structure):
         """
         weights plane averaged best targets target_width row_weights
         train_rows train_count val_rows val_count order window history stop tallies barrier
-        classifies rule batch_size schedule schedule_epochs shuffle_bits seed average_every
+        loss rule batch_size schedule schedule_epochs shuffle_bits seed average_every
         patience last_epoch team until_epoch batches_left running step_number open_steps window_start
         """,
         """
         rate momentum coupled_decay decoupled_decay input_dropout input_noise label_smoothing average_span
-        min_delta train_weight val_weight
+        loss_parameter min_delta train_weight val_weight
         step_rate factor_a factor_b factor_c
         """,
     )

@@ -13,6 +13,7 @@ _ROUNDER = 1.5 * 2**23 + 127
 # ln 2 in two parts. The first has so few bits that its products are exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_ONE_BITS = 127 << 23
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
@@ -42,13 +43,13 @@ def expm1(x: Value) -> Value:
 
 @inline
 def log(x: Value) -> Value:
-    """For x of 1 or more: x = 2**twos m with m near 1, and log m = 2 artanh((m - 1) / (m + 1))."""
-    twos = (bits_of(x) - _SQRT_HALF_BITS) >> 23
-    m = from_bits(bits_of(x) - (twos << 23))
+    """For x above 0: x = 2**twos m with m near 1, and log m = 2 artanh((m - 1) / (m + 1))."""
+    exponent = (bits_of(x) + (_ONE_BITS - _SQRT_HALF_BITS)) >> 23
+    m = from_bits(bits_of(x) + _ONE_BITS - (exponent << 23))
     s = (m - 1.0) / (m + 1.0)
     square = s * s
     series = 2.0 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9))))
-    return to_float(twos) * 0.6931471805599453 + s * series
+    return (to_float(exponent) - 127.0) * 0.6931471805599453 + s * series
 
 
 _REGISTER_PRIMITIVES = ("absolute", "maximum", "minimum", "sqrt", "to_float", "where")

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from fleetfit.engines.nets.formulas import randomness
 from fleetfit.engines.nets.gpu.bound import (
+    REGRESSION_LOSS_COUNT,
     Value,
     cell_bits,
     count,
@@ -14,9 +15,9 @@ from fleetfit.engines.nets.gpu.bound import (
     ints,
     key_of,
     perturbed_input,
+    regression_formula,
     shuffled_place,
     single,
-    squared_error,
 )
 from fleetfit.engines.nets.gpu.passes import cells, layer_at, source_cells
 
@@ -85,7 +86,7 @@ def score(member: Value, batch: Value, step: Value, ROWS: tl.constexpr, UNITS: t
         weighted = rows < tl.where(get(member, "job.row_weights") != 0, batch, 0)
         weights = tl.load(floats(member, "job.row_weights") + examples, weighted, 1.0)
         targets = floats(member, "job.targets") + examples * get(member, "job.target_width")
-        if get(member, "job.classifies") != 0:
+        if get(member, "job.loss") == 0:
             labels = tl.load(targets, real, 0.0).to(tl.int32)
             loss, correct = _classify(
                 member, layer, rows, real, labels, smoothing, weights * per_weight, UNITS
@@ -140,13 +141,16 @@ def _regress(
     member: Value, layer: Value, rows: Value, real: Value, targets: Value, scale: Value, UNITS: tl.constexpr
 ) -> Value:
     outputs, loss = count(layer, "layer.outputs"), scale * 0.0
+    per_output, parameter = 1.0 / outputs.to(tl.float32), single(member, "job.loss_parameter")
     for first_unit in range(0, outputs, UNITS):
         units = first_unit + tl.arange(0, UNITS)[None, :]
         exist = real & (units < outputs)
         values = tl.load(cells(member, layer, "layer.values", rows, units), exist, 0.0)
-        parts, slopes = squared_error(
-            values, tl.load(targets + units, exist, 0.0), 1.0 / outputs.to(tl.float32)
-        )
-        tl.store(cells(member, layer, "layer.deltas", rows, units), slopes * scale, exist)
-        loss += tl.sum(parts, 1)[:, None]
+        wanted = tl.load(targets + units, exist, 0.0)
+        parts, slopes = values, values
+        for number in tl.static_range(REGRESSION_LOSS_COUNT):
+            if get(member, "job.loss") == number + 1:
+                parts, slopes = regression_formula(number)(values, wanted, parameter)
+        tl.store(cells(member, layer, "layer.deltas", rows, units), slopes * per_output * scale, exist)
+        loss += tl.sum(tl.where(exist, parts * per_output, 0.0), 1)[:, None]
     return loss, scale * 0.0

@@ -111,9 +111,11 @@ activation_formula = _table(_bind(entry.formula) for entry in formulas.ACTIVATIO
 schedule_formula = _table(map(_bind, formulas.SCHEDULES.values()))
 update_formula = _table(_bind(rule.update) for rule in optimizers.RULES)
 factors_formula = _table(_bind(rule.factors) for rule in optimizers.RULES)
+regression_formula = _table(map(_bind, losses.REGRESSION_LOSSES.values()))
 rule_states = _table(rule.states for rule in optimizers.RULES)
 ACTIVATION_COUNT = tl.constexpr(len(formulas.ACTIVATIONS))
 SCHEDULE_COUNT = tl.constexpr(len(formulas.SCHEDULES))
+REGRESSION_LOSS_COUNT = tl.constexpr(len(losses.REGRESSION_LOSSES))
 RULE_COUNT = tl.constexpr(len(optimizers.RULES))
 
 average_share = _bind(optimizers.average_share)
@@ -123,7 +125,6 @@ decayed = _bind(optimizers.decayed)
 dropout_factor = _bind(randomness.dropout_factor)
 perturbed_input = _bind(randomness.perturbed_input)
 shuffled_place = _bind(randomness.shuffled_place)
-squared_error = _bind(losses.squared_error)
 stream_key = _bind(randomness.stream_key)
 
 
