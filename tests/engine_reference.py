@@ -24,6 +24,26 @@ ACTIVATIONS = {
 }
 
 
+def _pinball(raw, y, quantile):
+    return np.maximum(quantile * (y - raw), (quantile - 1) * (y - raw))
+
+
+def _half_deviance(raw, y, power):
+    mean = np.exp(raw)
+    if power == 1:
+        return special.xlogy(y, y / mean) - y + mean
+    if power == 2:
+        return np.log(mean / y) + y / mean - 1
+    return (
+        y ** (2 - power) / (1 - power) / (2 - power)
+        - y * mean ** (1 - power) / (1 - power)
+        + mean ** (2 - power) / (2 - power)
+    )
+
+
+REGRESSION_LOSSES = {"pinball": _pinball, "tweedie": _half_deviance}
+
+
 def outputs(layers, activation, X):
     values = np.asarray(X, np.float64)
     for weights, bias in layers[:-1]:
@@ -35,6 +55,11 @@ def loss(layers, recipe, X, y, weights=None, smoothing=0.0):
     raw = outputs(layers, recipe.activation, X)
     if recipe.loss == "squared_error":
         return np.average(((raw - y) ** 2).mean(axis=1), weights=weights)
+    if recipe.loss != "cross_entropy":
+        return np.average(
+            REGRESSION_LOSSES[recipe.loss](raw, y.astype(float), recipe.loss_parameter).mean(axis=1),
+            weights=weights,
+        )
     logs = special.log_softmax(raw, axis=1)
     return np.average(
         -(1 - smoothing) * logs[np.arange(len(y)), y] - smoothing * logs.mean(1), weights=weights
@@ -69,6 +94,7 @@ def make_case(widths, loss, rows, seed=0, density=1.0, weighted=False):
         y = generator.integers(widths[-1], size=rows)
     else:
         y = generator.normal(size=(rows, widths[-1])).astype(np.float32)
+    y = np.maximum(y, 0) if loss == "tweedie" else y
     weights = generator.uniform(0.1, 3, rows).astype(np.float32) if weighted else None
     layers = [
         (matrix, generator.normal(0, 0.3, len(bias)).astype(np.float32))

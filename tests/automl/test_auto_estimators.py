@@ -134,9 +134,9 @@ def test_single_gives_one_model(name):
 def test_max_latency_bounds_the_models_that_are_kept(monkeypatch):
     monkeypatch.setattr("fleetfit.automl.pool._seconds", lambda job: 1.0)  # for the table, and for each model
     X, y = table()
-    assert len(quick(AutoRegressor, cv=3).fit(X, y).model_.predictor.models) > 3
-    assert len(quick(AutoRegressor, cv=3, max_latency=4.5).fit(X, y).model_.predictor.models) == 3
-    assert len(quick(AutoRegressor, cv=3, max_latency=2.5).fit(X, y).model_.predictor.models) == 1
+    assert len(quick(AutoRegressor, cv=3).fit(X, y).model_.predictor.model.models) > 3
+    assert len(quick(AutoRegressor, cv=3, max_latency=4.5).fit(X, y).model_.predictor.model.models) == 3
+    assert len(quick(AutoRegressor, cv=3, max_latency=2.5).fit(X, y).model_.predictor.model.models) == 1
     with pytest.raises(InputError, match="the fastest model found takes 2 s"):
         quick(AutoRegressor, max_latency=1.5).fit(X, y)
 

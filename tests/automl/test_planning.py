@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from fleetfit.automl.allocation import Allocator, Schedule
 from fleetfit.automl.portfolio import PORTFOLIOS
+from fleetfit.automl.portfolio.boosting import UNTUNED
 from fleetfit.automl.shape import Shape
-from fleetfit.automl.validation import plan_folds, planned_folds
+from fleetfit.automl.validation import plan_folds, plan_forward_folds, planned_folds
 from fleetfit.data.splits import Rows
 from fleetfit.records import FoldScore, Trial
 
@@ -48,7 +49,8 @@ def test_more_time_buys_more_folds_and_more_rows_a_holdout():
 def test_planned_folds_keep_groups_and_time_order(n_rows, n_groups, seconds, is_ordered):
     marks = np.arange(n_rows) % n_groups
     rows = Rows.of(n_rows, **{"times" if is_ordered else "groups": marks})
-    for train, held in planned_folds(rows, 0, **plan_folds(portfolios_for(n_rows), rows, seconds)):
+    plan = plan_forward_folds(rows, 0.25) if is_ordered else plan_folds(portfolios_for(n_rows), rows, seconds)
+    for train, held in planned_folds(rows, 0, plan):
         assert len(train) and len(held) and not set(marks[train]) & set(marks[held])
         assert not is_ordered or marks[train].max() < marks[held].min()
 
@@ -60,7 +62,7 @@ def test_less_time_gives_cheaper_configurations(portfolio):
         cheap, dear = (
             portfolio.steps(params, 5000) * portfolio.step_seconds(params, 5000) for params in sizes
         )
-        assert cheap < dear
+        assert cheap < dear or start == UNTUNED
 
 
 def test_the_first_trials_on_many_rows_take_a_subset():

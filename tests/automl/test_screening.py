@@ -19,7 +19,7 @@ def test_straight_and_bent_columns_are_found_among_noise_gaps_and_constants(has_
     X, y = wide(400)
     X[::9, 5], X[:, 6], X[:, 7] = np.nan, np.nan, 0.1
     truth = np.digitize(y, [1, 2]) if has_classes else y
-    kept = set(telling_columns(X, np.arange(400), truth, has_classes).tolist())
+    kept = set(telling_columns(X, np.arange(400), truth, has_classes, 25).tolist())
     assert {5, 300} <= kept and not {6, 7} & kept and len(kept) < 16
 
 
@@ -29,7 +29,7 @@ def test_it_keeps_the_columns_that_an_analysis_of_variance_ranks_first():
     X = random.normal(size=(500, 400))
     X[:, ::20] += 0.5 * random.normal(size=(5, 20))[y]
     best = np.argsort(-f_classif(X, y)[0])[:10]
-    assert set(best) <= set(telling_columns(X, np.arange(500), y, True))
+    assert set(best) <= set(telling_columns(X, np.arange(500), y, True, 25))
 
 
 def test_a_wide_table_is_learned_and_loads_as_it_was(tmp_path):

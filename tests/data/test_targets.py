@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.targets import (
-    TargetScale,
     class_positions,
     encode_labels,
     positive_class,
@@ -13,6 +12,7 @@ from fleetfit.data.targets import (
     weight_vector,
 )
 from fleetfit.errors import InputError
+from fleetfit.evaluate.losses import Loss
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_the_positive_class_means_yes_or_is_the_rarer(classes, counts, expected)
 
 def test_target_scale_round_trips_and_keeps_a_constant_exact():
     y = regression_target([[1e9 + 1, 5], [1e9 + 3, 5]])
-    scale = TargetScale.learn(y)
+    scale = Loss().scale(y)
     assert_allclose(scale.encode(y), [[-1, 0], [1, 0]])
     assert_array_equal(scale.decode(scale.encode(y) + np.array([0, 0.3])), y)
 

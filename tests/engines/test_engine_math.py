@@ -11,7 +11,6 @@ from scipy import sparse, special
 from fleetfit.engines.nets.cpu import inputs
 from fleetfit.engines.nets.examples import Examples
 from fleetfit.engines.nets.formulas import ACTIVATIONS
-from fleetfit.engines.nets.formulas.losses import LOSSES
 from fleetfit.engines.nets.network import Network
 from fleetfit.engines.nets.recipe import Recipe
 from fleetfit.engines.nets.training import Training
@@ -41,7 +40,7 @@ def test_activations_hold_from_tiny_to_huge_inputs(activation):
     np.testing.assert_allclose(Network([identity] * 2, activation).outputs(X), expected, rtol=2e-6, atol=3e-7)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", ["cross_entropy", "squared_error"])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_every_weight_gets_its_finite_difference(activation, loss):
     recipe = full_batch_descent(activation=activation, loss=loss)
@@ -54,7 +53,13 @@ def test_every_weight_gets_its_finite_difference(activation, loss):
 
 
 @settings(max_examples=120)
-@given(odd_widths, odd_rows, st.sampled_from(SMOOTH), st.sampled_from(LOSSES), st.sampled_from([1.0, 0.1]))
+@given(
+    odd_widths,
+    odd_rows,
+    st.sampled_from(SMOOTH),
+    st.sampled_from(["cross_entropy", "squared_error"]),
+    st.sampled_from([1.0, 0.1]),
+)
 def test_gradients_of_odd_shapes(widths, rows, activation, loss, density):
     recipe = full_batch_descent(activation=activation, loss=loss, label_smoothing=0.1)
     layers, examples, data = make_case(widths, loss, rows, density=density, weighted=True)
@@ -111,3 +116,26 @@ def test_outputs_that_are_not_finite_are_refused(activation, bad):
     X[2, 1] = bad
     with pytest.raises(InputError, match="not finite"):
         Network(layers, activation).probabilities(X)
+
+
+@pytest.mark.parametrize(
+    ("loss", "parameter"),
+    [("pinball", 0.5), ("pinball", 0.9), ("tweedie", 1), ("tweedie", 1.3), ("tweedie", 1.95), ("tweedie", 2)],
+)
+def test_the_other_regression_losses_and_their_gradients(loss, parameter):
+    recipe = full_batch_descent(activation="tanh", loss=loss, loss_parameter=parameter)
+    layers, examples, (X, y, weights) = make_case((4, 5, 3), loss, rows=37, weighted=True)
+    y = y + np.float32(0.01) if parameter == 2 else y
+    training = Training(recipe, layers, examples.with_targets(y, weights))
+    training.advance()
+
+    def objective(at):
+        return reference.loss(at, recipe, X, y, weights)
+
+    assert training.history["loss"][0] == pytest.approx(objective(layers), rel=1e-4)
+    expected = [
+        reference.slope_along(direction, layers, objective) for direction in np.eye(len(flat(layers)))
+    ]
+    np.testing.assert_allclose(
+        (flat(layers) - flat(training.layers())) / recipe.rate, expected, atol=1e-4, rtol=1e-3
+    )

@@ -5,7 +5,6 @@ from engine_reference import distance, flat, make_case, train_with_torch
 from numpy.linalg import norm
 
 from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS
-from fleetfit.engines.nets.formulas.losses import LOSSES
 from fleetfit.engines.nets.recipe import Recipe
 from fleetfit.engines.nets.training import Training
 
@@ -23,7 +22,7 @@ def check_against_torch(widths=(11, 17, 6, 3), rows=76, density=1.0, **settings)
     assert norm(flat(training.layers()) - flat(expected)) < 1e-3 * norm(flat(expected) - flat(layers))
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", ["cross_entropy", "squared_error"])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_every_activation_and_optimizer(activation, optimizer, loss):

@@ -74,12 +74,16 @@ def test_every_formula_matches_torch(number, activation):
         ((33, 9, 33), "squared_error", 2),
         ((20, 65, 3), "cross_entropy", 3),
         ((64, 70, 1), "squared_error", 4),
+        ((5, 9, 3), "pinball", 0),
+        ((5, 9, 2), "tweedie", 0),
     ],
 )
 def test_every_option_and_tile_matches_the_cpu(widths, loss, tile, monkeypatch):
     monkeypatch.setattr(launches, "TILES", [launches.TILES[tile]])
     layers, examples, _ = make_case(widths, loss, rows=30, density=0.3, weighted=True)
-    recipe = replace(EVERYTHING_ON, loss=loss, activation="tanh")
+    recipe = replace(
+        EVERYTHING_ON, loss=loss, loss_parameter=1.4 if loss == "tweedie" else 0.8, activation="tanh"
+    )
     gpu, cpu = (trained(recipe, layers, examples, TRAIN, VAL, device=device) for device in ("cuda", "cpu"))
     assert distance(gpu.layers(), cpu.layers()) < 1e-5
     assert (gpu.epoch, gpu.best_epoch, gpu.finished) == (cpu.epoch, cpu.best_epoch, True)

@@ -420,7 +420,7 @@ def test_a_metric_that_no_model_could_get_is_refused_before_any_fit():
     rare = signal >= np.sort(signal)[-3]
     with pytest.raises(InputError, match=r"auc cannot be computed.*True, which has 3 in all"):
         SearchCV(Unused(), {"C": [1]}, scoring="auc").fit(X, rare)
-    with pytest.raises(InputError, match=r"poisson.*cannot be computed"):
+    with pytest.raises(InputError, match="poisson needs a target that is never negative"):
         AutoRegressor(scoring="neg_mean_poisson_deviance").fit(X, signal)
     auto = AutoClassifier(None, "auc", n_trials=2, n_jobs=1).fit(X, rare)
     assert auto.record_.notes["n_folds"] == 3 and set(auto.trials_.state) != {"failed"}

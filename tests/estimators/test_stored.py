@@ -54,7 +54,7 @@ def test_each_of_scikit_learns_own_estimators_loads_without_trust(tmp_path):
     ]
     assert len(fitted) > 70
     save_model(fitted, tmp_path)
-    for estimator, loaded in zip(fitted, load(tmp_path), strict=True):
+    for estimator, loaded in zip(fitted, storage.load_model(tmp_path), strict=True):
         np.testing.assert_array_equal(loaded.predict(X), estimator.predict(X), err_msg=repr(estimator))
 
 

@@ -107,3 +107,15 @@ def test_without_preprocessing_the_torch_module_is_just_the_layers():
     module = net.to_torch()
     assert [type(each).__name__ for each in module] == ["Linear", "ReLU", "Linear", "ReLU", "Linear"]
     assert_array_equal(module[0].weight.detach().T, net.coefs_[0])
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "squared_log_error"])
+def test_both_exports_keep_a_target_s_link_and_floor(tmp_path, loss):
+    torch, runtime = pytest.importorskip("torch"), pytest.importorskip("onnxruntime")
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    net = NetRegressor(8, loss=loss, epochs=30, random_state=0).fit(X, np.maximum(X[:, 0], 0))
+    net.to_onnx(tmp_path / "net.onnx")
+    (by_onnx,) = runtime.InferenceSession(tmp_path / "net.onnx").run(None, {"X": 3 * X})
+    by_torch = net.to_torch()(torch.tensor(3 * X, dtype=torch.float32)).detach()[:, 0]
+    for exported in (by_onnx, by_torch):
+        np.testing.assert_allclose(exported, net.predict(3 * X), rtol=1e-3, atol=1e-5)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from fleetfit import NetClassifier, NetRegressor, load
 from fleetfit.errors import FleetfitError, InputError
 from fleetfit.models.serialization import flatten, restore
-from fleetfit.models.storage import save_model
+from fleetfit.models.storage import load_model, save_model
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 y = (X[:, 0] > 0).astype(int)
@@ -43,7 +43,7 @@ def test_any_nesting_survives_json(value):
 @pytest.mark.parametrize("dtype", [object, str, bool, np.int16, "datetime64[D]"])
 def test_labels_keep_their_type(tmp_path, dtype):
     save_model(np.array([0, 1]).astype(dtype), tmp_path)
-    assert_array_equal(load(tmp_path), np.array([0, 1]).astype(dtype), strict=True)
+    assert_array_equal(load_model(tmp_path), np.array([0, 1]).astype(dtype), strict=True)
 
 
 def test_nets_load_exactly_and_without_unpickling(tmp_path, frame, labels, monkeypatch):
@@ -64,7 +64,7 @@ def test_nets_load_exactly_and_without_unpickling(tmp_path, frame, labels, monke
 
 def test_a_shared_part_is_stored_once(tmp_path, net):
     save_model([net.model_, net.model_], tmp_path)
-    first, second = load(tmp_path)
+    first, second = load_model(tmp_path)
     assert first is second
 
 

@@ -21,7 +21,6 @@ Effort = Literal["quick", "probe", "full"]
 UNTIMED_SECONDS = 120.0
 
 _SLICES, _SLICES_BEFORE_A_REFIT = 6, 12  # A refit can train only a few slices again.
-_CHANCE_OF_BEST_VIEW = 0.5
 _QUICK_SECONDS = 0.7
 _TRAINING_SHARE = 0.88  # of a fold's time; the rest goes to predicting and handing over the model
 _PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
@@ -259,8 +258,8 @@ class Allocator:
         if not account.portfolio.shape.is_skewed:
             params.pop("target", None)
         if self._views and params != UNTUNED:
-            takes_the_best = account.proposed < 2 or random.random() < _CHANCE_OF_BEST_VIEW
-            params |= self._views[0 if takes_the_best else int(random.integers(len(self._views)))]._asdict()
+            turn = account.proposed - (account.starts[0] == UNTUNED)
+            params |= self._views[turn % len(self._views)]._asdict()
         return params
 
     def _varied(self, account: _Account, random: np.random.Generator) -> Params:

@@ -3,7 +3,7 @@
 Blends are chosen by a smooth loss whatever the metric, since a choice by accuracy or AUC follows noise.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Objective:
             problem.data.classes,
         )
         self.metric: Any = problem.scoring.main
-        self._loss: Any = list(problem.scoring.scorers.values())[-1]
+        self._loss = cast(Metric, list(problem.scoring.scorers.values())[-1])
         weights = np.ones(len(val)) if self.weights is None else self.weights
         self.importance = np.repeat(weights / weights.mean(), self.encoded[0].size).astype(np.float32)
         self.n_folds = len(problem.folds)

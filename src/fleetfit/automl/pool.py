@@ -2,7 +2,7 @@
 
 import math
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fleetfit.automl.portfolio import Portfolio
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.table import take_rows
 from fleetfit.errors import InputError
+from fleetfit.learners.time_views import clock_of
 from fleetfit.models.blend import Member
 from fleetfit.models.predictor import Predictor
 from fleetfit.models.serialization import flatten
@@ -103,14 +104,24 @@ class Pool:
             save_model(member, folder)
         self.forget([entry.trial for entry in dropped])
 
-    def choose(self) -> list[Entry]:
-        """Set the final weights, and give the entries that have any, the heaviest first."""
-        entries = self.entries
-        if self._latency.is_bounded:  # any blend of these is fast enough
-            entries = [entry for entry in entries if entry.weight]
-        weights = bagged_weights(*self._contest(entries))
-        for entry, weight in zip(entries, weights, strict=True):
-            entry.weight = float(weight)
+    def choose(self, by_clock: Mapping[str, float]) -> list[Entry]:
+        """Set the final weights, and give the entries that have any, the heaviest first.
+
+        For rows in time order, the entries with each view of the clocks get the share that `by_clock` names.
+        """
+        # Under a bound on latency, any blend of those with a weight is fast enough.
+        entries = [entry for entry in self.entries if entry.weight or not self._latency.is_bounded]
+        contests = [
+            (share, [each for each in entries if clock_of(each.trial.params) == clock])
+            for clock, share in by_clock.items()
+        ]
+        contests = [contest for contest in contests if contest[1]] or [(1.0, entries)]
+        total = sum(share for share, _ in contests)
+        for entry in entries:
+            entry.weight = 0.0
+        for share, rivals in contests:
+            for entry, weight in zip(rivals, bagged_weights(*self._contest(rivals)), strict=True):
+                entry.weight = float(weight) * share / total
         return sorted((entry for entry in entries if entry.weight), key=lambda entry: -entry.weight)
 
     def best_loss(self, family: str | None = None) -> float:

@@ -15,6 +15,7 @@ from fleetfit.automl.ensemble import Entry, assemble
 from fleetfit.automl.objective import LUCK_OF_STOPPING, Objective, scoring_for
 from fleetfit.automl.pool import Latency, Pool
 from fleetfit.automl.portfolio import evaluator_for, portfolios_for
+from fleetfit.automl.portfolio.boosting import UNTUNED
 from fleetfit.automl.refitting import (
     SHARE_OF_SEARCH,
     described,
@@ -148,10 +149,16 @@ class AutoSearch:
     def run(self) -> Model:
         with self._session.budget.paused():
             self._restore_members()
-        self._search()
+        views = self._time_views()
+        self._search(list(views))
         if not self._pool.entries:
             raise self._latency.error()
-        data, objective, entries = self._problem.data, self._objective, self._chosen(self._pool.choose())
+        by_clock: dict[str, float] = {view.clock: share for view, share in views.items() if len(views) > 1}
+        data, objective, entries = (
+            self._problem.data,
+            self._objective,
+            self._chosen(self._pool.choose(by_clock)),
+        )
         blended, recipe = assemble(objective, entries, self._is_plain), self._recipe(entries)
         val = np.concatenate([fold.val for fold in self._problem.folds])
         luck = LUCK_OF_STOPPING * objective.n_folds
@@ -179,10 +186,11 @@ class AutoSearch:
     def _recipe(self, entries: Sequence[Entry]) -> BlendRecipe:
         session, folds = self._session, self._problem.folds
         is_bounded = self._options.single or self._latency.is_bounded
+        most = max(len(folds), _COPIES_IN_A_REFIT)  # The untuned trees are the same from every seed.
         members = [
             member_recipe(
                 *(each.trial, each.weight, self._allocator.seconds_of(each.trial)),
-                max_copies=len(each.models) if is_bounded else max(len(folds), _COPIES_IN_A_REFIT),
+                max_copies=len(each.models) if is_bounded else 1 if each.trial.params == UNTUNED else most,
             )
             for each in entries
         ]
@@ -280,7 +288,7 @@ class AutoSearch:
     def _pruner(self) -> BlendPruner:
         return BlendPruner(self._pool, self._objective.loss_name, len(self._problem.folds[-1].val))
 
-    def _search(self) -> None:
+    def _search(self, views: Sequence[TimeView]) -> None:
         session, folds, pruner = self._session, self._problem.folds, self._pruner()
         budget, needs_room = session.budget, bool(self._refit_sizes) and not self._options.single
         schedule = Schedule(
@@ -297,7 +305,7 @@ class AutoSearch:
             len(folds[-1].train),
             session.seed,
             pruner.loss_of,
-            self._time_views(),
+            views,
         )
         self._reserve()
         loop = session.search(
@@ -315,11 +323,11 @@ class AutoSearch:
             message = f"The search was interrupted. Its result is from {loop.counts.total()} trials."
             self.surprises.append((message, UserWarning))
 
-    def _time_views(self) -> list[TimeView]:
+    def _time_views(self) -> dict[TimeView, float]:
         """Chosen once in a run's life. Nets that are meant for export see the table as it is."""
         session, problem = self._session, self._problem
         if problem.data.times is None or self._is_plain:
-            return []
+            return {}
         if not (stored := session.store.has_trials() and session.store.get("time_views")):
             budget = session.budget
             seconds = _SHARE_FOR_VIEWS * core_seconds(budget.timeout, 1)
@@ -332,8 +340,10 @@ class AutoSearch:
                 seconds,
                 lambda: budget.left() >= ends,
             )
-            session.store.put(time_views=(stored := [each._asdict() for each in found]))
-        return [TimeView(**each) for each in stored]
+            session.store.put(
+                time_views=(stored := [[view._asdict(), share] for view, share in found.items()])
+            )
+        return {TimeView(**view): share for view, share in stored}
 
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
         self._pool.add(trial, results)

@@ -9,7 +9,9 @@ import numpy as np
 from fleetfit.automl.objective import LUCK_OF_STOPPING
 from fleetfit.automl.pool import Pool
 from fleetfit.automl.portfolio.base import Portfolio
+from fleetfit.automl.portfolio.boosting import UNTUNED
 from fleetfit.data.splits import Fold, Folds, Rows, folds, forward_folds, holdout
+from fleetfit.learners.time_views import clock_of
 from fleetfit.records import Candidate, FoldScore, PruningContext, Trial
 from fleetfit.search.pruning import Pruner
 
@@ -36,6 +38,7 @@ def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float)
         for portfolio in portfolios
         if portfolio.ranges()
         for params in portfolio.starts()[:3]
+        if params != UNTUNED
     ]
     n_rows = len(rows)
     # The usual trial, since a family that is much dearer than the others gets its trials cut down.
@@ -125,7 +128,10 @@ class BlendPruner(Pruner):
         # A small log loss rests on the few rows that are wrong.
         telling = min(self._loss(outcomes), 1.0) if self._loss_name == "log_loss" else 0.5
         noise = 1.5 / math.sqrt(self._val_rows * len(outcomes) * telling + 1e-9)
-        entries = self._pool.entries
+        # Each view of time has its own share of the blend.
+        entries = [
+            each for each in self._pool.entries if clock_of(each.trial.params) == clock_of(candidate.params)
+        ]
         family = [entry for entry in entries if entry.trial.family == candidate.family]
         luck = LUCK_OF_STOPPING / (self._val_rows * telling + 1e-9)  # which the leader may have had
         for rivals, lag in ((entries, _LAG_BEHIND_ALL + luck), (family, _LAG_BEHIND_FAMILY)):

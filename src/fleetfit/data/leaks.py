@@ -36,7 +36,8 @@ def column_warnings(
     by_name = dict(
         zip((each.name for each in (*schema.numbers, *schema.dates, *schema.categories)), keys, strict=True)
     )
-    for name in (column.name for column in schema.columns):
+    # In time order, a date that gives the target is a smooth series, and no leak.
+    for name in (each.name for each in schema.columns if each.kind != "date" or data.times is None):
         if _gives_target_away(by_name[name], target, data.classes is not None):
             yield (
                 f"The column {name!r} alone nearly gives the target. "

@@ -88,7 +88,9 @@ def _are_counts(name: str, rows: pd.Series) -> bool:
     sizes, peak = rows.to_numpy(), int(rows.argmax())
     # The square root of a count varies by about a half.
     against_the_slope = np.diff(np.sqrt(sizes)) * np.where(np.arange(len(sizes) - 1) < peak, -1, 1)
-    is_smooth, has_a_tail = against_the_slope.max() < 2, sizes[-1] < sizes[peak] / 10
+    # The last value may stand for "this many or more".
+    is_smooth = against_the_slope[:-1].max() < 2 and sizes[-1] < sizes[peak] / 3
+    has_a_tail = sizes[-2:].min() < sizes[peak] / 8
     return bool(len(sizes) > 3 and peak <= len(sizes) / 2 - 1 and is_smooth and has_a_tail)
 
 

@@ -81,8 +81,6 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         The run's time, and that of the one-time compilation, which the limit leaves out.
     """
 
-    keep: Sequence[str] = ()
-    quantile: float | None = None
     _positive: int | None = None  # the position of the class that the metric measures, if it had to be chosen
 
     def __init__(

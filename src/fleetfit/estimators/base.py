@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
-from inspect import cleandoc
+from inspect import cleandoc, signature
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Self
@@ -142,7 +142,9 @@ class ModelEstimator(BaseEstimator):
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(estimator_state(state))
+        """A parameter that was added after the state was stored gets its default."""
+        defaults = {name: each.default for name, each in signature(type(self)).parameters.items()}
+        super().__setstate__(defaults | estimator_state(state))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

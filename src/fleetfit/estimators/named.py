@@ -128,9 +128,8 @@ class Adapted:
 
             if patience_in(settings):  # The settings must rebuild the model with no rows to stop on.
                 settings = {name: each for name, each in settings.items() if name not in PATIENCE_NAMES}
-                settings["n_estimators"] = (
-                    fitted.booster_.best_iteration or fitted.booster_.current_iteration()
-                )
+                best = fitted.booster_.best_iteration
+                settings["n_estimators"] = best if best > 0 else fitted.booster_.current_iteration()
             if BoostedTrees.can_hold(text := fitted.booster_.model_to_string()):
                 predictor = BoostedTrees.of(text, classes)
         name = "NamedRegressor" if classes is None else "NamedClassifier"

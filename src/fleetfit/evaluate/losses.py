@@ -64,8 +64,7 @@ class Loss:
         return {"objective": _LIGHTGBM_OBJECTIVES.get(self.name, self.name), **named}
 
     def check(self, y: np.ndarray) -> None:
-        is_wrong = y <= 0 if self.name == "gamma" else y < 0
-        if not self.is_in_target_units and is_wrong.any():
+        if not self.is_in_target_units and (is_wrong := y <= 0 if self.name == "gamma" else y < 0).any():
             wanted = "positive" if self.name == "gamma" else "never negative"
             raise InputError(
                 f"The loss {self.name} needs a target that is {wanted}, but {is_wrong.sum():,} of its values "

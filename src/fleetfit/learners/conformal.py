@@ -27,7 +27,9 @@ _MIN_ROWS_FOR_DIFFICULTY, _MAX_OUTPUTS_FOR_DIFFICULTY = 150, 3
 _MAX_NUMBERS, _MAX_CATEGORIES, _MAX_LEVELS = 32, 16, 100
 _FOLDS, _STRETCHES_OF_TIME = 3, 12
 _POWERS = (0.5, 0.75, 1.0)
-_MIN_NARROWING = 0.995
+_MIN_NARROWING, _LEAST_SHARE_OF_MEAN = 0.995, 0.05
+# A forward fold chose the model, and knows nothing of the changes to come. See benchmarks/targets.py.
+_MISS_FACTOR_IN_TIME = 0.75
 _TREES = {
     "objective": "gamma",
     "n_estimators": 50,
@@ -61,11 +63,9 @@ def calibrate_intervals(
     kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:_MAX_ROWS])
     held = replace(data, X=None, y=None, groups=data.rows.groups, times=data.rows.times).take(rows[kept])
     targets, predictions = held.encoded.reshape(len(kept), -1), predictions[kept].reshape(len(kept), -1)
-    with_difficulty = (
-        len(kept) >= _MIN_ROWS_FOR_DIFFICULTY and targets.shape[1] <= _MAX_OUTPUTS_FOR_DIFFICULTY
-    )
+    with_trees = targets.shape[1] <= _MAX_OUTPUTS_FOR_DIFFICULTY
     found = (
-        _calibrate(held, y, values, loss.name == "quantile", with_difficulty)
+        _calibrate(held, y, values, loss.name == "quantile", with_trees)
         for y, values in zip(targets.T, predictions.T, strict=True)
     )
     return [
@@ -74,14 +74,11 @@ def calibrate_intervals(
 
 
 def _calibrate(
-    held: Dataset, y: np.ndarray, predictions: np.ndarray, is_off_centre: bool, with_difficulty: bool
+    held: Dataset, y: np.ndarray, predictions: np.ndarray, is_off_centre: bool, with_trees: bool
 ) -> Intervals:
     n_units = len(y) if held.groups is None else len(np.unique(held.groups))
-    highest = float(np.quantile(predictions, 0.99)) if y.min() >= 0 else 0.0
-    plain, residuals = (
-        Intervals(np.empty(0), n_units, highest=highest if highest > 0 else None),
-        y - predictions,
-    )
+    plain = Intervals(np.empty(0), n_units, miss_factor=1.0 if held.times is None else _MISS_FACTOR_IN_TIME)
+    residuals = y - predictions
     count = min(len(y), _MAX_SCORES)
 
     def quantiles(values: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
@@ -96,13 +93,30 @@ def _calibrate(
         shares = np.arange(1, count + 1) / count - 1e-12
         return width, replace(intervals, scores=quantiles(scores, shares), centre=centre)
 
-    constant_width, constant = scored(plain, 1.0)
-    if not with_difficulty or n_units < 2 * _FOLDS or not residuals.any():
-        return constant
-    difficulty, sizes = _fit_difficulty(held, predictions, np.abs(residuals))
-    scaled = (scored(replace(plain, difficulty=difficulty, power=power), sizes) for power in _POWERS)
-    width, best = min(scaled, key=lambda each: each[0])
-    return best if width < _MIN_NARROWING * constant_width else constant
+    choices = [scored(plain, 1.0)]
+    if len(y) < _MIN_ROWS_FOR_DIFFICULTY or not residuals.any():
+        return choices[0][1]
+    if y.min() >= 0 and predictions.mean() > 0:
+        plain = _growing(plain, predictions, np.abs(residuals))
+        # Later rows may lie far above these, so in time order a constant width is no choice.
+        choices = [*(choices if held.times is None else ()), scored(plain, 1.0)]
+    if with_trees and n_units >= 2 * _FOLDS:
+        difficulty, sizes = _fit_difficulty(
+            held, predictions, np.abs(residuals) / plain.scales(1.0, predictions)
+        )
+        choices += [scored(replace(plain, difficulty=difficulty, power=power), sizes) for power in _POWERS]
+    width, best = min(choices, key=lambda each: each[0])
+    return best if width < _MIN_NARROWING * choices[0][0] else choices[0][1]
+
+
+def _growing(intervals: Intervals, predictions: np.ndarray, errors: np.ndarray) -> Intervals:
+    """With the power of the prediction by which errors grow. Trees could not carry that past their rows."""
+    least = float(_LEAST_SHARE_OF_MEAN * predictions.mean())
+    sizes = np.log(np.maximum(predictions, least))
+    if sizes.std() < 1e-6:
+        return intervals
+    slope = np.cov(sizes, np.log(errors + 0.1 * errors.mean()), bias=True)[0, 1] / sizes.var()
+    return replace(intervals, exponent=float(np.clip(slope, 0, 1)), least=least)
 
 
 def _fit_difficulty(

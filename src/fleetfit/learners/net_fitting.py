@@ -228,6 +228,7 @@ class Fitting:
 
     def train_once_on(self, prepared: Prepared) -> None:
         """One more epoch on other rows, with the optimizer's state kept."""
+        self._target = prepared.target
         self.training.use(prepared.examples, more_epochs=1)
         self.advance()
 

@@ -5,6 +5,7 @@ row to the leaf of the latest training rows. That is right for a level that wand
 season, so validation on later rows has to choose.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -35,19 +36,24 @@ class TimeView(NamedTuple):
         "level" shows the clocks, and later rows look like the latest. The others hide them: "trend" adds a
         line in time to the prediction, and "growth" multiplies by one.
     cycles
-        "weekly" hides the month and its day, of the dates that are clocks.
+        The longest that is shown of the dates that are clocks. "weekly" hides the month and its day.
     half_life
         The share of the rows, counted back from the latest, after which a row weighs half. 0 is off.
     """
 
     clock: Literal["level", "none", "trend", "growth"] = "level"
-    cycles: Literal["yearly", "weekly"] = "yearly"
+    cycles: Literal["yearly", "monthly", "weekly"] = "yearly"
     half_life: float = 0.0
 
 
 def pop_view(params: dict[str, Any]) -> TimeView | None:
     given = {name: params.pop(name) for name in TimeView._fields if name in params}
     return TimeView(**given) if given else None
+
+
+def clock_of(params: Mapping[str, Any]) -> str:
+    """A trial with no view sees the clocks."""
+    return str(params.get("clock", "level"))
 
 
 class TimeViews:
@@ -98,10 +104,11 @@ class TimeViews:
     def _make(self, view: TimeView, fold: int) -> tuple[InTime, Dataset]:
         data, table = self._problem.data, self._problem.data.table
         train = data.rows.numbers if fold == FINAL else self._problem.folds[fold].train
-        dates = self.dates if view.cycles == "weekly" else []
-        hidden = [*(self.clocks if view.clock != "level" else ()), *(parts["day"] for parts in dates)]
+        days = [parts["day"] for parts in self.dates if view.cycles == "weekly"]
+        months = [parts["month"] for parts in self.dates if view.cycles != "yearly"]
+        hidden = [*(self.clocks if view.clock != "level" else ()), *days]
         numbers = np.setdiff1d(np.arange(table.numbers.shape[1]), hidden)
-        categories = np.setdiff1d(np.arange(len(table.level_counts)), [parts["month"] for parts in dates])
+        categories = np.setdiff1d(np.arange(len(table.level_counts)), months)
         is_blind = not (len(numbers) or len(categories))
         numbers = self.clocks[:1] if is_blind else numbers  # A model needs a column, if only a constant one.
         lows, highs = np.full((2, len(numbers)), [[-np.inf], [np.inf]])

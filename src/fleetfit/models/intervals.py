@@ -80,8 +80,11 @@ class Intervals:
         0, except for a model of a quantile, whose residuals lie to one side.
     difficulty, power
         A row's scale is its difficulty to this power.
-    highest : float
-        For a target that is never negative, the scale grows in proportion to a prediction above this.
+    exponent, least
+        For a target that is never negative, the scale also grows with this power of the prediction, or of
+        `least` if that is more.
+    miss_factor : float
+        Below 1 for rows in time order, which miss more often than those that calibrated.
     """
 
     scores: np.ndarray
@@ -89,7 +92,9 @@ class Intervals:
     centre: float = 0.0
     difficulty: Difficulty | None = None
     power: float = 0.0
-    highest: float | None = None
+    exponent: float = 0.0
+    least: float = 1.0
+    miss_factor: float = 1.0
 
     def bounds(self, table: Table, predictions: np.ndarray, level: float) -> np.ndarray:
         """Of shape (rows, 2)."""
@@ -99,10 +104,7 @@ class Intervals:
         return predictions[:, None] + np.outer(self.scales(sizes, predictions), ends)
 
     def scales(self, sizes: np.ndarray | float, predictions: np.ndarray) -> np.ndarray:
-        growth = (
-            np.ones(len(predictions)) if self.highest is None else np.maximum(predictions / self.highest, 1)
-        )
-        return growth * sizes**self.power
+        return np.maximum(predictions / self.least, 1) ** self.exponent * sizes**self.power
 
     def allows(self, level: float) -> bool:
         return self.n_units >= _units_needed(level)
@@ -115,8 +117,9 @@ class Intervals:
                 f"Too few rows for the level {level:g}: it takes {_units_needed(level):,} to calibrate on, "
                 f"and the model had {self.n_units:,} (a group counts once). Lower it, or train on more rows."
             )
+        share = 1 - self.miss_factor * (1 - level)
         # The new row counts as one more.
-        rank = math.ceil(level * (1 + 1 / self.n_units) * len(self.scores) - 1e-9)
+        rank = math.ceil(share * (1 + 1 / self.n_units) * len(self.scores) - 1e-6)
         return float(self.scores[np.clip(rank, 1, len(self.scores)) - 1])
 
     def for_schema(self, old: Schema, new: Schema) -> "Intervals":

@@ -28,6 +28,7 @@ def provenance_of(model: Any, notes: Mapping[str, Any]) -> Provenance:
     uses, metric = notes.get("dataset", {}).get("columns", ()), notes.get("metric", {})
     roles = {use["role"].partition(",")[0]: use["name"] for use in uses}
     roles = {role: roles[role] for role in ("target", "group", "time", "weight") if role in roles}
+    roles |= {"target": target} if (target := notes.get("dataset", {}).get("target")) else {}
     classes = classes_of(model)
     labels = {} if classes is None else {str(label): label for label in classes.tolist()}
     positive = labels.get(metric.get("positive")) if own.positive is None else own.positive

@@ -80,6 +80,7 @@ def refit(
     provenance = _with_recipe(model, provenance_of(model, notes), source)
     sources = _own_sources(notes, options) if data is None else [DataOptions.of(data, target, options)]
     inputs = _read(model, provenance, sources)
+    provenance = replace(provenance, roles=inputs.special or provenance.roles)
     reading_seconds = time.monotonic() - started
     is_new = not folder.exists()
     with (
