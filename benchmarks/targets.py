@@ -4,11 +4,13 @@ python benchmarks/targets.py time        the suite's own splits, beside the peer
 python benchmarks/targets.py cuts        other cut points and made-up shops, beside LightGBM
 python benchmarks/targets.py intervals   coverage and width on the regression tables with 2,000 test rows
 python benchmarks/targets.py refit       the time and test loss of a refit on all rows
+python benchmarks/targets.py outliers    what holding rows in range, and the blend near its trees, each gain
 """
 
 import argparse
 import statistics
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -164,8 +166,38 @@ def refit(args):
     with_ratios(["Table", "Members", "Time over the search's", "Loss before", "After", "Ratio"], rows())
 
 
+def outliers(args):
+    """The same fitted members, with and without each step, over random splits."""
+
+    def losses(table, target, seed):
+        test = table.sample(frac=0.2, random_state=seed)
+        model = tuned(args, table.drop(test.index), target, "regression", None, seed=seed).model.model_
+        whole = model.predictor
+        free = replace(whole.model, anchor_weights=None)
+        rows = model.schema.transform(test)
+        for predictor in (free, replace(whole, model=free), whole):
+            yield root_mean_squared_error(test[target], model.floored(predictor.predict(rows)))
+
+    def rows():
+        ames = pd.read_csv(args.data / "tables" / "ames_house_prices.csv", na_values="?")
+        others = suite(
+            args, lambda entry: entry.table in ("airfoil", "insurance", "pol", "king_county_houses")
+        )
+        for name, table, target, n_splits in [
+            ("ames", ames, "SalePrice", 12),
+            *((each.table, table, each.target, 3) for each, table in others),
+        ]:
+            free, in_range, whole = np.array(
+                [list(losses(table, target, seed)) for seed in range(n_splits)]
+            ).T
+            ratios = (statistics.geometric_mean(each / free) for each in (in_range, whole))
+            yield name, n_splits, (whole / free).min(), (whole / free).max(), *ratios
+
+    with_ratios(["Table", "Splits", "Best split", "Worst split", "In range", "And near the trees"], rows())
+
+
 if __name__ == "__main__":
-    parts = {"time": in_time, "cuts": cuts, "intervals": intervals, "refit": refit}
+    parts = {"time": in_time, "cuts": cuts, "intervals": intervals, "refit": refit, "outliers": outliers}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--only", nargs="*", help="these tables")

@@ -29,7 +29,7 @@ def rows(n_rows=1200, seed=0):
 
 
 def quick(**options):
-    return AutoRegressor(None, n_trials=options.pop("n_trials", 6), random_state=0, n_jobs=1, **options)
+    return AutoRegressor(None, n_trials=2 if options.get("model") else 5, random_state=0, n_jobs=1, **options)
 
 
 @given(st.sampled_from(list(REFERENCES)), st.integers(0, 100), st.sampled_from([1e-3, 1, 1e6]))

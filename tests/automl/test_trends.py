@@ -7,7 +7,9 @@ from fleetfit import AutoRegressor, load, save_model
 
 
 def fitted(X, y, **options):
-    return AutoRegressor(None, n_trials=6, random_state=0, n_jobs=1, **options).fit(X, y)
+    return AutoRegressor(
+        None, n_trials=2 if options.get("model") else 5, random_state=0, n_jobs=1, **options
+    ).fit(X, y)
 
 
 @pytest.mark.parametrize("options", [{}, {"model": "boost"}, {"scoring": "mae"}])

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fleetfit.automl.objective import Objective
 from fleetfit.automl.output_steps import calibrate, choose_class_factors
-from fleetfit.models.blend import Blend, Calibration
+from fleetfit.models.blend import Blend
 from fleetfit.models.predictor import Predictor
 from fleetfit.records import Trial
 
@@ -18,6 +18,7 @@ _PICKS = 20
 _MAX_BAGS = 16
 _ROWS_IN_ALL_BAGS = 50_000
 _MIN_WEIGHT = 0.03
+_SHARES_LEFT_ALONE, _MAX_HARM, _BEYOND_THE_WIDEST_GAP = (0.98, 0.99, 0.995, 0.998), 1.002, 1.5
 
 
 def greedy_weights(
@@ -92,18 +93,37 @@ class Assembled:
 
 def assemble(objective: Objective, entries: Sequence[Entry], is_plain: bool) -> Assembled:
     """Blend the entries by their weights. A plain blend is their mean and nothing more."""
-    predictions = sum((entry.weight * entry.predictions for entry in entries), np.zeros(()))
-    calibration = None if is_plain else calibrate(objective, predictions)
-    predictions = objective.floored(calibration.apply(predictions) if calibration else predictions)
+    blend = blend_of([(each.trial.family, each.weight, each.models) for each in entries])
+    by_model = [entry.predictions for entry in entries for _ in entry.models]
+    if is_plain or objective.classes is not None or objective.is_in_time:
+        blend = replace(blend, anchor_weights=None)
+    elif blend.anchor_weights is not None:
+        blend = replace(blend, slack=_slack(objective, *blend.means(by_model)))
+    predictions = blend.combine(by_model)
+    if not is_plain and (calibration := calibrate(objective, predictions)):
+        blend, predictions = replace(blend, calibration=calibration), calibration.apply(predictions)
+    predictions = objective.floored(predictions)
     factors = choose_class_factors(objective, predictions)
     score = objective.score(predictions if factors is None else predictions * factors)
-    return Assembled(
-        blend_of([(each.weight, each.models) for each in entries], calibration), factors, predictions, score
-    )
+    return Assembled(blend, factors, predictions, score)
 
 
-def blend_of(members: Sequence[tuple[float, Sequence[Predictor]]], calibration: Calibration | None) -> Blend:
-    """From each member's weight, and the models that share it."""
-    total = sum(weight for weight, _ in members)
-    shares = [(model, weight / total / len(models)) for weight, models in members for model in models]
-    return Blend([model for model, _ in shares], [share for _, share in shares], calibration)
+def blend_of(members: Sequence[tuple[str, float, Sequence[Predictor]]]) -> Blend:
+    """From each member's family, its weight, and the models that share that. Its trees are the anchor."""
+    models = [model for _, _, own in members for model in own]
+    weights = np.array([weight / len(own) for _, weight, own in members for _ in own])
+    of_trees = weights * [family.startswith(("boost", "forest")) for family, _, own in members for _ in own]
+    anchor = (of_trees / of_trees.sum()).tolist() if 0 < np.count_nonzero(of_trees) < len(models) else None
+    return Blend(models, (weights / weights.sum()).tolist(), anchor_weights=anchor)
+
+
+def _slack(objective: Objective, mean: np.ndarray, anchor: np.ndarray) -> float:
+    """How far the blend may stray from its trees: the shortest distance that costs nothing out of fold.
+
+    A row can be wild though each of its values is in range. Nets then overshoot, and trees cannot.
+    """
+    gaps, loss = np.abs(mean - anchor), objective.loss(mean)
+    for slack in np.quantile(gaps, _SHARES_LEFT_ALONE):
+        if objective.loss(mean.clip(anchor - slack, anchor + slack)) <= _MAX_HARM * loss:
+            return float(slack)
+    return _BEYOND_THE_WIDEST_GAP * float(gaps.max())

@@ -39,7 +39,9 @@ def _sharpening(objective: Objective, probabilities: np.ndarray) -> Calibration:
     def total_loss(power: float) -> float:
         return float(importance @ (np.log(np.exp(power * logs).sum(axis=1)) - power * of_true_class))
 
-    best = minimize_scalar(total_loss, bounds=_POWERS, method="bounded", options={"xatol": 0.01})
+    # In time order, a stretch that was rich in the commonest class would make the model too sure of it.
+    powers = (_POWERS[0], 1.0) if objective.is_in_time else _POWERS
+    best = minimize_scalar(total_loss, bounds=powers, method="bounded", options={"xatol": 0.01})
     # Each fold's models stopped where their validation rows looked best, which is evidence of nothing.
     power = 1 + _trust(total_loss(1.0) - best.fun, 1 + objective.n_folds) * (float(best.x) - 1)
     # As in Laplace's rule, n validation rows cannot show that an error is much rarer than one in n.

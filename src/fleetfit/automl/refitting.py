@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def refit_blend(
 ) -> tuple[Predictor, list[MemberRecipe]] | None:
     """The recipe on all the problem's rows, and the members that it then has. None if none ends in time.
 
-    `earlier` gives the calibration. The members that weigh least for their time are left out, if the
+    `earlier` gives the output steps. The members that weigh least for their time are left out, if the
     recipe's time or `seconds` are too short. With time to spare, members are trained from several seeds.
     """
     data, growth = problem.data, len(problem.data) / recipe.fold_rows
@@ -112,9 +112,12 @@ def refit_blend(
         if error := next(filter(None, (each.error for each in results)), None):
             raise FinalFitError(f"No member of the blend could be trained again: {error}")
         return None
-    blend = earlier.model if isinstance(earlier, Extrapolated) else earlier
-    calibration = blend.calibration if isinstance(blend, Blend) else None
-    refitted = blend_of([(each.weight, models[each.trial]) for each in kept], calibration)
+    before = cast(Blend, earlier.model if isinstance(earlier, Extrapolated) else earlier)
+    refitted = blend_of([(each.family, each.weight, models[each.trial]) for each in kept])
+    anchor_weights = before.anchor_weights and refitted.anchor_weights
+    refitted = replace(
+        before, models=refitted.models, weights=refitted.weights, anchor_weights=anchor_weights
+    )
     total = sum(each.weight for each in kept)
     return finished(refitted, recipe, data, views), [
         replace(each, weight=each.weight / total) for each in kept

@@ -8,6 +8,7 @@ from fleetfit.models.predictor import Predictor
 
 _MAX_ROWS, _MIN_ROWS_AN_INPUT = 5000, 5
 _MAX_NUMBERS, _MAX_TRENDING, _MAX_LEVELS = 64, 32, 200
+_MAX_CELLS_RANKED = 2_000_000
 _KNOTS = (0, 0.15, 0.5, 0.85, 1)
 _STANDARD_ERRORS = 4.0
 _MAX_BEND = 3.0  # the ratio of the slope at an end to the one further in
@@ -23,14 +24,14 @@ def extrapolated(model: Predictor, table: Table, y: np.ndarray, left_alone: np.n
     lows, highs = _ranges(table)
     lows[left_alone], highs[left_alone] = -np.inf, np.inf
     rows = _sample(np.arange(len(table)))
-    table, targets = table.take(rows), y[rows].reshape(len(rows), -1)
-    numbers, columns = _leading_numbers(table, targets[:, 0])
+    targets = y[rows].reshape(len(rows), -1)
+    numbers, columns = _leading_numbers(table, rows, targets[:, 0])
     pieces = {at: _pieces(numbers[:, at]) for at, column in enumerate(columns) if column not in left_alone}
     most = min(_MAX_TRENDING, len(rows) // (_MIN_ROWS_AN_INPUT * len(_KNOTS)))
     pieces = dict([(at, each) for at, each in pieces.items() if each.shape[1] > 1][:most])
     slopes = np.zeros((2, len(pieces), targets.shape[1]))
     if pieces:
-        controls = _controls(np.delete(numbers, list(pieces), axis=1), table)
+        controls = _controls(np.delete(numbers, list(pieces), axis=1), table.codes[rows])
         fitted, errors = _regress(np.hstack(list(pieces.values())), controls, targets)
         ends = np.cumsum([each.shape[1] for each in pieces.values()])
         starts = np.append(0, ends[:-1])
@@ -54,8 +55,9 @@ def time_trend(
         table.numbers[rows, clock].astype(np.float64),
         y[rows].reshape(len(rows), -1).mean(axis=1),
     )
-    others = others.take(rows)
-    inputs = _standardised(np.column_stack([times, _controls(_leading_numbers(others, targets)[0], others)]))
+    inputs = _standardised(
+        np.column_stack([times, _controls(_leading_numbers(others, rows, targets)[0], others.codes[rows])])
+    )
     ridge = len(rows) * np.append(_TIME_RIDGE, np.full(inputs.shape[1] - 1, _CONTROL_RIDGE))
     slope = np.linalg.solve(inputs.T @ inputs + np.diag(ridge), inputs.T @ (targets - targets.mean()))[0]
     slope /= (times.std() or 1.0) * ((targets.mean() or 1.0) if is_growth else 1.0)
@@ -78,16 +80,16 @@ def _sample(rows: np.ndarray) -> np.ndarray:
     return rows if len(rows) <= _MAX_ROWS else np.sort(np.random.default_rng(0).permutation(rows)[:_MAX_ROWS])
 
 
-def _leading_numbers(table: Table, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those that go most with the target, with gaps filled, and their columns. Sparse ones are left out."""
-    if not isinstance(table.numbers, np.ndarray):
-        return np.empty((len(table), 0)), np.empty(0, int)
-    some = slice(None, None, table.numbers.shape[1] // 500 + 1)
-    strengths = np.abs((target[some] - target[some].mean()) @ _standardised(_filled(table.numbers[some])))
+def _leading_numbers(table: Table, rows: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those that go most with the rows' target, with gaps filled, and their columns. None that are sparse."""
+    if not isinstance(numbers := table.numbers, np.ndarray):
+        return np.empty((len(rows), 0)), np.empty(0, int)
+    some = slice(None, None, len(rows) * numbers.shape[1] // _MAX_CELLS_RANKED + 1)
+    strengths = np.abs((target[some] - target[some].mean()) @ _standardised(_filled(numbers[rows[some]])))
     columns = np.argsort(-strengths, kind="stable")[
-        : min(_MAX_NUMBERS, len(table) // (2 * _MIN_ROWS_AN_INPUT))
+        : min(_MAX_NUMBERS, len(rows) // (2 * _MIN_ROWS_AN_INPUT))
     ]
-    return _filled(table.numbers[:, columns]), columns
+    return _filled(numbers[np.ix_(rows, columns)]), columns
 
 
 def _filled(numbers: np.ndarray) -> np.ndarray:
@@ -101,16 +103,16 @@ def _standardised(inputs: np.ndarray) -> np.ndarray:
     return (inputs - inputs.mean(axis=0)) / np.where(np.ptp(inputs, axis=0) > 0, deviations, np.inf)
 
 
-def _controls(numbers: np.ndarray, table: Table) -> np.ndarray:
+def _controls(numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The numbers, and a flag for each of the commonest levels."""
     counted = [
         (count, column, code - 1)
-        for column, codes in enumerate(table.codes.T)
-        for code, count in enumerate(np.bincount(codes + 1))
-        if 2 * _MIN_ROWS_AN_INPUT <= count < len(table)
+        for column, own in enumerate(codes.T)
+        for code, count in enumerate(np.bincount(own + 1))
+        if 2 * _MIN_ROWS_AN_INPUT <= count < len(codes)
     ]
-    commonest = sorted(counted, reverse=True)[: min(_MAX_LEVELS, len(table) // (2 * _MIN_ROWS_AN_INPUT))]
-    return np.column_stack([numbers, *(table.codes[:, column] == code for _, column, code in commonest)])
+    commonest = sorted(counted, reverse=True)[: min(_MAX_LEVELS, len(codes) // (2 * _MIN_ROWS_AN_INPUT))]
+    return np.column_stack([numbers, *(codes[:, column] == code for _, column, code in commonest)])
 
 
 def _pieces(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Predictors that are made of others."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,20 +55,26 @@ class Blend(Predictor):
     models: list[Predictor]
     weights: list[float]
     calibration: Calibration | None = None
-    # A blend from 0.2 or before keeps its mean within `slack` of a second mean, that of its trees.
-    anchor_weights: list[float] | None = None
-    slack: float = 0.0
+    anchor_weights: list[float] | None = None  # of a second mean, that of its trees
+    slack: float = 0.0  # how far from it a prediction may lie
 
     def predict(self, table: Table) -> np.ndarray:
-        mean = anchor = np.zeros(())
-        for position, model in enumerate(self.models):
-            predictions = model.predict(table)
-            mean = mean + self.weights[position] * predictions
-            if self.anchor_weights is not None:
-                anchor = anchor + self.anchor_weights[position] * predictions
+        return self.combine(model.predict(table) for model in self.models)
+
+    def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
+        """From each model's predictions in turn."""
+        mean, anchor = self.means(predictions)
         if self.anchor_weights is not None:
             mean = mean.clip(anchor - self.slack, anchor + self.slack)
         return mean if self.calibration is None else self.calibration.apply(mean)
+
+    def means(self, predictions: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        mean = anchor = np.zeros(())
+        for position, each in enumerate(predictions):
+            mean = mean + self.weights[position] * each
+            if self.anchor_weights is not None:
+                anchor = anchor + self.anchor_weights[position] * each
+        return mean, anchor
 
 
 @dataclass(frozen=True, eq=False)

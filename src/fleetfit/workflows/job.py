@@ -374,14 +374,15 @@ def _beats_a_constant(verdict: Mapping[str, Any], sign: int) -> bool:
 
 
 def _alert(verdict: Mapping[str, Any], sign: int) -> str | None:
-    """If the untuned model lies beyond the whole interval, or has far less loss on rows enough for one."""
+    """If the untuned model lies beyond the whole interval, or on many rows is far ahead."""
     untuned, score, interval = verdict["baselines"][-1], verdict["score"], verdict["interval"]
-    if untuned["name"] != "untuned" or untuned["score"] is None or interval is None:
+    if untuned["name"] != "untuned" or untuned["score"] is None or score is None:
         return None
-    is_far_behind = (
-        sign < 0 and verdict["rows"] >= _MIN_ROWS_FOR_A_RATIO and score > _MAX_LOSS_RATIO * untuned["score"]
-    )
-    if not (is_far_behind or all(sign * (untuned["score"] - end) > 0 for end in interval)):
+    ours, theirs = (each if sign < 0 else 1 - each for each in (score, untuned["score"]))
+    # A score such as accuracy, near 1, can fall short by a large factor through a few rows.
+    can_tell = verdict["rows"] >= _MIN_ROWS_FOR_A_RATIO and (sign < 0 or interval is None)
+    is_far_behind = can_tell and ours > _MAX_LOSS_RATIO * theirs
+    if not (is_far_behind or (interval and all(sign * (untuned["score"] - end) > 0 for end in interval))):
         return None
     scores = f"{wording.score(score)} against {wording.score(untuned['score'])}"
     return f"This model is clearly worse than the {untuned['label']}: test {verdict['metric']} {scores}."
