@@ -18,7 +18,8 @@ scores are higher when better, so a loss is negated.
 """
 # A name after a "+" takes the parameters of the one before it.
 GROUPS = {
-    "From a table to a tested model": "tune train inspect workflows.results:Run workflows.results:Inspection",
+    "From a table to a tested model": "tune train inspect score refit workflows.results:Run "
+    "workflows.results:Inspection workflows.results:Score",
     "Estimators": "AutoClassifier +AutoRegressor NetClassifier +NetRegressor SearchCV",
     "Spaces and sweeps": "Float Int Choice Layers DESampler sweep estimators.sweep:SweepResult",
     "Files": "read_table load save_model",
@@ -27,7 +28,7 @@ GROUPS = {
     "Errors": "FleetfitError errors:InputError errors:DivergedError errors:MissingExtraError "
     "errors:DataWarning",
 }
-RESULTS = ("Run", "Inspection", "SweepResult")  # users never build these
+RESULTS = ("Run", "Inspection", "Score", "SweepResult")  # users never build these
 WITH_METHODS = ("AutoClassifier", "NetClassifier", "SearchCV", *RESULTS)
 INTERNAL_METHODS = {"adopt", "to_model", "with_model", "table", "get_metadata_routing"}
 

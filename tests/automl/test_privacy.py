@@ -10,6 +10,7 @@ from fleetfit import AutoRegressor, NetRegressor, save_model
 from fleetfit.automl.portfolio import BoostPortfolio
 from fleetfit.automl.shape import Shape
 from fleetfit.data.dataset import Dataset
+from fleetfit.models.provenance import RowSketch
 from fleetfit.models.serialization import restore
 from fleetfit.models.storage import MANIFEST, _read_plain
 
@@ -97,3 +98,14 @@ def test_a_net_keeps_no_name_that_occurs_once(tmp_path):
     save_model(net, tmp_path)
     assert b"person" not in (tmp_path / "model.json").read_bytes()
     assert net.score(X, X.x) > 0.9
+
+
+def test_the_sketch_of_the_rows_gives_their_share_and_settles_no_single_row():
+    trained, others = np.random.default_rng(0).integers(2**63, size=(2, 5000), dtype=np.uint64)
+    sketch = RowSketch.of(trained)
+    assert sketch.share_of(others) == 0
+    assert sketch.share_of(np.append(trained[:1500], others[:3500])) == pytest.approx(0.3, abs=0.05)
+    is_on = np.unpackbits(sketch.bits)
+    assert [is_on[each % len(is_on)].mean() for each in (trained, others)] == pytest.approx(
+        [0.6, 0.2], abs=0.03
+    )

@@ -18,9 +18,9 @@ def test_intervals_score_and_refit_from_the_shell(fleetfit, shops):
     np.testing.assert_allclose(written[["low", "high"]], load("run").predict_interval(shops, 0.8), rtol=1e-5)
 
     scored = fleetfit("score run shops.csv")
-    assert scored.out.startswith("Training pinball:0.8") and "trained on about" in scored.err
+    assert scored.out.startswith("Training pinball:0.8") and "was trained on" in scored.err
     assert fleetfit("score run shops.csv --metric mae --json").json["trained_share"] == pytest.approx(
-        0.8, abs=0.1
+        0.8, abs=0.2
     )
     assert fleetfit("refit run --out all --json").json["train_rows"] == 300
     assert "Refitted on" in fleetfit("refit all shops.csv --out again").out

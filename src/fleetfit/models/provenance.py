@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import bdtrc
 
-_BITS_A_ROW, _MAX_SKETCHED_ROWS = 3, 200_000
+_BITS_A_ROW, _MAX_SKETCHED_ROWS, _CHANCE_TO_BE_NOTED = 4.5, 200_000, 0.5
 _CHANCE_OF_FALSE_ALARM = 1e-3
 
 
@@ -39,7 +39,8 @@ class BlendRecipe:
 class RowSketch:
     """Tells what share of some rows were trained on, but not which.
 
-    It is a Bloom filter so small that over a quarter of all possible rows seem to be in it.
+    It is a Bloom filter of a random half of the rows, so small that a fifth of all possible rows seem to be
+    in it. So it neither confirms nor rules out a guess at one row.
     """
 
     bits: np.ndarray
@@ -49,6 +50,8 @@ class RowSketch:
     def of(cls, hashes: np.ndarray) -> Self:
         step = math.ceil(len(hashes) / _MAX_SKETCHED_ROWS)
         noted = np.unique(hashes[hashes % step == 0] // step)
+        # The same rows give the same draw, but it takes all of them to repeat it.
+        noted = noted[np.random.default_rng(noted.sum()).random(len(noted)) < _CHANCE_TO_BE_NOTED]
         is_on = np.zeros(8 * math.ceil(_BITS_A_ROW * (len(noted) + 1) / 8), bool)
         is_on[noted % len(is_on)] = True
         return cls(np.packbits(is_on), step)
@@ -60,7 +63,8 @@ class RowSketch:
         hits, by_chance = is_on[asked % len(is_on)], is_on.mean()
         if not hits.any() or bdtrc(int(hits.sum()) - 1, len(hits), by_chance) > _CHANCE_OF_FALSE_ALARM:
             return 0.0
-        return max(float((np.average(hits, weights=counts) - by_chance) / (1 - by_chance)), 0.0)
+        excess = (np.average(hits, weights=counts) - by_chance) / (1 - by_chance)
+        return float(np.clip(excess / _CHANCE_TO_BE_NOTED, 0, 1))
 
 
 @dataclass(frozen=True)

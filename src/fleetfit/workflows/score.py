@@ -152,7 +152,11 @@ def _metric(
 def _overlap_warnings(share: float | None, asked: DataOptions, notes: Mapping[str, Any]) -> Iterator[str]:
     """A model with no sketch of its rows can only go by the file's name."""
     if share:
-        some = "these rows" if share > 0.95 else f"about {share:.0%} of these rows"
+        some = (
+            "most or all of these rows"
+            if share > 0.7
+            else f"about {max(round(share, 1), 0.05):.0%} of these rows"
+        )
         yield f"The model was trained on {some}, or on copies of them, so the score flatters it."
     source = notes.get("dataset", {}).get("source")
     if share is None and source and asked.path == located(source):
