@@ -26,9 +26,14 @@ SHAPES = {  # rows, number columns, category columns, classes (0 for a quantity)
     "many classes": (30_000, 20, 0, 100),
     "categories": (100_000, 4, 20, 2),
 }
+CONFIGS = {
+    "net": {"fixed": {"epochs": 2}, "space": {"dropout": [0.0, 0.1, 0.2, 0.3]}},
+    "boost": {"fixed": {"n_estimators": 30}, "space": {"num_leaves": [8, 32, 128, 256]}},
+    "Ridge": {"space": {"alpha": [0.1, 1.0, 10.0, 100.0]}},
+}
 JOBS = [
     *((shape, "auto") for shape in SHAPES),
-    *((shape, model) for shape in ("medium", "long") for model in ("net", "boost", "Ridge")),
+    *((shape, model) for shape in ("medium", "long") for model in CONFIGS),
 ]
 
 
@@ -54,10 +59,8 @@ def measure(shape, model, seconds):
         samples.append(tree_memory(process))
         threading.Thread(target=watch, daemon=True).start()
 
-    options = {"model": model, "sampler": "random", "cv": 2} if model in ("net", "boost") else {}
-    if model == "Ridge":
-        name = "Ridge" if not SHAPES[shape][-1] else "RidgeClassifier"
-        options = {"model": f"sklearn.linear_model.{name}", "config": {"space": {"alpha": [0.1, 1.0, 10.0]}}}
+    name = {"Ridge": "sklearn.linear_model.Ridge" + "Classifier" * bool(SHAPES[shape][-1])}.get(model, model)
+    options = {"model": name, "config": CONFIGS.get(model), "trials": None if model == "auto" else 4}
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(admission, "check_memory", admit),
@@ -66,7 +69,7 @@ def measure(shape, model, seconds):
         fleetfit.tune(
             table(*SHAPES[shape]),
             "y",
-            time=seconds * (1 if model == "auto" else 2),
+            time=seconds if model == "auto" else 300,
             out=folder,
             quiet=True,
             **options,

@@ -45,7 +45,7 @@ class Schedule:
         is_refitted: bool = False,
     ) -> None:
         self.is_timed = timeout is not None
-        self._left, self._n_workers, self._n_folds = left, n_workers, n_folds
+        self._left, self._n_folds = left, n_folds
         self._rounds = math.ceil(n_folds / n_workers)
         self.slice_seconds = core_seconds(timeout, n_workers) / (
             _SLICES_BEFORE_A_REFIT if is_refitted else _SLICES

@@ -26,8 +26,8 @@ from fleetfit.records import FINAL, Candidate, RunRecord, Task, Trial
 from fleetfit.search.loop import fit_seed
 from fleetfit.search.refit import FinalFitError, run_tasks
 
-SHARE_OF_SEARCH = 0.3  # what a refit may take of the search's time, on as many rows as the search had
-_MIN_SECONDS = 1.0
+SHARE_OF_SEARCH = 0.27  # what a refit may take of the search's time, on as many rows as the search had
+_MIN_SECONDS = 1.0  # No member is left out to save less.
 _SAFETY_FACTOR = 1.15
 _ROUNDS_BY_ROWS = 0.5  # the power by which boosting's best round grows with the rows
 _MAX_MORE_ROUNDS = 2.0
@@ -75,7 +75,7 @@ def _as_json(value: Any) -> Any:
 def seconds_to_refit(recipe: BlendRecipe, n_rows: int, n_workers: int) -> float:
     """What `refit_blend` is foreseen to take with no limit of its own."""
     members = [_for_more_rows(each, n_rows / recipe.fold_rows) for each in recipe.members]
-    copies = _copies(members, max(recipe.seconds, _MIN_SECONDS))
+    copies = _copies(members, recipe.seconds)
     costs = [member.seconds for member in members for _ in range(copies.get(member.trial, 0))]
     return _SAFETY_FACTOR * max(sum(costs) / n_workers, *costs) * n_rows / recipe.fold_rows
 
@@ -93,7 +93,7 @@ def refit_blend(
     members = [_for_more_rows(each, growth) for each in recipe.members]
     quick = [each for each in members if each.seconds <= affordable]
     members = quick or [min(members, key=lambda each: each.seconds / each.weight)]
-    copies = _copies(members, min(max(recipe.seconds, _MIN_SECONDS), affordable * n_workers))
+    copies = _copies(members, recipe.seconds, affordable * n_workers)
     shape = Shape.of(data, Loss(*recipe.loss))
     portfolios = {each.family: portfolio_of(each.family, shape) for each in members}
     tasks = [
@@ -131,18 +131,22 @@ def finished(blend: Blend, recipe: BlendRecipe, data: Dataset, views: TimeViews)
     return extrapolated(blend, data.table, Loss(*recipe.loss).tamed(data.encoded), views.clocks)
 
 
-def _copies(members: Sequence[MemberRecipe], seconds: float) -> Mapping[int, int]:
-    """How often each trial is trained in that time. One always is."""
+def _copies(members: Sequence[MemberRecipe], planned: float, most: float = math.inf) -> Mapping[int, int]:
+    """How often each trial is trained in the planned seconds, and never more than `most`. One always is."""
     kept = sorted(members, key=lambda each: each.weight**2 / (each.seconds + 1e-9), reverse=True)
-    copies: dict[int, int] = {}
+    copies, spent = dict[int, int](), 0.0
     for member in kept:
-        if not copies or member.seconds <= seconds:
-            copies[member.trial], seconds = 1, seconds - member.seconds
-    while more := [
-        each for each in kept if 0 < copies.get(each.trial, 0) < each.max_copies and each.seconds <= seconds
-    ]:
+        if not copies or spent + member.seconds <= min(max(planned, _MIN_SECONDS), most):
+            copies[member.trial], spent = 1, spent + member.seconds
+
+    def has_room(member: MemberRecipe) -> bool:
+        return 0 < copies.get(member.trial, 0) < member.max_copies and spent + member.seconds <= min(
+            planned, most
+        )
+
+    while more := list(filter(has_room, kept)):
         member = max(more, key=lambda each: (each.weight / copies[each.trial]) ** 2 / (each.seconds + 1e-9))
-        copies[member.trial], seconds = copies[member.trial] + 1, seconds - member.seconds
+        copies[member.trial], spent = copies[member.trial] + 1, spent + member.seconds
     return copies
 
 

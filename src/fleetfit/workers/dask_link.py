@@ -45,7 +45,7 @@ class Link:
 
     def __init__(self, evaluator: Evaluator, client: Any) -> None:
         self.messages: SimpleQueue[Joined | Left | Delivered | Exception] = SimpleQueue()
-        self._outpost: SearchPlugin | None = SearchPlugin(_pickled(evaluator))
+        self._plugin: SearchPlugin | None = SearchPlugin(_pickled(evaluator))
         self._owns_client = not isinstance(client, Client)
         self._client = _connect(client) if self._owns_client else client
         if self._client.status != "running":
@@ -135,7 +135,7 @@ class Link:
                 self._closing.wait(_WATCH_SECONDS)
         except Exception as error:
             self.messages.put(self._explained(error))
-        with suppress(Exception):  # The janitor is there for a scheduler that cannot be reached.
+        with suppress(Exception):  # The clean-up plugin is there for a scheduler that cannot be reached.
             self._withdraw()
         if self._owns_client:
             self._client.close()
@@ -171,11 +171,11 @@ class Link:
         return list(answers)
 
     def _install(self) -> None:
-        outpost, self._outpost = self._outpost, None
-        if outpost is not None:
+        plugin, self._plugin = self._plugin, None
+        if plugin is not None:
             self._client.register_plugin(CleanupPlugin(self._search, self._client.id), name=self._search)
             with suppress(OSError):  # A worker died meanwhile. The others have the plugin.
-                self._client.register_plugin(outpost, name=self._search)
+                self._client.register_plugin(plugin, name=self._search)
 
     def _announce(self, joined: Joined, loading: Future) -> None:
         if loading.status == "finished":
@@ -195,7 +195,7 @@ class Link:
     def _withdraw(self) -> None:
         for loading in self._workers.values():
             loading.release()
-        if self._outpost is None and self._client.status == "running":
+        if self._plugin is None and self._client.status == "running":
             self._client.unregister_worker_plugin(self._search)
             self._client.unregister_scheduler_plugin(self._search)
 

@@ -106,10 +106,10 @@ def run_pack(search: str, pack: str, pickled_tasks: bytes) -> Delivery:
 
 
 def _loaded_plugin(search: str) -> SearchPlugin:
-    outpost = get_worker().plugins[search]
-    assert isinstance(outpost, SearchPlugin)
-    outpost.load()
-    return outpost
+    plugin = get_worker().plugins[search]
+    assert isinstance(plugin, SearchPlugin)
+    plugin.load()
+    return plugin
 
 
 def cancel(search: str, packs_and_trials: list[tuple[str, int]], dask_worker: Any) -> None:

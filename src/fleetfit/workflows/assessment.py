@@ -1,6 +1,7 @@
 """Score a model on rows that it never saw, with an interval and the context that keeps the score honest."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from fleetfit.evaluate.metrics import Metric, find_metric
 from fleetfit.evaluate.predictions import ModelPredictions, Predictions, for_all_classes
 from fleetfit.learners.conformal import USUAL_LEVEL
 from fleetfit.models.model import Model
+from fleetfit.report import wording
 
 _MAX_CONFUSED_CLASSES = 50
+_MAX_LOSS_RATIO, _MIN_ROWS_FOR_A_RATIO = 1.15, 500
 _MAX_RESIDUALS, _STEPS_ALONG_AN_AXIS = 2000, 200
 
 
@@ -139,3 +142,26 @@ class HoldoutEvaluator:
         step = np.ptp(np.quantile(points[0], [0.01, 0.99])) / _STEPS_ALONG_AN_AXIS or 1.0
         actual, predicted = (np.round(points / step) * step).tolist()
         return {"actual": actual, "predicted": predicted}
+
+
+def beats_a_constant(verdict: Mapping[str, Any], sign: int) -> bool:
+    """Whether the whole interval does, or without one, the score."""
+    constant = verdict["baselines"][0]["score"]
+    return constant is None or all(
+        sign * (end - constant) > 0 for end in verdict["interval"] or filter(None, [verdict["score"]])
+    )
+
+
+def alert_of(verdict: Mapping[str, Any], sign: int) -> str | None:
+    """If the untuned model lies beyond the whole interval, or on many rows is far ahead."""
+    untuned, score, interval = verdict["baselines"][-1], verdict["score"], verdict["interval"]
+    if untuned["name"] != "untuned" or untuned["score"] is None or score is None:
+        return None
+    ours, theirs = (each if sign < 0 else 1 - each for each in (score, untuned["score"]))
+    # A score such as accuracy, near 1, can fall short by a large factor through a few rows.
+    can_tell = verdict["rows"] >= _MIN_ROWS_FOR_A_RATIO and (sign < 0 or interval is None)
+    is_far_behind = can_tell and ours > _MAX_LOSS_RATIO * theirs
+    if not (is_far_behind or (interval and all(sign * (untuned["score"] - end) > 0 for end in interval))):
+        return None
+    scores = f"{wording.score(score)} against {wording.score(untuned['score'])}"
+    return f"This model is clearly worse than the {untuned['label']}: test {verdict['metric']} {scores}."

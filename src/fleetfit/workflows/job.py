@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -20,20 +20,19 @@ from fleetfit.data.dataset import Dataset
 from fleetfit.data.leaks import column_warnings, is_among, row_hashes, split_warnings
 from fleetfit.data.splits import Fold
 from fleetfit.errors import FleetfitError, InputError, listed
-from fleetfit.estimators.named import Adapted, named_estimator
-from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
+from fleetfit.estimators.named import Adapted
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.conformal import calibrate_intervals
 from fleetfit.learners.lookup import is_net
 from fleetfit.learners.problem import Problem
 from fleetfit.models.model import Model
 from fleetfit.models.provenance import Provenance, RowSketch
-from fleetfit.report import wording
 from fleetfit.search.session import Session
 from fleetfit.search.space import Space
 from fleetfit.store.fingerprint import fingerprint
 from fleetfit.store.run import LOCK_FILE, RECORD_FILE
-from fleetfit.workflows.assessment import HoldoutEvaluator
+from fleetfit.workflows.assessment import HoldoutEvaluator, alert_of, beats_a_constant
+from fleetfit.workflows.configuring import follow_loss
 from fleetfit.workflows.experiment import Experiment
 from fleetfit.workflows.inputs import DROPPED
 from fleetfit.workflows.options import Limits, located
@@ -42,7 +41,6 @@ from fleetfit.workflows.results import Run
 from fleetfit.workflows.retraining import joined_rows, retrained
 
 _NO_LIMITS = Limits()
-_MAX_LOSS_RATIO, _MIN_ROWS_FOR_A_RATIO = 1.15, 500
 
 log = logging.getLogger("fleetfit")
 
@@ -150,7 +148,7 @@ class Job:
         if is_net(estimator) and self.experiment.options.resources.tensorboard:
             estimator.set_params(log_dir=self.folder / TENSORBOARD_FOLDER)
         if self._job["loss_follows_metric"]:
-            _follow(self.experiment.metric.loss, estimator, {*config.fixed, *Space(config.space).names})
+            follow_loss(self.experiment.metric.loss, estimator, {*config.fixed, *Space(config.space).names})
         adapted = Adapted.of(name, estimator, data, in_blocks, may_shift)
         if adapted.prefix:
             self.session.check_storable([adapted.estimator, adapted.settings])
@@ -220,10 +218,10 @@ class Job:
             with session.budget.paused():
                 verdict = self._verdict(model, self.evaluator)
             verdict["times_scored"] = (earlier or {}).get("times_scored", 0) + (not is_known)
-            verdict["alert"] = _alert(verdict, sign)
+            verdict["alert"] = alert_of(verdict, sign)
             if verdict["alert"]:
                 self.warnings.insert(0, verdict["alert"])
-            if not _beats_a_constant(verdict, sign):
+            if not beats_a_constant(verdict, sign):
                 self._warn(f"By test {verdict['metric']}, the model is not clearly better than a constant.")
             if self.experiment.refits:
                 verdict["refitted_rows"] = self._refit(model, self.evaluator.test)
@@ -363,59 +361,6 @@ class Job:
         if now[change] is None:
             return f"it was started with {change} {was}"
         return f"it was started without {change}" if was == "None" else f"its {change} is {was}, not {given}"
-
-
-def _beats_a_constant(verdict: Mapping[str, Any], sign: int) -> bool:
-    """Whether the whole interval does, or without one, the score."""
-    constant = verdict["baselines"][0]["score"]
-    return constant is None or all(
-        sign * (end - constant) > 0 for end in verdict["interval"] or filter(None, [verdict["score"]])
-    )
-
-
-def _alert(verdict: Mapping[str, Any], sign: int) -> str | None:
-    """If the untuned model lies beyond the whole interval, or on many rows is far ahead."""
-    untuned, score, interval = verdict["baselines"][-1], verdict["score"], verdict["interval"]
-    if untuned["name"] != "untuned" or untuned["score"] is None or score is None:
-        return None
-    ours, theirs = (each if sign < 0 else 1 - each for each in (score, untuned["score"]))
-    # A score such as accuracy, near 1, can fall short by a large factor through a few rows.
-    can_tell = verdict["rows"] >= _MIN_ROWS_FOR_A_RATIO and (sign < 0 or interval is None)
-    is_far_behind = can_tell and ours > _MAX_LOSS_RATIO * theirs
-    if not (is_far_behind or (interval and all(sign * (untuned["score"] - end) > 0 for end in interval))):
-        return None
-    scores = f"{wording.score(score)} against {wording.score(untuned['score'])}"
-    return f"This model is clearly worse than the {untuned['label']}: test {verdict['metric']} {scores}."
-
-
-def _follow(loss: Loss, estimator: Any, given: Collection[str]) -> None:
-    """Train a net or LightGBM on the metric's loss, unless the user has `given` one."""
-    if loss == SQUARED_ERROR or {"loss", "objective"} & set(given):
-        return
-    params = loss.net_params() if is_net(estimator) else {}
-    if type(estimator).__module__.startswith("lightgbm"):
-        # It has no log error of its own, and Tweedie's too measures ratios.
-        params = (Loss("tweedie", 1.5) if loss.name == "squared_log_error" else loss).lightgbm_params()
-    estimator.set_params(**{name: value for name, value in params.items() if name not in given})
-
-
-def configured_estimator(experiment: Experiment, name: str) -> Any:
-    config, device = experiment.options.config, experiment.options.resources.device
-    estimator = named_estimator(name, experiment.inputs.is_classification, config.fixed)
-    if experiment.metric.name in ("log_loss", "brier") and not hasattr(estimator, "predict_proba"):
-        raise InputError(
-            f"{name} gives no probabilities. Choose a metric of labels, such as --metric accuracy."
-        )
-    if is_net(estimator):
-        from fleetfit.learners.net_fitting import NetSettings
-
-        estimator.set_params(device=device or estimator.device)
-        # With a space, settings that depend on each other can be judged only in a trial.
-        if not config.space:
-            NetSettings.of(estimator.get_params(), experiment.inputs.is_classification, 0)
-    elif device not in (None, "cpu", "auto"):
-        raise InputError(f"Only nets run on --device {device}.")
-    return estimator
 
 
 @contextmanager

@@ -16,8 +16,9 @@ from fleetfit.search.session import Session
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import SpaceSearch
 from fleetfit.search.sweep import DEFAULT_HOLDOUT, check_sweep, run_sweep
+from fleetfit.workflows.configuring import configured_estimator
 from fleetfit.workflows.experiment import prepare_experiment
-from fleetfit.workflows.job import Job, configured_estimator, opened_job
+from fleetfit.workflows.job import Job, opened_job
 from fleetfit.workflows.options import Config, RunKeywords, RunOptions, parse_setting, tupled
 from fleetfit.workflows.results import Run
 

@@ -19,8 +19,9 @@ from fleetfit.models.model import Model
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import Found, SpaceSearch
 from fleetfit.workflows.assessment import HoldoutEvaluator
+from fleetfit.workflows.configuring import configured_estimator
 from fleetfit.workflows.experiment import DEFAULT_TEST_SIZE, prepare_experiment
-from fleetfit.workflows.job import Job, configured_estimator, opened_job
+from fleetfit.workflows.job import Job, opened_job
 from fleetfit.workflows.options import RunKeywords, RunOptions
 from fleetfit.workflows.results import Run
 

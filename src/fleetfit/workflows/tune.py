@@ -21,8 +21,9 @@ from fleetfit.models.model import Model
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import SpaceSearch
 from fleetfit.workflows.baseline import allowance, fit_untuned, suits_a_net
+from fleetfit.workflows.configuring import configured_estimator
 from fleetfit.workflows.experiment import earlier_release_notes, prepare_experiment
-from fleetfit.workflows.job import Job, configured_estimator, opened_job
+from fleetfit.workflows.job import Job, opened_job
 from fleetfit.workflows.options import Config, Limits, Resources, RunKeywords, RunOptions, seconds_in, tupled
 from fleetfit.workflows.results import Run
 
