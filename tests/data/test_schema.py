@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
@@ -136,3 +138,21 @@ def test_names_that_are_not_text_are_matched_by_name():
     years = pd.DataFrame({2020: [1.0, 2], 2021: [3.0, 4]})
     schema, table = Schema.learn(years)
     assert_array_equal(schema.transform(years[[2021, 2020]]).numbers, table.numbers)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([1.5, 2, -0.0, np.nan, None, "3", True, 10**20]),
+            st.sampled_from(["red", "blue", "1", " Red", "new", "", None, 1, 1.0]),
+        ),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_a_few_rows_are_read_as_they_are_among_many(rows):
+    schema, _ = Schema.learn(pd.DataFrame({"size": [0.5, 2, 3], "colour": ["red", "blue", "1"]}))
+    few = pd.DataFrame(rows, columns=["size", "colour"]).assign(extra=0).iloc[:, ::-1]
+    quick, plain = schema.transform(few), schema.transform(pd.concat([few] * 17)).take(slice(len(few)))
+    np.testing.assert_array_equal(quick.joined(), plain.joined())
+    assert (quick.has_missing, quick.level_counts) == (plain.has_missing, plain.level_counts)

@@ -1,13 +1,16 @@
 """Type the columns of a file or a table in memory, and read new rows by the rules that were found."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -36,9 +39,11 @@ from fleetfit.io.limits import check_limit, check_memory
 from fleetfit.io.options import ReadOptions, find_columns, names_in
 from fleetfit.io.sources import MIN_CODE, Source, TableLike, open_cells, to_cells
 
-PEAK_FACTOR = 3.5  # times the table as float64, while it is read and then split
+PEAK_FACTOR = 3.5  # times the table as float64 or as text, while it is read and then split
 MAX_LISTED_COLUMNS, MAX_LISTED_TEXTS = 20, 8
 MIN_ROWS_FOR_EARLY_FLOATS = 1000  # in a batch; with fewer, the cost for each column is too high
+_MIN_ROWS_FOR_THREADS, _MAX_THREADS = 20_000, 4
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,10 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     categorical = {*find_columns(options.categorical, cells.names), *cells.categorical}
     check_limit("rows", cells.estimated_rows // 2)  # Halved, since the estimate can be high.
     size = 8 * cells.estimated_rows * len(names)
-    check_memory(PEAK_FACTOR * size, f"Reading {cells.label}", "Use fewer rows, or --drop columns.")
+    text = cells.estimated_rows * _bytes_a_row(cells, names) if size > 2**22 else 0
+    check_memory(
+        PEAK_FACTOR * max(size, text), f"Reading {cells.label}", "Use fewer rows, or --drop columns."
+    )
     columns, values, strays = {}, {}, _Strays(cells)
     with naming_damage(cells.label):
         decimal = options.decimal or _decimal_of(cells, names) or cells.default_decimal
@@ -105,13 +113,17 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
         unread = (
             _whole_columns(cells, names, [number_column(name, decimal) for name in untyped]) if names else {}
         )
-        for name in names:
-            given = Column(name, "text", decimal, date_order=options.date_order, missing=missing[name])
+        given = (
+            Column(name, "text", decimal, date_order=options.date_order, missing=missing[name])
+            for name in names
+        )
+        typings = (partial(type_column, each, unread[each.name], each.name in categorical) for each in given)
+        for name, typing in zip(names, _side_by_side(typings, cells.estimated_rows), strict=True):
             raw = unread.pop(name)  # So that its text is let go once it is typed.
             with strays.of(name, raw):
                 if name == cells.names[0]:
                     _check_for_totals(raw)
-                column, typed = type_column(given, raw, name in categorical)
+                column, typed = typing()
                 if name == cells.names[-1] and cells.ends_abruptly and column.levels:
                     _check_for_a_stub(raw, column.levels)
                 if not (name.startswith("Unnamed: ") and pd.isna(typed).all()):
@@ -242,8 +254,9 @@ def _whole_columns(cells: Cells, names: list[str], floats: list[Column]) -> dict
         if not batches:
             is_long = len(batch) >= MIN_ROWS_FOR_EARLY_FLOATS
             floats = [each for each in floats if is_long and _starts_with_fractions(each, batch[each.name])]
-        for column in floats:
-            if (values := bare_values(column, batch[column.name])) is None:
+        cast = (partial(bare_values, column, batch[column.name]) for column in floats)
+        for column, result in zip(floats, _side_by_side(cast, len(batch)), strict=True):
+            if (values := result()) is None:
                 batches.clear()
                 return _whole_columns(cells, names, [])
             batch = batch.set_column(names.index(column.name), column.name, pa.array(values))
@@ -257,9 +270,31 @@ def _whole_columns(cells: Cells, names: list[str], floats: list[Column]) -> dict
     return dict(zip(names, whole.columns, strict=True))
 
 
+def _side_by_side(jobs: Iterable[Callable[[], Result]], n_rows: int) -> Iterator[Callable[[], Result]]:
+    """Each job, or for long columns the result of one that a thread has begun. Only a few run ahead."""
+    if n_rows < _MIN_ROWS_FOR_THREADS:
+        yield from jobs
+        return
+    with ThreadPoolExecutor(n_threads := min(pa.cpu_count(), _MAX_THREADS)) as pool:
+        begun: deque[Future[Result]] = deque()
+        for job in jobs:
+            begun.append(pool.submit(job))
+            if len(begun) > n_threads:
+                yield begun.popleft().result
+        while begun:
+            yield begun.popleft().result
+
+
 def _starts_with_fractions(column: Column, raw: pa.ChunkedArray) -> bool:
     values = bare_values(column, raw[:100]) if raw.type == pa.string() else None
     return values is not None and bool((values % 1 > 0).any())
+
+
+def _bytes_a_row(cells: Cells, names: list[str]) -> float:
+    """Of the text in a table's first columns, which for ids and timestamps outweighs a float."""
+    with naming_damage(cells.label):
+        head = cells.head(names[:200])
+    return head.nbytes / max(len(head), 1)
 
 
 def _release_memory(n_bytes: int) -> None:

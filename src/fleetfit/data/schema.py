@@ -21,7 +21,7 @@ DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 _MAX_NUMBER = float(np.finfo(np.float32).max)
 _ROWS_SAMPLED, _MIN_WHOLE_PEAK = 64, 8
-_MAX_CELLS_COPIED = 1_000_000
+_MAX_CELLS_COPIED, _FEW_ROWS = 1_000_000, 16
 # Levels that `pandas.read_csv` reads as missing values.
 _BLANK_TO_PANDAS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan"}
 
@@ -123,7 +123,37 @@ class Schema:
         if not (self.names and self._is_matched_by_name(data.columns)):
             self._check_width(data.shape[1])
             data = data.set_axis(schema.names, axis="columns")
+        if 0 < len(data) <= _FEW_ROWS and (table := schema._table_of_clean_cells(data)) is not None:
+            return table
         return schema.table_of(parse_frame(data, schema.columns))
+
+    def _table_of_clean_cells(self, frame: pd.DataFrame) -> Table | None:
+        """For a service, which sends a row at a time: ten times as quick, if no cell needs parsing."""
+        positions = {name: position for position, name in enumerate(frame.columns.tolist())}
+        if not self._takes_cells_as_they_are or len(positions) < frame.shape[1]:
+            return None
+        rows = frame.to_numpy(object).tolist()
+        try:
+            numbers = [[row[positions[each.name]] for each in self.numbers] for row in rows]
+            levels = [[row[positions[each.name]] for each in self.categories] for row in rows]
+            codes = [
+                [each.exact_codes[level] for each, level in zip(self.categories, row, strict=True)]
+                for row in levels
+            ]
+        except (KeyError, TypeError):
+            return None
+        if not all(type(number) in (float, int) for row in numbers for number in row):
+            return None
+        matrix, counts = np.array(numbers, np.float64), tuple(len(each.levels) for each in self.categories)
+        return Table(matrix, np.array(codes, np.int32), counts, self._has_missing(matrix))
+
+    @cached_property
+    def _takes_cells_as_they_are(self) -> bool:
+        are_plain = all(
+            each.kind in ("number", "category") and not (each.missing or each.max_fraction)
+            for each in self.columns
+        )
+        return are_plain and bool(self.categories)
 
     def with_names(self, names: list[str]) -> "Schema":
         """For a schema that goes by position: the same, for columns of these names."""

@@ -145,6 +145,8 @@ class FoldCache(Generic[Value]):
         if self.is_strict():
             release_free_memory()
         value = build()
+        if self.is_strict():
+            release_free_memory()
         entry = _Entry(value, self._size_of(value))
         with self._changed:
             self._largest = max(self._largest or 0, entry.size)
