@@ -8,6 +8,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import optuna
 from harness import add_data_argument, print_table
 from scipy.optimize import differential_evolution
 
@@ -16,8 +17,13 @@ from fleetfit.records import Trial
 from fleetfit.search.samplers import make_sampler
 from fleetfit.search.space import Space
 
-SAMPLERS = ("random", "sobol", "tpe", "de")
-MAX_TPE_TRIALS = 200
+SAMPLERS = ("random", "sobol", "optuna", "tpe", "de")
+MAX_OPTUNA_TRIALS = 200
+
+
+def given(name, seed):
+    """Optuna's own TPE is the peer of ours."""
+    return optuna.samplers.TPESampler(seed=seed) if name == "optuna" else name
 
 
 def sphere(x):
@@ -61,7 +67,9 @@ def shifted(function, dimensions, seed):
 
 
 def minimise(name, function, dimensions, n_trials, seed):
-    sampler = make_sampler(name, Space({f"x{axis}": Float(-5, 5) for axis in range(dimensions)}), seed)
+    sampler = make_sampler(
+        given(name, seed), Space({f"x{axis}": Float(-5, 5) for axis in range(dimensions)}), seed
+    )
     values = []
     for number in range(n_trials):
         candidate = sampler.ask(number)
@@ -91,7 +99,8 @@ def function_row(function, dimensions, n_trials, seeds):
         return statistics.median(minimiser(*first, *problem, **options) for problem in problems)
 
     ours = [
-        "–" if name == "tpe" and n_trials > MAX_TPE_TRIALS else median_of(minimise, name) for name in SAMPLERS
+        "–" if name == "optuna" and n_trials > MAX_OPTUNA_TRIALS else median_of(minimise, name)
+        for name in SAMPLERS
     ]
     tuned = min(median_of(minimise_with_scipy, popsize=members // dimensions) for members in (10, 20))
     return function.__name__, dimensions, n_trials, *ours, median_of(minimise_with_scipy), tuned
@@ -119,7 +128,12 @@ def net_row(name, net, X, y, metric, arguments):
     def best_loss(sampler, seed):
         options = {"scoring": metric, "cv": 0.25, "prune": False, "refit": False, "n_jobs": 1, "verbose": 0}
         search = SearchCV(
-            net, NET_SPACE, sampler=sampler, n_trials=arguments.trials, random_state=seed, **options
+            net,
+            NET_SPACE,
+            sampler=given(sampler, seed),
+            n_trials=arguments.trials,
+            random_state=seed,
+            **options,
         )
         return -search.fit(X, y).best_score_
 
@@ -138,7 +152,7 @@ def compare_on_nets(arguments):
 
 def cost_row(name, n_trials):
     def run():
-        sampler, moments = make_sampler(name, Space(NET_SPACE), 0), []
+        sampler, moments = make_sampler(given(name, 0), Space(NET_SPACE), 0), []
         for number in range(n_trials):
             candidate = sampler.ask(number)
             score = -abs(math.log10(candidate.params["learning_rate"]) + 2) - candidate.params["dropout"]
@@ -157,7 +171,14 @@ def cost_row(name, n_trials):
 
 def measure_cost(arguments):
     header = ["sampler", "trials", "ms a trial, second tenth", "last tenth", "MB held"]
-    cases = [("random", 50_000), ("sobol", 50_000), ("de", 50_000), ("tpe", 300)]
+    cases = [
+        ("random", 50_000),
+        ("sobol", 50_000),
+        ("de", 50_000),
+        ("tpe", 500),
+        ("tpe", 20_000),
+        ("optuna", 500),
+    ]
     print_table(header, (cost_row(*case) for case in cases))
 
 

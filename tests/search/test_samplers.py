@@ -269,3 +269,37 @@ def test_a_new_sampler_is_one_class_and_one_entry(monkeypatch):
     monkeypatch.setitem(SAMPLERS, "diagonal", Diagonal)
     search = SearchCV(Probe(), {"x": Float(0, 1)}, sampler="diagonal", n_trials=3, n_jobs=1).fit(X, y)
     assert list(search.trials_["param_x"]) == [0, 0.25, 0.5]
+
+
+@pytest.mark.parametrize("score", [0.0, -math.inf, 1e300])
+def test_tpe_takes_ranges_of_one_value_huge_ones_and_scores_that_say_nothing(score):
+    space = Space(
+        {
+            "x": Float(0, 1),
+            "same": Float(2, 2),
+            "one": Int(3, 3),
+            "only": ["a"],
+            "big": Int(1, 10**15, log=True),
+            "seed": Int(0, 2**64),
+            "wide": Float(-1e300, 1e300),
+            "tiny": Float(1e-300, 1e-290, log=True),
+        }
+    )
+    sampler = make_sampler("tpe", space, 0)
+    for number in range(40):
+        candidate = sampler.ask(number)
+        assert candidate.recorded in space
+        sampler.tell(Trial(number, candidate.recorded, "complete", score, score))
+
+
+def test_tpe_resumes_exactly_after_it_has_forgotten_old_trials():
+    sampler, trials = make_sampler("tpe", Space(MIXED), 0), []
+    for number in range(900):
+        recorded = sampler.ask(number).recorded
+        trials.append(Trial(number, recorded, "complete", nearness(recorded), nearness(recorded)))
+        sampler.tell(trials[-1])
+    resumed = make_sampler("tpe", Space(MIXED), 0)
+    for trial in trials:
+        resumed.tell(trial)
+    assert resumed.ask(900).recorded == sampler.ask(900).recorded
+    assert median(abs(trial.params["x"] - 0.3) for trial in trials[-100:]) < 0.1

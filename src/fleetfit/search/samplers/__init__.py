@@ -9,6 +9,7 @@ from fleetfit.errors import InputError, unknown_name
 from fleetfit.search.samplers.adaptive import AutomaticSampler, EvolutionSampler
 from fleetfit.search.samplers.base import Sampler
 from fleetfit.search.samplers.nonadaptive import GridSampler, RandomSampler, ScikitLearnSampler, SobolSampler
+from fleetfit.search.samplers.tpe import TPESampler
 from fleetfit.search.space import Space
 
 __all__ = ["SAMPLERS", "Sampler", "make_sampler"]
@@ -18,18 +19,12 @@ def _random(space: Space, seed: int) -> Sampler:
     return (ScikitLearnSampler if ScikitLearnSampler.suits(space) else RandomSampler)(space, seed)
 
 
-def _tpe(space: Space, seed: int) -> Sampler:
-    from fleetfit.search.samplers.optuna_study import TPESampler
-
-    return TPESampler(space, seed)
-
-
 SAMPLERS: dict[str, Callable[[Space, int], Sampler]] = {
     "auto": AutomaticSampler,
     "grid": GridSampler,
     "random": _random,
     "sobol": SobolSampler,
-    "tpe": _tpe,
+    "tpe": TPESampler,
     "de": EvolutionSampler,
 }
 

@@ -1,6 +1,5 @@
 """Samplers that learn from the scores: differential evolution, and "auto", which adds TPE to it."""
 
-import sys
 import time
 from collections.abc import Iterator
 
@@ -8,14 +7,14 @@ from fleetfit.records import Candidate, Trial
 from fleetfit.search.range_forms import Drawn
 from fleetfit.search.samplers.base import Sampler
 from fleetfit.search.samplers.de import Evolution, Offspring, Settings
+from fleetfit.search.samplers.tpe import TPESampler
 from fleetfit.search.space import Record, Space
 
 _ATTEMPTS = 8
 _SHARE = 0.06  # Of the wall time. It leaves room under a tenth for the proposal that overdraws.
 _RANDOM_TRIALS = 10  # TPE would draw these at random itself.
-_MAX_TPE_TRIALS = 1000  # TPE slows as trials pile up, and evolution has caught up by then.
+_MAX_TPE_TRIALS = 1000  # Evolution has caught up by then.
 _TRIALS_ALL_BY_TPE, _LATER_TPE_INTERVAL = 100, 10
-_IMPORT_SECONDS = 0.1
 
 
 class EvolutionSampler(Sampler):
@@ -63,8 +62,8 @@ class AutomaticSampler(EvolutionSampler):
         self._is_timed = is_timed
         self._started = time.perf_counter()
         self._spent = 0.0
-        self._next_cost = 0.005 if "optuna" in sys.modules else _IMPORT_SECONDS
-        self._tpe: Sampler | None = None
+        self._next_cost = 0.001
+        self._tpe = TPESampler(space, seed)
         self._unshared: list[Trial] = []
 
     def ask(self, number: int) -> Candidate | None:
@@ -90,9 +89,6 @@ class AutomaticSampler(EvolutionSampler):
         yield from super()._suggestions(number)
 
     def _ask_tpe(self, number: int) -> Record | None:
-        from fleetfit.search.samplers.optuna_study import TPESampler
-
-        self._tpe = self._tpe or TPESampler(self.space, self.seed)
         for trial in self._unshared:
             self._tpe.tell(trial)
         self._unshared.clear()

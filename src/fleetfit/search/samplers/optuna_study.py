@@ -1,4 +1,4 @@
-"""TPE and any other Optuna sampler, driven through a study that lives in memory."""
+"""Any Optuna sampler, driven through a study that lives in memory."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ from fleetfit.search.samplers.base import Sampler
 from fleetfit.search.space import Axis, Record, Space
 
 _ATTEMPTS = 4
-_NEIGHBOURS = 16
 
 
 class _Translation:
@@ -84,7 +83,7 @@ class _QuietStorage(InMemoryStorage):
 class OptunaSampler(Sampler):
     """Every trial reaches the sampler as complete, for most samplers would ignore a pruned or failed one."""
 
-    def __init__(self, space: Space, seed: int, sampler: BaseSampler | None) -> None:
+    def __init__(self, space: Space, seed: int, sampler: BaseSampler) -> None:
         super().__init__(space, seed)
         self._study = _Study("search", _QuietStorage(), sampler)
         self._translations = [_Translation(axis.range) for axis in space.axes]
@@ -136,29 +135,3 @@ class OptunaSampler(Sampler):
         params = {name: translation.to_optuna(value) for name, translation, value in known}
         distributions = {name: translation.distribution for name, translation, _ in known}
         self._study.add_trial(create_trial(params=params, distributions=distributions, value=score))
-
-
-class TPESampler(OptunaSampler):
-    """Optuna's TPE, with no state but the trials' records, so that a resumed search repeats exactly."""
-
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed, None)
-
-    def _suggestions(self, number: int) -> Iterator[Record]:
-        rng = self._rng("tpe", number)
-        self._study.sampler = optuna.samplers.TPESampler(seed=int(rng.integers(2**32)))
-        idea = self._ask(number, rng)
-        yield idea
-        # TPE would only repeat itself if asked again, so try the idea's neighbours.
-        located = self.space.locate(idea) or []
-        for _ in range(_NEIGHBOURS if located else 0):
-            units = rng.random(len(self.space.axes)).tolist()
-            changed = rng.integers(len(located))
-            for position, (axis, value) in enumerate(located):
-                if position != changed:
-                    units[axis.index] = axis.range.to_unit(value)
-            yield self.space.at(units)
-
-    def _learn(self, number: int, record: Record, score: float) -> None:
-        self._withdraw(number)
-        self._add(record, score)
