@@ -72,7 +72,7 @@ def test_a_wild_target_does_no_harm_under_absolute_error(model, wild):
     "make",
     [
         lambda q: quick(quantile=q),
-        lambda q: quick(quantile=q, model="boost"),
+        lambda q: quick(quantile=q, model="boost").set_params(n_trials=6),
         lambda q: quick(
             scoring=metrics.make_scorer(metrics.mean_pinball_loss, alpha=q, greater_is_better=False)
         ),
