@@ -219,6 +219,8 @@ class AutoSearch:
     def _origin(self, score: float, blend: list[dict[str, Any]]) -> dict[str, Any]:
         session, options = self._session, self._options
         metric = options.scoring.name if isinstance(options.scoring, Metric) else options.scoring
+        if not isinstance(metric, str):  # A scorer cannot be stored, but its loss can.
+            metric = None if self._loss == SQUARED_ERROR else metric_of_loss(self._loss).name
         params = {
             "timeout": session.budget.timeout,
             "n_trials": session.budget.n_trials,
@@ -226,11 +228,7 @@ class AutoSearch:
             "model": options.model,
             "single": options.single,
             "max_latency": options.max_latency,
-            "scoring": metric
-            if isinstance(metric, str)
-            else None
-            if self._loss == SQUARED_ERROR
-            else metric_of_loss(self._loss).name,
+            "scoring": metric,
             "cv": options.cv if isinstance(options.cv, Integral | float) else None,
         }
         positive, classes = self._problem.scoring.positive, self._problem.data.classes

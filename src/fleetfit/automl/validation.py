@@ -10,7 +10,7 @@ from fleetfit.automl.objective import LUCK_OF_STOPPING
 from fleetfit.automl.pool import Pool
 from fleetfit.automl.portfolio.base import Portfolio
 from fleetfit.automl.portfolio.boosting import UNTUNED
-from fleetfit.data.splits import Fold, Folds, Rows, folds, forward_folds, holdout
+from fleetfit.data.splits import Fold, Folds, Rows, at_most, folds, forward_folds, holdout
 from fleetfit.learners.time_views import clock_of
 from fleetfit.records import Candidate, FoldScore, PruningContext, Trial
 from fleetfit.search.pruning import Pruner
@@ -80,7 +80,7 @@ def planned_folds(rows: Rows, seed: int, plan: Plan) -> Sequence[Fold]:
     used = int(plan["used"])
     if "horizon" in plan:
         found = forward_folds(rows, used, plan["horizon"])
-        return Folds(Fold(train, _thinned(val, seed)) for train, val in found)
+        return Folds(Fold(train, at_most(val, _MAX_VAL_ROWS, seed)) for train, val in found)
     if used == 1:
         return [holdout(rows, 1 / plan["parts"], seed)]
     return folds(rows, int(plan["parts"]), seed)[-used:]
@@ -94,14 +94,6 @@ def fallbacks(plan: Plan) -> Iterator[Plan]:
         yield from (
             {"parts": parts, "used": min(plan["used"], parts)} for parts in range(int(plan["parts"]), 1, -1)
         )
-
-
-def _thinned(rows: np.ndarray, seed: int) -> np.ndarray:
-    return (
-        rows
-        if len(rows) <= _MAX_VAL_ROWS
-        else np.sort(np.random.default_rng(seed).permutation(rows)[:_MAX_VAL_ROWS])
-    )
 
 
 def _most_parts(rows: Rows) -> int:

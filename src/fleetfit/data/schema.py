@@ -129,8 +129,10 @@ class Schema:
 
     def _table_of_clean_cells(self, frame: pd.DataFrame) -> Table | None:
         """For a service, which sends a row at a time: ten times as quick, if no cell needs parsing."""
+        if not self._takes_cells_as_they_are:
+            return None
         positions = {name: position for position, name in enumerate(frame.columns.tolist())}
-        if not self._takes_cells_as_they_are or len(positions) < frame.shape[1]:
+        if len(positions) < frame.shape[1]:
             return None
         rows = frame.to_numpy(object).tolist()
         try:

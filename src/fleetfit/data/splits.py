@@ -146,6 +146,11 @@ def forward_folds(rows: Rows, n_folds: int, horizon: float) -> Folds:
     return Folds(_split_in_time(rows, [len(rows) - size * later for later in range(n_folds, 0, -1)]))
 
 
+def at_most(rows: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
+    """The rows, or if there are more than `count`, a random sample of them in order."""
+    return rows if len(rows) <= count else np.sort(np.random.default_rng(seed).permutation(rows)[:count])
+
+
 def _codes(name: str, values: Any, n_rows: int) -> np.ndarray:
     """Integer codes of the values. Those of times keep the values' order."""
     if np.ndim(values) != 1 or len(values) != n_rows:

@@ -111,6 +111,10 @@ class Adapted:
         """What stands before the user's parameter names."""
         return f"{_STEP}__" if isinstance(self.estimator, Pipeline) else ""
 
+    def unshifted(self, predictions: np.ndarray | None) -> np.ndarray | None:
+        """The estimator's predictions, for the target as the user gave it."""
+        return None if predictions is None else predictions + self.offset
+
     def model(self, fitted: Any, params: Mapping[str, Any], train: Dataset) -> Model:
         """From the estimator once it is fitted on `train`, with these further parameters."""
         if is_net(fitted):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from fleetfit.data.dataset import Dataset
-from fleetfit.data.splits import Rows, folds
+from fleetfit.data.splits import Rows, at_most, folds
 from fleetfit.data.targets import unit_weights
 from fleetfit.evaluate.losses import Loss
 from fleetfit.evaluate.scoring import Scoring
@@ -60,7 +60,7 @@ def calibrate_intervals(
     """
     if data.classes is not None:
         return []
-    kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:_MAX_ROWS])
+    kept = at_most(np.arange(len(rows)), _MAX_ROWS)
     held = replace(data, X=None, y=None, groups=data.rows.groups, times=data.rows.times).take(rows[kept])
     targets, predictions = held.encoded.reshape(len(kept), -1), predictions[kept].reshape(len(kept), -1)
     with_trees = targets.shape[1] <= _MAX_OUTPUTS_FOR_DIFFICULTY

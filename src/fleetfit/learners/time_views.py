@@ -75,13 +75,11 @@ class TimeViews:
             return np.empty(0, int)
         count = np.clip(_MAX_SAMPLED_CELLS // numbers.shape[1], _MIN_SAMPLED_ROWS, _MAX_SAMPLED_ROWS)
         rows = np.argsort(np.asarray(data.rows.times), kind="stable")[:: len(data) // count + 1]
-        ranks = pd.DataFrame(numbers[rows]).rank(pct=True).to_numpy() - 0.5 - 0.5 / len(rows)
+        ranks = np.nan_to_num(pd.DataFrame(numbers[rows]).rank(pct=True).to_numpy() - 0.5 - 0.5 / len(rows))
         order = np.linspace(-1, 1, len(rows))
         # A column of few values, such as a year, is compared with the most that those values could correlate.
-        most = order @ np.sort(np.nan_to_num(ranks), axis=0)
-        is_clock = (np.abs(order @ np.nan_to_num(ranks)) > _MIN_CORRELATION * most) & (
-            most > 0.05 * order @ order
-        )
+        most = order @ np.sort(ranks, axis=0)
+        is_clock = (np.abs(order @ ranks) > _MIN_CORRELATION * most) & (most > 0.05 * order @ order)
         clocks = np.flatnonzero(is_clock)
         return clocks[np.argsort(-most[clocks], kind="stable")]
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fleetfit.data.splits import at_most
 from fleetfit.data.table import Table, dense
 from fleetfit.models.extrapolation import Extrapolated, Trend
 from fleetfit.models.predictor import Predictor
@@ -23,7 +24,7 @@ def extrapolated(model: Predictor, table: Table, y: np.ndarray, left_alone: np.n
     """
     lows, highs = _ranges(table)
     lows[left_alone], highs[left_alone] = -np.inf, np.inf
-    rows = _sample(np.arange(len(table)))
+    rows = at_most(np.arange(len(table)), _MAX_ROWS)
     targets = y[rows].reshape(len(rows), -1)
     numbers, columns = _leading_numbers(table, rows, targets[:, 0])
     pieces = {at: _pieces(numbers[:, at]) for at, column in enumerate(columns) if column not in left_alone}
@@ -50,7 +51,7 @@ def time_trend(
     """Along the number column `clock`, on these rows, with the `others` columns held equal."""
     times = table.numbers[rows, clock].astype(np.float64)
     low, high = float(np.nanmin(times)), float(np.nanmax(times))
-    rows = _sample(rows[~np.isnan(times)])
+    rows = at_most(rows[~np.isnan(times)], _MAX_ROWS)
     times, targets = (
         table.numbers[rows, clock].astype(np.float64),
         y[rows].reshape(len(rows), -1).mean(axis=1),
@@ -74,10 +75,6 @@ def _ranges(table: Table) -> tuple[np.ndarray, np.ndarray]:
     return np.where(np.isnan(lows), -np.inf, lows.astype(float)), np.where(
         np.isnan(highs), np.inf, highs.astype(float)
     )
-
-
-def _sample(rows: np.ndarray) -> np.ndarray:
-    return rows if len(rows) <= _MAX_ROWS else np.sort(np.random.default_rng(0).permutation(rows)[:_MAX_ROWS])
 
 
 def _leading_numbers(table: Table, rows: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

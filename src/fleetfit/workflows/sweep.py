@@ -105,5 +105,5 @@ def _fit_best(job: Job, adapted: Adapted, params: Mapping[str, Any]) -> Model:
         found = SpaceSearch(session, problem, best, Space({}), keep_predictions=job.classes is None).run()
     if found.reason == "interrupted":
         raise KeyboardInterrupt
-    held_out = None if found.predictions is None else found.predictions + adapted.offset
+    held_out = adapted.unshifted(found.predictions)
     return job.with_intervals(adapted.model(found.model, params, job.train), job.train, held_out)

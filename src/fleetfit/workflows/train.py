@@ -128,7 +128,7 @@ def _train(job: Job, name: str, estimator: Any) -> Run:
         if (fitted := found.model if cv else found.fold_model) is None:
             raise KeyboardInterrupt
         job.warn_of(found.surprises)
-    held_out = None if found.predictions is None else found.predictions + adapted.offset
+    held_out = adapted.unshifted(found.predictions)
     model = adapted.model(fitted, {}, job.train)
     if cv or job.test is None or held_out is None:
         model = job.with_intervals(model, data, held_out)

@@ -229,7 +229,7 @@ def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
         job.warn_of(found.surprises)
         params = {key.removeprefix(adapted.prefix): value for key, value in found.winner.params.items()}
         model = adapted.model(found.model, found.cv_results["params"][found.index], job.train)
-        held_out = None if found.predictions is None else found.predictions + adapted.offset
+        held_out = adapted.unshifted(found.predictions)
         model = job.with_intervals(model, job.train, held_out, LUCK_OF_STOPPING * len(problem.folds))
         if "n_estimators" in (settings := model.origin["params"].get("settings", {})):
             params["n_estimators"] = settings["n_estimators"]  # fewer than asked, if it stopped early
@@ -244,12 +244,12 @@ def _folds(job: Job) -> Sequence[Fold]:
     asked = job.experiment.options.validation.folds
     train, store = job.train, job.store
     scoring = Scoring.of(job.experiment.metric).for_target(train)
-    looks_ahead = train.times is not None and not asked and not store.has_trials()
-    if (
-        plan := plan_forward_folds(train.rows, job.horizon)
-        if looks_ahead
-        else store.has_trials() and store.get("fold_plan")
-    ):
+    plan = None
+    if store.has_trials():
+        plan = store.get("fold_plan")
+    elif train.times is not None and not asked:
+        plan = plan_forward_folds(train.rows, job.horizon)
+    if plan:
         plan, found = first_scorable(
             train, scoring, ((each, planned_folds(train.rows, job.seed, each)) for each in fallbacks(plan))
         )
