@@ -6,6 +6,7 @@ With TRITON_INTERPRET=1 and --smoke it runs every step on a few nets without a G
 import argparse
 import os
 import time
+from dataclasses import replace
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the card with the others
 
@@ -14,45 +15,54 @@ from engine_peers import Case, generated, jax_job, mnist, torch_job
 from harness import add_data_argument, interleaved_medians, median_seconds, print_table
 
 from fleetfit import Layers, NetClassifier, SearchCV
-from fleetfit.engines.nets.examples import Examples
+from fleetfit.engines.nets.blueprint import Blueprint
+from fleetfit.engines.nets.examples import Examples, Split
 from fleetfit.engines.nets.gpu import device
-from fleetfit.engines.nets.gpu.launches import Resident, launch
-from fleetfit.engines.nets.initialize import initial_layers
 from fleetfit.engines.nets.recipe import Recipe
-from fleetfit.engines.nets.training import Training
+from fleetfit.engines.nets.training import Training, compile_engine, open_fleet
 
 
-def our_steps(case, nets, steps):
-    examples, residents = Examples(case.X, case.y), []
-    for seed in range(nets):
-        recipe = Recipe(batch_size=case.batch, epochs=1000, seed=seed)
-        state = Training(recipe, initial_layers(case.widths, seed=seed), examples).state
-        state.job.until_epoch = recipe.epochs
-        residents.append(Resident(state))
-        residents[-1].member.job.batches_left = steps
-    launch(residents)  # compiles
-    return lambda: launch(residents)
+def our_job(case, nets, epochs):
+    """It includes drawing the weights, and copying them to the card and back."""
+    blueprint = Blueprint(Recipe(batch_size=case.batch, epochs=epochs, device="cuda"), case.widths)
+    split = Split(Examples(case.X, case.y))
+
+    def job():
+        fleet, left = open_fleet("cuda"), nets
+        for seed in range(nets):
+            training = Training(blueprint, split, seed)
+            training.aim(None, None)
+            fleet.add(training)
+        while left:
+            left -= len(fleet.advance())
+
+    return job
+
+
+def step_cases(images):
+    """The number of nets, their epochs, and their shape."""
+    generator = np.random.default_rng(0)
+    narrow = (6, 9, 4, 10, 8, 4, 5, 8, 4, 4, 9, 7)
+    return [
+        (4224, 20, Case("3-9-9-3", *generated(20_000, 3, 3, generator), (9, 9), "adam", 5)),
+        (2112, 12, Case("47-20-10-2", *generated(64_000, 47, 2, generator), (20, 10), "adam", 32)),
+        (1056, 2, Case("MNIST, 12 layers", *(part[:60_000] for part in images), narrow, "adam", 10)),
+        (264, 5, Case("108-128-128-2", *generated(32_000, 108, 2, generator), (128, 128), "adam", 16)),
+    ]
 
 
 def step_table(images, smoke):
-    generator = np.random.default_rng(0)
-    narrow = (6, 9, 4, 10, 8, 4, 5, 8, 4, 4, 9, 7)
-    cases = [
-        (4224, Case("3-9-9-3", *generated(20_000, 3, 3, generator), (9, 9), "adam", 5)),
-        (2112, Case("47-20-10-2", *generated(64_000, 47, 2, generator), (20, 10), "adam", 32)),
-        (1056, Case("MNIST, 12 layers", *images, narrow, "adam", 10)),
-        (264, Case("108-128-128-2", *generated(32_000, 108, 2, generator), (128, 128), "adam", 16)),
-    ]
-
-    def row(nets, case):
-        nets, steps = (2, 1) if smoke else (nets, 2000)
-        jobs = {"ours": our_steps(case, nets, steps), "jax": jax_job(case, steps, 1, nets)}
-        ours, jax = (
-            1e6 * seconds / steps for seconds in interleaved_medians(jobs, 1 if smoke else 5).values()
-        )
+    def row(nets, epochs, case):
+        if smoke:
+            nets, epochs, case = 2, 1, replace(case, X=case.X[: case.batch], y=case.y[: case.batch])
+        steps = min(2000, case.steps)
+        jobs = {"ours": our_job(case, nets, epochs), "jax": jax_job(case, steps, 1, nets)}
+        seconds = interleaved_medians(jobs, 1 if smoke else 3)
+        ours, jax = 1e6 * seconds["ours"] / (epochs * case.steps), 1e6 * seconds["jax"] / steps
         return case.name, nets, ours, jax, jax / ours
 
-    print_table(["Net", "Nets", "fleetfit, µs", "JAX, µs", "Over JAX"], (row(*case) for case in cases))
+    header = ["Net", "Nets", "fleetfit, µs", "JAX, µs", "Over JAX"]
+    print_table(header, (row(*case) for case in step_cases(images)))
 
 
 def search_table(images, smoke):
@@ -98,6 +108,7 @@ if __name__ == "__main__":
     add_data_argument(parser)
     options = parser.parse_args()
     images = mnist(options.data)
+    compile_engine("cuda")
     step_table(images, options.smoke)
     print()
     search_table(images, options.smoke)

@@ -3,8 +3,11 @@
 import numpy as np
 from scipy import special
 
-from fleetfit.engines.nets.examples import Examples
-from fleetfit.engines.nets.initialize import initial_layers
+from fleetfit.engines.nets.blueprint import Blueprint
+from fleetfit.engines.nets.cpu.layout import widths_of
+from fleetfit.engines.nets.examples import Examples, Split
+from fleetfit.engines.nets.initialize import Init, initial_layers
+from fleetfit.engines.nets.training import Training
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 ACTIVATIONS = {
@@ -101,6 +104,11 @@ def make_case(widths, loss, rows, seed=0, density=1.0, weighted=False):
         for matrix, bias in initial_layers(widths, "glorot", seed=seed)
     ]
     return layers, Examples(X, y, weights), (X, y, weights)
+
+
+def new_training(recipe, layers, examples, train_rows=None, val_rows=None, threads=1, seed=0):
+    blueprint = Blueprint(recipe, widths_of(layers), Init(layers))
+    return Training(blueprint, Split(examples, train_rows, val_rows), seed, threads)
 
 
 def train_with_torch(recipe, layers, X, y):

@@ -1,13 +1,17 @@
-"""The small frozen records that pass between the stages of a search.
+"""The small records that pass between the stages of a search. None is changed once made.
 
 Every score here follows scikit-learn's sign: higher is better, so losses are negated.
+Those that are made for every fit are not frozen, since freezing takes as long as training a tiny net.
 """
 
+import ctypes
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import numpy as np
 
 TrialState = Literal["complete", "pruned", "failed"]
 FoldState = Literal["complete", "pruned", "failed", "stopped"]
@@ -31,7 +35,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class PruningContext:
-    """What a stepwise fit must keep up with on its fold. See `learners.evaluator.should_prune`."""
+    """What a stepwise fit must keep up with on its fold. See `learners.evaluator.race_of`."""
 
     leaders: tuple[Checkpoints, ...] = ()  # (step, score) of the best trials so far
     goal: float = -math.inf  # a final score below this loses the race
@@ -39,7 +43,7 @@ class PruningContext:
     n_trials: int = 0  # that have been in the race
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Task:
     """One candidate on one fold. It holds all that is needed, so any worker can run it, or run it again."""
 
@@ -51,9 +55,42 @@ class Task:
     keep_above: float = math.inf  # send back the model if the score exceeds this
     keep_predictions: bool = False
     steps: int | None = None  # for the FINAL fit: the mean best epoch or round over the folds
+    may_defer: bool = False  # whether its model and predictions may come back as `Deferred`
 
 
-@dataclass(frozen=True, slots=True)
+class Curves(Mapping[str, np.ndarray]):
+    """Arrays of one length, by name. They lie one after another in `data`, as the run record keeps them."""
+
+    __slots__ = ("data", "names")
+    TYPE = "<f4"
+
+    def __init__(self, names: tuple[str, ...], data: bytes) -> None:
+        self.names, self.data = names, data
+
+    @classmethod
+    def of(cls, curves: Mapping[str, Any]) -> "Curves":
+        if type(curves) is cls:
+            return curves
+        return cls(tuple(curves), np.array(list(curves.values()), cls.TYPE).tobytes())
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.names:
+            raise KeyError(name)
+        return np.frombuffer(self.data, self.TYPE).reshape(len(self), -1 if self.data else 0)[
+            self.names.index(name)
+        ]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+@dataclass(slots=True)
 class FoldScore:
     """How one candidate did on one fold."""
 
@@ -70,7 +107,7 @@ class FoldScore:
     train_scores: Mapping[str, float] = field(default_factory=dict)  # by name, if they were asked for
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Result:
     """What became of a task."""
 
@@ -81,6 +118,22 @@ class Result:
     seconds_to_start: float = 0.0  # the part of its time that went into preparing the fold
     model: Any = None
     predictions: Any = None  # on the validation rows: class probabilities, or values
+
+
+class Deferred:
+    """A part of a result that is seldom wanted, and so is made only then. Pickling makes it."""
+
+    __slots__ = ("make",)
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return made, (self.make(),)
+
+
+def made(value: Any) -> Any:
+    return value.make() if isinstance(value, Deferred) else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,19 +174,20 @@ class RunRecord:
 
 
 class Stop:
-    """A request to stop, made by another thread. Poll it, or have it raise a kernel's own flag."""
+    """A request to stop, made by another thread. Kernels poll the number at its `address`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._is_set = False
+        self._is_set = ctypes.c_int64(0)
+        self.address = ctypes.addressof(self._is_set)
         self._callbacks: list[Callable[[], object]] = []
 
     def is_set(self) -> bool:
-        return self._is_set
+        return self._is_set.value != 0
 
     def set(self) -> None:
         with self._lock:
-            self._is_set = True
+            self._is_set.value = 1
             callbacks, self._callbacks = self._callbacks, []
         for callback in callbacks:
             callback()
@@ -141,7 +195,7 @@ class Stop:
     def on_set(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the request is made, or now if it has been."""
         with self._lock:
-            if not self._is_set:
+            if not self.is_set():
                 self._callbacks.append(callback)
                 return
         callback()

@@ -3,7 +3,7 @@
 import engine_reference as reference
 import numpy as np
 import pytest
-from engine_reference import flat, make_case
+from engine_reference import flat, make_case, new_training
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
@@ -13,7 +13,6 @@ from fleetfit.engines.nets.examples import Examples
 from fleetfit.engines.nets.formulas import ACTIVATIONS
 from fleetfit.engines.nets.network import Network
 from fleetfit.engines.nets.recipe import Recipe
-from fleetfit.engines.nets.training import Training
 from fleetfit.errors import InputError
 
 odd_widths = st.lists(st.sampled_from([1, 2, 3, 8, 15, 16, 17, 33, 64, 65, 130]), min_size=2, max_size=5)
@@ -22,7 +21,7 @@ SMOOTH = ["tanh", "softplus", "gelu", "silu", "mish", "linear"]
 
 
 def one_step_gradient(recipe, layers, examples):
-    training = Training(recipe, layers, examples)
+    training = new_training(recipe, layers, examples)
     training.advance()
     return flat(layers) - flat(training.layers())
 
@@ -87,7 +86,7 @@ def test_sparse_and_dense_inputs_train_to_the_same_bits(widths, batch_size, widt
     recipe = Recipe(batch_size=batch_size, epochs=2, dropout=dropout, input_dropout=0.1, input_noise=0.1)
     results = []
     for examples in (dense, compressed, Examples(sparse.coo_array(X), y)):
-        training = Training(recipe, layers, examples)
+        training = new_training(recipe, layers, examples)
         training.advance()
         results.append(flat(training.layers()))
     assert np.array_equal(results[0], results[1]) and np.array_equal(results[0], results[2])
@@ -126,7 +125,7 @@ def test_the_other_regression_losses_and_their_gradients(loss, parameter):
     recipe = full_batch_descent(activation="tanh", loss=loss, loss_parameter=parameter)
     layers, examples, (X, y, weights) = make_case((4, 5, 3), loss, rows=37, weighted=True)
     y = y + np.float32(0.01) if parameter == 2 else y
-    training = Training(recipe, layers, examples.with_targets(y, weights))
+    training = new_training(recipe, layers, examples.with_targets(y, weights))
     training.advance()
 
     def objective(at):

@@ -1,12 +1,11 @@
 """From the same weights and batches, the engine takes the same 20 steps as PyTorch."""
 
 import pytest
-from engine_reference import distance, flat, make_case, train_with_torch
+from engine_reference import distance, flat, make_case, new_training, train_with_torch
 from numpy.linalg import norm
 
 from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS
 from fleetfit.engines.nets.recipe import Recipe
-from fleetfit.engines.nets.training import Training
 
 pytest.importorskip("torch", reason="PyTorch is the reference here")
 
@@ -14,7 +13,7 @@ pytest.importorskip("torch", reason="PyTorch is the reference here")
 def check_against_torch(widths=(11, 17, 6, 3), rows=76, density=1.0, **settings):
     recipe = Recipe(**{"batch_size": 8, "epochs": 2, "shuffle": False, **settings})
     layers, examples, (X, y, _) = make_case(widths, recipe.loss, rows, density=density)
-    training = Training(recipe, layers, examples)
+    training = new_training(recipe, layers, examples)
     training.advance()
     expected = train_with_torch(recipe, layers, X, y)
     assert distance(training.layers(), expected) < 1e-5

@@ -7,17 +7,16 @@ from unittest.mock import patch
 import engine_reference as reference
 import numpy as np
 import pytest
-from engine_reference import flat, make_case
+from engine_reference import flat, make_case, new_training
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetfit.engines.nets import training as training_module
-from fleetfit.engines.nets.cpu import trainer
+from fleetfit.engines.nets import blueprint
+from fleetfit.engines.nets.cpu import choices
 from fleetfit.engines.nets.formulas import OPTIMIZERS
 from fleetfit.engines.nets.network import Network
 from fleetfit.engines.nets.recipe import Recipe
-from fleetfit.engines.nets.state import StopFlag
-from fleetfit.engines.nets.training import Training
+from fleetfit.records import Stop
 
 wide = st.sampled_from([2, 20, 49, 63, 64, 65, 100, 128, 129, 200, 270])
 
@@ -46,7 +45,7 @@ def test_wide_relu_gradients_match_plain_backpropagation(widths, rows, density):
     layers, examples, (X, y, _) = make_case(widths, "squared_error", rows, density=density)
     layers = mostly_off(layers)
     recipe = Recipe("squared_error", optimizer="sgd", learning_rate=1000.0, batch_size=rows)
-    training = Training(recipe, layers, examples)
+    training = new_training(recipe, layers, examples)
     training.advance()
     for before, after, expected in zip(layers, training.layers(), relu_gradient(layers, X, y), strict=True):
         np.testing.assert_allclose((flat([before]) - flat([after])) / 1000, flat([expected]), atol=2e-6)
@@ -69,10 +68,10 @@ def test_skipping_zeros_skips_nothing_else(bad):
 
 def start(recipe, case, defers, threads=1):
     with (
-        patch.object(training_module, "deferring_pays", lambda *_: defers),
-        patch.object(trainer, "_WORK_A_MEMBER", 1),
+        patch.object(choices, "deferring_pays", lambda *_: defers),
+        patch.object(choices, "_WORK_A_THREAD", 1),
     ):
-        return Training(recipe, *case[:2], np.arange(1, 300), np.arange(300, 330), threads)
+        return new_training(recipe, *case[:2], np.arange(1, 300), np.arange(300, 330), threads)
 
 
 def finished(training):
@@ -100,13 +99,13 @@ def test_threads_and_pauses_leave_no_update_undone():
     recipe = Recipe(batch_size=32, epochs=12)
     expected = finished(start(recipe, case, False))
     team = start(recipe, case, True, threads=2)
-    assert team.state.job.team == 2
+    assert team.job.team == 2
     np.testing.assert_allclose(finished(team), expected, rtol=1e-12)
-    with patch.object(trainer, "WORK_A_CALL", 1):
+    with patch.object(blueprint, "WORK_A_CALL", 1):
         assert np.array_equal(finished(start(recipe, case, True)), expected)
     stopped = start(recipe, case, True)
     while not stopped.finished:
-        stop = StopFlag()
+        stop = Stop()
         threading.Timer(0.002, stop.set).start()
         stopped.advance(stop=stop)
     assert np.array_equal(finished(stopped), expected)
@@ -114,8 +113,8 @@ def test_threads_and_pauses_leave_no_update_undone():
 
 def test_a_column_of_many_levels_is_deferred_and_pixels_are_not():
     def bands(inputs, density):
-        return Training(
+        return new_training(
             Recipe(), *make_case((inputs, 128, 2), "cross_entropy", 50, density=density)[:2]
-        )._plan.net.bands
+        ).plan.net.bands
 
     assert bands(5000, 0.002) > 0 and bands(5000, 0.2) == 0

@@ -8,18 +8,18 @@ from dataclasses import replace
 import engine_reference as reference
 import numpy as np
 import pytest
-from engine_reference import flat, make_case
+from engine_reference import flat, make_case, new_training
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetfit.engines.nets.cpu import trainer
-from fleetfit.engines.nets.examples import Examples
+from fleetfit.engines.nets import blueprint
+from fleetfit.engines.nets.cpu import choices
+from fleetfit.engines.nets.examples import Examples, Split
 from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
 from fleetfit.engines.nets.initialize import initial_layers
 from fleetfit.engines.nets.recipe import Recipe
-from fleetfit.engines.nets.state import StopFlag
-from fleetfit.engines.nets.training import Training
 from fleetfit.errors import InputError
+from fleetfit.records import Stop
 
 TRAIN, VAL = np.arange(150), np.arange(150, 260)
 EVERYTHING_ON = Recipe(
@@ -36,7 +36,7 @@ EVERYTHING_ON = Recipe(
 
 
 def trained(recipe, layers, examples, *rows, **options):
-    training = Training(recipe, layers, examples, *rows, **options)
+    training = new_training(recipe, layers, examples, *rows, **options)
     training.advance()
     return training
 
@@ -51,15 +51,15 @@ def case(request):
 
 
 def test_one_seed_gives_one_result(case):
-    first, again, other = (trained(replace(EVERYTHING_ON, seed=seed), *case[:2]) for seed in (1, 1, 2))
+    first, again, other = (trained(EVERYTHING_ON, *case[:2], seed=seed) for seed in (1, 1, 2))
     assert np.array_equal(flat(first.layers()), flat(again.layers()))
     assert not np.array_equal(flat(first.layers()), flat(other.layers()))
 
 
 def test_pausing_after_every_epoch_and_batch_changes_nothing(case, monkeypatch):
     whole = trained(EVERYTHING_ON, *case[:2], TRAIN, VAL)
-    monkeypatch.setattr(trainer, "WORK_A_CALL", 1)
-    paused = Training(EVERYTHING_ON, *case[:2], TRAIN, VAL)
+    monkeypatch.setattr(blueprint, "WORK_A_CALL", 1)
+    paused = new_training(EVERYTHING_ON, *case[:2], TRAIN, VAL)
     for epoch in range(1, whole.epoch + 1):
         assert not paused.finished
         paused.advance(epoch)
@@ -71,9 +71,9 @@ def test_pausing_after_every_epoch_and_batch_changes_nothing(case, monkeypatch):
 
 @pytest.mark.parametrize("threads", [2, 3])
 def test_threads_change_nothing(case, threads, monkeypatch):
-    monkeypatch.setattr(trainer, "_WORK_A_MEMBER", 1)
+    monkeypatch.setattr(choices, "_WORK_A_THREAD", 1)
     alone, team = (trained(EVERYTHING_ON, *case[:2], TRAIN, VAL, threads=count) for count in (1, threads))
-    assert team.state.job.team == threads
+    assert team.job.team == threads
     assert np.array_equal(flat(alone.layers()), flat(team.layers()))
     np.testing.assert_allclose(alone.history["val_loss"], team.history["val_loss"], rtol=1e-12)
 
@@ -81,7 +81,7 @@ def test_threads_change_nothing(case, threads, monkeypatch):
 def test_a_pickled_training_goes_on_as_if_never_stopped(case):
     recipe = Recipe(epochs=2, dropout=(0.2, 0.1))
     resumed = pickle.loads(pickle.dumps(trained(recipe, *case[:2])))
-    resumed.use(case[1], more_epochs=3)
+    resumed.use(Split(case[1]), more_epochs=3)
     resumed.advance()
     assert np.array_equal(
         flat(resumed.layers()), flat(trained(replace(recipe, epochs=5), *case[:2]).layers())
@@ -118,7 +118,7 @@ def test_early_stopping_restores_the_best_weights(case, min_delta):
 
 def test_the_history_grows_with_the_epochs_that_run():
     layers, examples, _ = make_case((2, 1), "squared_error", rows=4)
-    training = Training(Recipe("squared_error", epochs=10**12), layers, examples)
+    training = new_training(Recipe("squared_error", epochs=10**12), layers, examples)
     training.advance(5000)
     assert len(training.history["loss"]) == 5000 and training.history["loss"].min() > 0
 
@@ -140,7 +140,7 @@ def visiting_order(count, seed):
     """Each row has a weight of its own, which learns the falling rate of the step that visits the row."""
     recipe = Recipe("squared_error", optimizer="sgd", learning_rate=1e-7, batch_size=1, schedule="linear")
     examples = Examples(np.eye(count), np.ones(count))
-    weights, _ = trained(replace(recipe, seed=seed), [zero_layer(count, 1)], examples).layers()[0]
+    weights, _ = trained(recipe, [zero_layer(count, 1)], examples, seed=seed).layers()[0]
     return np.rint(count * (1 - weights[:, 0] / 2e-7)).astype(int)
 
 
@@ -200,7 +200,7 @@ def test_a_diverging_net_stops_at_once(activation):
     layers, examples, _ = make_case((5, 30, 30, 1), "squared_error", 5000)
     recipe = Recipe("squared_error", activation, "sgd", learning_rate=1e4, batch_size=5, epochs=100)
     training = trained(recipe, layers, examples)
-    assert training.diverged and training.finished and training._progress.step < 50
+    assert training.diverged and training.finished and training.progress.step < 50
 
 
 def test_a_last_step_that_overflows_is_divergence():
@@ -209,7 +209,7 @@ def test_a_last_step_that_overflows_is_divergence():
 
 
 def test_the_stop_flag_and_ctrl_c_end_an_endless_run(case):
-    training, stop = Training(Recipe(epochs=10**6), *case[:2]), StopFlag()
+    training, stop = new_training(Recipe(epochs=10**6), *case[:2]), Stop()
     threading.Timer(0.05, stop.set).start()
     training.advance(stop=stop)
     threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
@@ -270,8 +270,14 @@ def test_usual_rates():
         (lambda: initial_layers((3, 10**5, 10**5, 2)), "Too many weights"),
         (lambda: initial_layers((3, 2), [zero_layer(2, 3)]), "inputs × outputs"),
         (lambda: Examples(np.ones((3, 2)), np.ones(4)), "3 rows of inputs but 4 targets"),
-        (lambda: Training(Recipe(), [zero_layer(2, 2)], Examples(np.eye(2), np.ones(2)), [2]), "Row numbers"),
-        (lambda: Training(Recipe(), [zero_layer(3, 2)], Examples(np.eye(2), np.ones(2))), "takes 3 inputs"),
+        (
+            lambda: new_training(Recipe(), [zero_layer(2, 2)], Examples(np.eye(2), np.ones(2)), [2]),
+            "Row numbers",
+        ),
+        (
+            lambda: new_training(Recipe(), [zero_layer(3, 2)], Examples(np.eye(2), np.ones(2))),
+            "takes 3 inputs",
+        ),
     ],
 )
 def test_bad_settings_name_their_cause(call, message):

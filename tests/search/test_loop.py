@@ -24,6 +24,9 @@ class Shuffling:
     def free(self):
         return self.capacity - len(self.tasks)
 
+    def spare(self):
+        return 0
+
     def submit(self, tasks):
         assert len(tasks) <= self.free()
         self.tasks += tasks

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from fleetfit import NetClassifier, SearchCV
+from fleetfit.engines.nets.formulas.racing import falls_behind
 from fleetfit.learners.base import pauses
-from fleetfit.learners.evaluator import should_prune
+from fleetfit.learners.evaluator import race_of
 from fleetfit.records import Candidate, FoldScore, PruningContext, Trial
 from fleetfit.search.pruning import Pruner
 
@@ -68,7 +69,8 @@ def test_races_with_different_labels_are_apart():
 )
 def test_a_fit_is_given_up_only_if_it_is_behind_and_slow(scores, n_trials, expected):
     context = PruningContext((((1, 0.7), (2, 0.8), (16, 0.9)),), goal=0.9, n_trials=n_trials)
-    assert should_prune(context, tuple(zip((1, 2), scores, strict=True)), total=16) is expected
+    (_, (_, bar, reach)), *terms = race_of(context, (1, 2), total=16)
+    assert falls_behind(scores[1], scores[0], bar, reach, *terms) == expected
 
 
 def test_pauses_double_and_leave_the_end_alone():

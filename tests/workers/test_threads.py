@@ -22,7 +22,7 @@ def tasks(count):
     return [Task(trial, 0, Candidate({}, {}), seed=0) for trial in range(count)]
 
 
-def test_hundreds_of_tasks_run_at_once_as_a_gpu_needs():
+def test_hundreds_of_tasks_run_at_once():
     with closing(ThreadWorkers(Gated(threading.Barrier(300)), 300)) as workers:
         workers.submit(tasks(300))
         assert workers.free() == 0

@@ -144,6 +144,8 @@ class Allocator:
     it has had. `loss_of` gives a trial's loss. `views` are the views of time to use, the best first.
     """
 
+    is_adaptive = True
+
     def __init__(
         self,
         portfolios: Sequence[Portfolio],

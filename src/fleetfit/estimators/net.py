@@ -13,6 +13,9 @@ from fleetfit.data.schema import Schema
 from fleetfit.data.splits import holdout
 from fleetfit.data.table import count_rows
 from fleetfit.data.targets import TargetScale, class_positions, encode_labels, label_vector, regression_target
+from fleetfit.engines.nets.blueprint import Blueprint
+from fleetfit.engines.nets.examples import Split
+from fleetfit.engines.nets.training import Training
 from fleetfit.engines.threads import training_threads
 from fleetfit.errors import InputError
 from fleetfit.estimators.base import ModelClassifier, ModelEstimator, with_shared_docs
@@ -60,7 +63,7 @@ class BaseNet(NetParameters, ModelEstimator):
         groups, times : array, optional
             Rows held back then form whole groups, or are the latest.
         """
-        settings = self._settings()
+        settings, seed = self._settings(), seed_of(self.random_state)
         data = Dataset.typed(X, y, is_classifier(self), sample_weight, groups, times)
         data.check_classes()
         if X_val is None and y_val is None:
@@ -74,8 +77,7 @@ class BaseNet(NetParameters, ModelEstimator):
         )
         prepared = prepare(data, encoder, target, factors)
         recipe = settings.recipe_for(prepared, len(train), **({"patience": None} if val is None else {}))
-        layers = settings.initial_layers(prepared)
-        fitting = Fitting(recipe, layers, prepared, train, val, self.log_dir, training_threads(self.n_jobs))
+        fitting = self._start(settings.blueprint(recipe, prepared), prepared, seed, train, val)
         fitting.advance()
         self._unfinished: Fitting | None = None
         return self.adopt(data, fitting)
@@ -117,11 +119,16 @@ class BaseNet(NetParameters, ModelEstimator):
         return self._model().nets[0][1]
 
     def _dropout(self) -> tuple[float, ...]:
-        return self._settings(seed=0).recipe.dropout
+        return self._settings().recipe.dropout
 
-    def _settings(self, seed: int | None = None) -> NetSettings:
-        seed = seed_of(self.random_state) if seed is None else seed
-        return NetSettings.of(vars(self), is_classifier(self), seed)
+    def _settings(self) -> NetSettings:
+        return NetSettings.of(vars(self), is_classifier(self))
+
+    def _start(
+        self, blueprint: Blueprint, prepared: Prepared, seed: int, *rows: np.ndarray | None
+    ) -> Fitting:
+        training = Training(blueprint, Split(prepared.examples, *rows), seed, training_threads(self.n_jobs))
+        return Fitting(training, prepared, self.log_dir)
 
     def _hold_back(self, data: Dataset) -> tuple[Dataset, np.ndarray, np.ndarray | None]:
         data = data.in_standard_order() if self.shuffle else data
@@ -151,14 +158,14 @@ class BaseNet(NetParameters, ModelEstimator):
         recipe = settings.recipe_for(
             prepared, len(prepared.examples), epochs=1, patience=None, schedule="constant"
         )
+        seed = seed_of(self.random_state)
         # An epoch that fails or is interrupted leaves the last good weights to go on from.
         fitting, self._unfinished = getattr(self, "_unfinished", None), None
         if fitting is not None and fitting.trains_like(recipe, any_batch=self.batch_size == "auto"):
             fitting.train_once_on(prepared)
         else:
-            layers = settings.initial_layers(prepared) if model is None else model.layers
-            threads = training_threads(self.n_jobs)
-            fitting = Fitting(recipe, layers, prepared, log_dir=self.log_dir, threads=threads)
+            blueprint = settings.blueprint(recipe, prepared, None if model is None else model.layers)
+            fitting = self._start(blueprint, prepared, seed)
             fitting.earlier_history = {} if model is None else self.history_
             fitting.advance()
         self._unfinished = fitting

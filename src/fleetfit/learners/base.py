@@ -3,13 +3,17 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fleetfit.evaluate.predictions import Predictions
 from fleetfit.learners.problem import Problem
 from fleetfit.records import Stop, Task
+
+if TYPE_CHECKING:
+    from fleetfit.engines.nets.race import Race
+    from fleetfit.engines.nets.training import Training
 
 
 class Fit(ABC):
@@ -19,6 +23,8 @@ class Fit(ABC):
     step: int = 0
     best_step: int = 0
     finished: bool = False
+    training: "Training | None" = None  # what a fleet may train, which leaves `advance` nothing to do
+    is_light: bool = False  # whether keeping it for a while holds no memory that would otherwise be freed
 
     @abstractmethod
     def advance(self, until: int | None, stop: Stop) -> None:
@@ -31,6 +37,10 @@ class Fit(ABC):
     @abstractmethod
     def model(self) -> Any:
         """A `Predictor` of the table, or for a learner of estimators, one of those. Made only on demand."""
+
+    def enter_race(self, race: "Race", scores_end: bool) -> bool:
+        """Whether its engine will score it and give it up by itself. `training` then tells how it fared."""
+        return False
 
     def training_predictions(self) -> np.ndarray | None:
         """On the task's training rows, if that is quicker than through `model`."""
@@ -48,6 +58,7 @@ class Learner(ABC):
     """One model family. It prepares each fold once and starts fits on it, from several threads."""
 
     interruptible = True  # whether its fits release the GIL and heed `stop` promptly
+    device: str | None = None  # where its fits train in fleets, if they can
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

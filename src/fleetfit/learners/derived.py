@@ -167,6 +167,7 @@ class DerivedFit(Fit):
         decode: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
         self._fit, self._wrap, self._decode, self.total_steps = fit, wrap, decode, fit.total_steps
+        self.training = fit.training
 
     def advance(self, until: int | None, stop: Stop) -> None:
         fit = self._fit

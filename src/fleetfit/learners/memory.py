@@ -59,13 +59,13 @@ class MemoryBudget:
 
 
 @contextmanager
-def pinning(is_interruptible: bool = True) -> Iterator[None]:
+def pinning(is_safe: bool = True) -> Iterator[None]:
     """What this thread takes from any cache counts as in use until the block ends.
 
-    Not so for a fit that cannot be stopped: it may hang, and then others would wait for ever.
+    That is not safe for a fit that cannot be stopped: it may hang, and then others would wait for ever.
     """
     with ExitStack() as pins:
-        pins.callback(_pins.reset, _pins.set(pins if is_interruptible else None))
+        pins.callback(_pins.reset, _pins.set(pins if is_safe else None))
         yield
 
 
@@ -107,6 +107,8 @@ class FoldCache(Generic[Value]):
         return max(self._limit // max(size, 1), 1) if self.is_strict() else sys.maxsize
 
     def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        if _pins.get() is None and (entry := self._entries.get(key)) is not None:
+            return entry.value
         with self._changed:
             self._changed.wait_for(lambda: self._is_turn_of(key))
             if key in self._entries:

@@ -12,14 +12,16 @@ from fleetfit.data.dataset import Dataset
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.table import take_rows
 from fleetfit.data.targets import TargetScale, unit_weights, weight_vector
-from fleetfit.engines.nets.examples import Examples
-from fleetfit.engines.nets.initialize import initial_layers
-from fleetfit.engines.nets.recipe import Layer, Recipe
-from fleetfit.engines.nets.state import StopFlag
+from fleetfit.engines.nets.blueprint import Blueprint
+from fleetfit.engines.nets.cpu.layout import widths_of
+from fleetfit.engines.nets.examples import Examples, Split
+from fleetfit.engines.nets.initialize import Init
+from fleetfit.engines.nets.recipe import DEVICES, Layer, Recipe, check_name
 from fleetfit.engines.nets.training import Training
 from fleetfit.errors import DivergedError, InputError, unknown_name
 from fleetfit.evaluate.losses import Loss
 from fleetfit.models.net import NetPredictor
+from fleetfit.records import Stop
 
 _RECIPE_PARAMETERS = (
     "activation",
@@ -36,7 +38,6 @@ _RECIPE_PARAMETERS = (
     "patience",
     "min_delta",
     "shuffle",
-    "device",
 )
 _SMALLEST_BATCH, _LARGEST_BATCH = 8, 256
 _STEPS_PER_EPOCH = 32
@@ -65,7 +66,8 @@ class NetSettings:
     recipe: Recipe  # its batch size is settled by `recipe_for`
 
     @classmethod
-    def of(cls, params: Mapping[str, Any], is_classifier: bool, seed: int) -> "NetSettings":
+    def of(cls, params: Mapping[str, Any], is_classifier: bool, auto_device: str = "cpu") -> "NetSettings":
+        check_name("device", params["device"], ("auto", *DEVICES))
         hidden = _widths(params["hidden"])
         _check_others(params, is_classifier)
         name = "squared_error" if params["loss"] == "auto" else params["loss"]
@@ -75,7 +77,7 @@ class NetSettings:
             loss_parameter=loss.parameter,
             dropout=_dropout_rates(params["dropout"], len(hidden)),
             batch_size=_SMALLEST_BATCH if params["batch_size"] == "auto" else params["batch_size"],
-            seed=seed,
+            device=auto_device if params["device"] == "auto" else params["device"],
             **{name: params[name] for name in _RECIPE_PARAMETERS},
         )
         encoding = EncodingOptions(
@@ -89,25 +91,24 @@ class NetSettings:
         self.loss.check(data.encoded)
         return self.loss.scale(data.encoded[rows], standardise=self.encoding.preprocess is not None)
 
+    def batch_size(self, prepared: Prepared, row_count: int) -> int:
+        if self.params["batch_size"] != "auto":
+            return self.recipe.batch_size
+        power_of_two = 2 ** round(math.log2(row_count / _STEPS_PER_EPOCH))
+        largest = _LARGEST_BATCH if prepared.encoder.width <= _MANY_INPUTS else _LARGEST_BATCH_OF_MANY_INPUTS
+        return min(max(power_of_two, _SMALLEST_BATCH), largest)
+
     def recipe_for(self, prepared: Prepared, row_count: int, **changes: Any) -> Recipe:
-        if self.params["batch_size"] == "auto":
-            power_of_two = 2 ** round(math.log2(row_count / _STEPS_PER_EPOCH))
-            largest = (
-                _LARGEST_BATCH if prepared.encoder.width <= _MANY_INPUTS else _LARGEST_BATCH_OF_MANY_INPUTS
-            )
-            changes["batch_size"] = min(max(power_of_two, _SMALLEST_BATCH), largest)
+        if (batch_size := self.batch_size(prepared, row_count)) != self.recipe.batch_size:
+            changes["batch_size"] = batch_size
         return replace(self.recipe, **changes) if changes else self.recipe
 
-    def initial_layers(self, prepared: Prepared) -> list[Layer]:
-        widths = (prepared.encoder.width, *self.hidden, prepared.output_count)
-        return initial_layers(
-            widths,
-            self.params["init"],
-            self.recipe.activation,
-            self.recipe.seed,
-            self.params["init_std"],
-            self.params["init_bias"],
-        )
+    def blueprint(self, recipe: Recipe, prepared: Prepared, layers: list[Layer] | None = None) -> Blueprint:
+        """With `layers`, of a net that starts from those."""
+        params, widths = self.params, (prepared.encoder.width, *self.hidden, prepared.output_count)
+        if layers is not None:
+            return Blueprint(recipe, widths_of(layers), Init(layers))
+        return Blueprint(recipe, widths, Init(params["init"], params["init_std"], params["init_bias"]))
 
 
 def seed_of(random_state: Any) -> int:
@@ -193,26 +194,18 @@ def _given_class_factors(class_weight: Mapping[Any, float], classes: list[Any]) 
 
 
 class Fitting:
+    """A training, with what turns it into a model."""
+
     def __init__(
-        self,
-        recipe: Recipe,
-        layers: list[Layer],
-        prepared: Prepared,
-        train_rows: np.ndarray | None = None,
-        val_rows: np.ndarray | None = None,
-        log_dir: Any = None,
-        threads: int = 1,
-        val_rows_are_unseen: bool = True,
+        self, training: Training, prepared: Prepared, log_dir: Any = None, val_rows_are_unseen: bool = True
     ) -> None:
-        self.recipe = recipe
-        self.training = Training(recipe, layers, prepared.examples, train_rows, val_rows, threads)
+        self.training, self.recipe = training, training.recipe
         self._encoder, self._target = prepared.encoder, prepared.target
         self.earlier_history: dict[str, np.ndarray] = {}  # of the fit whose weights this one starts from
-        self._log_dir = log_dir
-        self._val_rows_are_unseen = val_rows_are_unseen
+        self.log_dir, self._val_rows_are_unseen = log_dir, val_rows_are_unseen
 
-    def advance(self, until_epoch: int | None = None, stop: StopFlag | None = None) -> None:
-        if self._log_dir is None:
+    def advance(self, until_epoch: int | None = None, stop: Stop | None = None) -> None:
+        if self.log_dir is None:
             self.training.advance(until_epoch, stop)
         else:
             self._advance_with_log(until_epoch, stop)
@@ -224,12 +217,12 @@ class Fitting:
 
     def trains_like(self, recipe: Recipe, any_batch: bool) -> bool:
         batch_size = self.recipe.batch_size if any_batch else recipe.batch_size
-        return replace(recipe, seed=self.recipe.seed, batch_size=batch_size) == self.recipe
+        return replace(recipe, batch_size=batch_size) == self.recipe
 
     def train_once_on(self, prepared: Prepared) -> None:
         """One more epoch on other rows, with the optimizer's state kept."""
         self._target = prepared.target
-        self.training.use(prepared.examples, more_epochs=1)
+        self.training.use(Split(prepared.examples), more_epochs=1)
         self.advance()
 
     def model(self) -> NetPredictor:
@@ -245,11 +238,11 @@ class Fitting:
             return history
         return {name: values for name, values in history.items() if not name.startswith("val_")}
 
-    def _advance_with_log(self, until_epoch: int | None, stop: StopFlag | None) -> None:
+    def _advance_with_log(self, until_epoch: int | None, stop: Stop | None) -> None:
         from fleetfit.io.tensorboard import opened_log
 
         training = self.training
-        with opened_log(self._log_dir) as log:
+        with opened_log(self.log_dir) as log:
             if training.epoch == 0 and not self.earlier_history:
                 log.start_net(training.layers(), self.recipe.activation)
             while not training.finished and training.epoch != until_epoch:

@@ -12,7 +12,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from fleetfit.errors import FleetfitError
-from fleetfit.records import Candidate, FoldScore, PruningContext, Result, Task, Trial, TrialState
+from fleetfit.records import Candidate, FoldScore, PruningContext, Result, Task, Trial, TrialState, made
 from fleetfit.search.budget import Budget, about
 from fleetfit.search.progress import open_progress
 from fleetfit.search.pruning import Pruner
@@ -21,6 +21,7 @@ from fleetfit.workers.base import Workers
 
 _POLL_SECONDS = 0.05
 _FAILURES_TO_GIVE_UP = 100
+_WAVE_GROWTH = 8  # live trials for each that has ended
 
 
 class NoResultError(FleetfitError, ValueError):
@@ -71,7 +72,7 @@ class LiveTrial:
     @property
     def model(self) -> object | None:
         """Any fold model that came back."""
-        return next((result.model for result in self.results if result.model is not None), None)
+        return next((made(result.model) for result in self.results if result.model is not None), None)
 
     def score_to_lead(self, best: Trial | None) -> float:
         """The score above which the last fold may make this the best trial."""
@@ -82,8 +83,7 @@ class LiveTrial:
 
     def ended_as(self, state: TrialState, moment: float, estimate: float | None, error: str | None) -> Trial:
         outcomes = self.outcomes
-        # NumPy rounds the mean as scikit-learn does, so ties fall the same way.
-        score = math.nan if state == "failed" else float(np.mean([outcome.score for outcome in outcomes]))
+        score = math.nan if state == "failed" else _mean([outcome.score for outcome in outcomes])
         candidate = self.candidate
         return Trial(
             number=self.number,
@@ -102,6 +102,8 @@ class LiveTrial:
 
 
 class Sampling(Protocol):
+    is_adaptive: bool  # whether a candidate may depend on how many trials have been told
+
     def ask(self, number: int) -> Candidate | None:
         """None: nothing for now. The search is exhausted if no running trial is left to change that."""
 
@@ -120,6 +122,9 @@ class Loop:
     warm_up : int
         The first so many trials all run one fold before any but the first goes on, the most promising first.
         That saves finishing early leaders.
+    first_wave : int, optional
+        So many trials may be live at first, and more as trials end. Then the thousands that fill a GPU have
+        leaders to race, and their sampler has scores to go by.
     folds_at_once : callable, optional
         Gives how many different folds may be running. If memory holds few, trials go through them in cohorts.
     keep : {"none", "best", "all"}
@@ -150,6 +155,7 @@ class Loop:
         seed: int,
         pruner: Pruner | None = None,
         warm_up: int = 0,
+        first_wave: int | None = None,
         folds_at_once: Callable[[], int] | None = None,
         keep: Literal["none", "best", "all"] = "none",
         keep_predictions: bool = False,
@@ -162,11 +168,11 @@ class Loop:
         self._on_trial, self._reserve, self._verbose = on_trial, reserve, verbose
         self._warm_up, self._folds_at_once = warm_up, folds_at_once or (lambda: n_folds)
         self._first_only, self._keep_predictions = Pruner(), keep_predictions
-        self._last_round = 0.0
+        self._first_wave, self._last_round = first_wave, 0.0
         self._live: dict[int, LiveTrial] = {}
         self._numbers: Iterator[int] = count()
         self._next_number = 0
-        self._is_exhausted = False
+        self._is_exhausted = self._is_cramped = False
         self._models: dict[int, object] = {}
         self._errors: Counter[str] = Counter()
         self._seconds_needed = self._seconds_reserved = 0.0
@@ -224,7 +230,7 @@ class Loop:
         with closing(open_progress(self._verbose, self._budget, self._store.get("metric"))) as progress:
             while not (reason := self._reason_to_stop()):
                 self._go_on_with_warm_up()
-                if tasks := list(islice(self._tasks(), self._workers.free())):
+                if tasks := self._next_tasks():
                     self._workers.submit(tasks)
                 if self._live or not self._is_exhausted:
                     results = self._workers.collect(min(_POLL_SECONDS, max(self._time_left(), 0)))
@@ -253,10 +259,25 @@ class Loop:
             self._seconds_reserved = self._reserve()
         return "timeout" if self._time_left() <= 0 else None
 
+    def _next_tasks(self) -> list[Task]:
+        """Only tasks that no result could change may wait behind others, so that a seeded search repeats."""
+        if not (free := self._workers.free()):
+            return []
+        self._is_cramped = self._folds_at_once() < self._n_folds
+        spare = 0 if self._pruner or self._is_cramped else self._workers.spare()
+        if not self._sampler.is_adaptive:
+            return list(islice(self._tasks(), free + spare))
+        tasks = list(islice(self._tasks(), free))
+        return tasks + list(islice(self._tasks_of_live_trials(), spare))
+
+    def _tasks_of_live_trials(self) -> Iterator[Task]:
+        for live in self._live.values():
+            if live.waiting:
+                yield from self._tasks_of(live)
+
     def _tasks(self) -> Iterator[Task]:
         """Most useful first: the oldest trials' folds, new trials, then folds that a race might spare."""
-        for live in self._live.values():
-            yield from self._tasks_of(live)
+        yield from self._tasks_of_live_trials()
         while self._may_start_trial() and self._has_room_for_a_trial() and (new := self._start_trial()):
             yield from self._tasks_of(new)
         for live in self._live.values():
@@ -268,11 +289,8 @@ class Loop:
                 return
             yield self._next_task(live)
 
-    def _is_cramped(self) -> bool:
-        return self._folds_at_once() < self._n_folds
-
     def _has_room_for(self, fold: int) -> bool:
-        if not self._is_cramped():
+        if not self._is_cramped:
             return True
         running = {each for live in self._live.values() for each in live.running}
         return fold in running or len(running) < self._folds_at_once()
@@ -282,7 +300,9 @@ class Loop:
 
         A larger cohort keeps the workers busier, but the first result must come soon.
         """
-        if not self._is_cramped():
+        if self._first_wave and len(self._live) >= max(self._first_wave, _WAVE_GROWTH * self.counts.total()):
+            return False
+        if not self._is_cramped:
             return True
         n_running = sum(len(live.running) for live in self._live.values())
         n_stalled = sum(live.can_go_on and not live.running for live in self._live.values())
@@ -293,6 +313,8 @@ class Loop:
 
     def _go_on_with_warm_up(self) -> None:
         """Once none of the warm-up trials is running or yet to start, drop the lost and release the best."""
+        if not self._warm_up:
+            return
         members = [self._live[number] for number in range(self._warm_up) if number in self._live]
         is_filling = self._next_number < self._warm_up and self._may_start_trial() and not self._is_exhausted
         if is_filling or not all(live.is_held for live in members):
@@ -302,7 +324,7 @@ class Loop:
                 self._end(live, "pruned")
                 continue
             live.is_held = False
-            if not self._is_cramped():  # If it is, all who are left make one cohort.
+            if not self._is_cramped:  # If it is, all who are left make one cohort.
                 return
         self._warm_up = 0
 
@@ -325,7 +347,8 @@ class Loop:
         live.running.add(fold)
         pruning = self._pruning_context(live, fold)
         seed = fit_seed(self._seed, live.number, fold)
-        return Task(live.number, fold, live.candidate, seed, pruning, keep_above, self._keep_predictions)
+        kept = keep_above, self._keep_predictions
+        return Task(live.number, fold, live.candidate, seed, pruning, *kept, may_defer=self._keep != "all")
 
     def _pruning_context(self, live: LiveTrial, fold: int) -> PruningContext | None:
         """Warm-up trials keep pace with the first alone, so that a resumed run gives them the same fate."""
@@ -408,6 +431,11 @@ class Loop:
                     first.started + (self._budget.elapsed() - first.started) * self._n_folds / done
                 )
         self._live.clear()
+
+
+def _mean(scores: list[float]) -> float:
+    """NumPy rounds the sum as scikit-learn does, so ties fall the same way."""
+    return float(scores[0] if len(scores) == 1 else np.add.reduce(scores) / len(scores))
 
 
 def fit_seed(seed: int, trial: int, fold: int) -> int:

@@ -36,6 +36,7 @@ from fleetfit.workers.choice import cores_each, open_workers
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "lightgbm", "optuna")
 _SEED_LIMIT = 2**31
+_NETS_IN_FIRST_WAVE = 256
 _DEFAULT_FOLDS, _DEFAULT_HOLDOUT, _MAX_ROWS_FOR_TIMED_FOLDS = 5, 0.1, 100_000
 
 
@@ -152,6 +153,8 @@ class Session:
         workers = open_workers(
             evaluator, self.n_workers, self.client, budget.is_timed, budget.trial_timeout is None
         )
+        if evaluator.device == "cuda" and (sampler.is_adaptive or options.get("pruner")):
+            options["first_wave"] = max(_NETS_IN_FIRST_WAVE // len(self._problem.folds), 1)
         with closing(workers):
             self.loop = Loop(
                 *(sampler, workers, self.store, budget),

@@ -14,7 +14,7 @@ from fleetfit.errors import InputError
 from fleetfit.learners.evaluator import WARM_UP_TRIALS, FitEvaluator
 from fleetfit.learners.lookup import is_net, learner_for
 from fleetfit.learners.problem import Problem
-from fleetfit.records import Candidate, Result, RunRecord, Trial
+from fleetfit.records import Candidate, Result, RunRecord, Trial, made
 from fleetfit.search.pruning import Pruner
 from fleetfit.search.refit import Refit
 from fleetfit.search.results import cv_results
@@ -73,7 +73,7 @@ class SpaceSearch:
             self.sampler, self.space, session.seed, budget.expected_trials, budget.timeout is not None
         )
         session.n_workers = int(
-            min(self._most_workers(), (budget.expected_trials or math.inf) * len(problem.folds))
+            min(session.n_workers, (budget.expected_trials or math.inf) * len(problem.folds))
         )
         learner = learner_for(self.estimator, problem, self.space.names, session.threads_each)
         evaluator = FitEvaluator(problem, {"": learner})
@@ -106,17 +106,6 @@ class SpaceSearch:
             return None, size
         return (_DEFAULT_TRIALS, _DEFAULT_TRIALS) if budget.timeout is None else (None, None)
 
-    def _most_workers(self) -> int:
-        """A thread waits for each net on a GPU, so a full device takes far more threads than cores."""
-        session = self.session
-        if session.client is None and is_net(self.estimator) and self.estimator.device == "cuda":
-            from fleetfit.engines.nets.gpu.device import nets_at_once
-
-            full_device = nets_at_once()
-            if session.n_jobs in (None, -1):
-                return full_device
-        return session.n_workers
-
     def _claim(self) -> None:
         """The settings are the estimator's own values that any trial relies on, earlier ones too."""
         store, space = self.session.store, self.space
@@ -138,7 +127,7 @@ class SpaceSearch:
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
         self._refit.observe(results)
         if self.keep_predictions and self.session.loop.would_lead(trial):
-            self._predictions = {trial.number: [result.predictions for result in results]}
+            self._predictions = {trial.number: [made(result.predictions) for result in results]}
 
     def _reserve(self) -> float:
         loop = self.session.loop

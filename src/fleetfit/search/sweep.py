@@ -14,7 +14,15 @@ from fleetfit.data.splits import Folds
 from fleetfit.errors import InputError
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.base import Learner
-from fleetfit.learners.evaluator import FitEvaluator, conclude, main_score, train_scores
+from fleetfit.learners.evaluator import (
+    FitEvaluator,
+    Steps,
+    advanced,
+    conclude,
+    main_score,
+    seconds_of,
+    train_scores,
+)
 from fleetfit.learners.lookup import check_estimator_and_names, compile_for, is_net, learner_for
 from fleetfit.learners.problem import Problem, make_folds
 from fleetfit.records import FoldScore, Result, Stop, Task
@@ -81,16 +89,17 @@ class _SweepEvaluator(FitEvaluator):
         super().__init__(problem, {"": learner})
         self._epochs_by_trial = epochs_by_trial
 
-    def _run(self, task: Task, stop: Stop, started: float) -> Result:
+    def _run(self, task: Task, stop: Stop, started: float) -> Steps[Result]:
         problem, scores = self._problem, {}
         task = replace(task, seed=fit_seed(problem.seed, 0, task.fold))
         fit = self._learners[""].start(task)
+        seconds_to_start = time.perf_counter() - started
         for epoch in (*self._epochs_by_trial.get(task.trial, ()), None):
-            fit.advance(epoch, stop)
+            yield from advanced(fit, epoch, stop)
             if stop.is_set():
                 return Result(task.trial, FoldScore(task.fold, "stopped"))
             scores[score_name("train", epoch)] = train_scores(problem, task, fit)[problem.scoring.selecting]
             if epoch is not None:
                 scores[score_name("val", epoch)] = main_score(problem, task, fit)
-        result = conclude(problem, task, fit, "complete", (), time.perf_counter() - started)
+        result = conclude(problem, task, fit, "complete", (), seconds_of(fit, started, seconds_to_start))
         return replace(result, outcome=replace(result.outcome, scores=scores | {"val": result.outcome.score}))

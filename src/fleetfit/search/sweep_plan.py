@@ -36,6 +36,8 @@ def score_name(part: str, epoch: int | None) -> str:
 class SweepPlan:
     """The sampler of a sweep. Values are named by their labels, as the run record keeps them."""
 
+    is_adaptive = False  # Its last trial is not proposed until the others have ended.
+
     def __init__(self, estimator: Any, factors: Mapping[str, Any], seeds: int) -> None:
         self._base_params, self._seeds = estimator.get_params(), seeds
         self._base_widths = tuple(np.atleast_1d(estimator.hidden).tolist()) if is_net(estimator) else None

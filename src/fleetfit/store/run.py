@@ -32,6 +32,7 @@ class RunStore:
     def __init__(self, folder: Folder | None = None) -> None:
         self.folder = None if folder is None else Path(folder)
         self.trials_added = 0
+        self._trials_read: tuple[Trial, ...] = ()
         self._is_logging_ahead = False
         if self.folder is not None and self.folder.is_file():
             raise InputError(f"{folder} is a file, but a run needs a folder.")
@@ -77,6 +78,7 @@ class RunStore:
                 self._database.executemany("REPLACE INTO notes VALUES (?, ?)", changed)
 
     def add(self, trial: Trial) -> None:
+        self._trials_read = ()
         with self._transaction():
             schema.insert_trial(self._database, trial)
         self.trials_added += 1
@@ -103,7 +105,8 @@ class RunStore:
 
     def read(self) -> RunRecord:
         with _explained(self.folder, "read"):
-            return _record(self._database)
+            self._trials_read = self._trials_read or tuple(schema.select_trials(self._database))
+            return RunRecord(schema.select_notes(self._database), self._trials_read)
 
     def _forget_if_fruitless(self) -> None:
         """Whatever made every trial fail may have been put right, in the settings or outside them."""
@@ -131,7 +134,9 @@ class RunStore:
 def read_run(folder: Folder) -> RunRecord:
     """A consistent view of a run's record, even while the run goes on. Takes the folder or its run.db."""
     with _reading(folder) as database:
-        return RunRecord({}, ()) if database is None else _record(database)
+        if database is None:
+            return RunRecord({}, ())
+        return RunRecord(schema.select_notes(database), tuple(schema.select_trials(database)))
 
 
 def read_notes(folder: Folder) -> dict[str, Any]:
@@ -150,10 +155,6 @@ def _reading(folder: Folder) -> Iterator[sqlite3.Connection | None]:
         if not (is_blank := _is_blank(database)):
             _check_format(database, path.parent)
         yield None if is_blank else database
-
-
-def _record(database: sqlite3.Connection) -> RunRecord:
-    return RunRecord(schema.select_notes(database), tuple(schema.select_trials(database)))
 
 
 def _lock(folder: Path) -> sqlite3.Connection:

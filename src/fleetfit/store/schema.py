@@ -4,17 +4,16 @@ import json
 import math
 import sqlite3
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from fleetfit.records import FoldScore, Trial
+from fleetfit.records import Curves, FoldScore, Trial
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"flft")
 
-_CURVE_TYPE = "<f4"
 
 TABLES = f"""
 BEGIN;
@@ -45,12 +44,17 @@ def insert_trial(database: sqlite3.Connection, trial: Trial) -> None:
 
 def select_trials(database: sqlite3.Connection) -> Iterator[Trial]:
     """In order of number, one at a time."""
-    rows = database.execute("SELECT * FROM trials LEFT JOIN folds ON trial = number ORDER BY number, fold")
-    for _, group in groupby(rows, key=lambda row: row[0]):
-        joined = list(group)
-        number, params, state, score, estimate, *rest = joined[0][:11]
-        folds = tuple(_fold(*row[12:]) for row in joined if row[11] is not None)
-        yield Trial(number, json.loads(params), state, _number(score), _number(estimate), folds, *rest)
+    fold_rows = database.execute("SELECT * FROM folds ORDER BY trial, fold")
+    row = next(fold_rows, None)
+    for number, params, state, score, estimate, *rest in database.execute(
+        "SELECT * FROM trials ORDER BY number"
+    ):
+        folds = []
+        while row is not None and row[0] <= number:
+            if row[0] == number:
+                folds.append(_fold(row))
+            row = next(fold_rows, None)
+        yield Trial(number, json.loads(params), state, _number(score), _number(estimate), tuple(folds), *rest)
 
 
 def select_notes(database: sqlite3.Connection) -> dict[str, Any]:
@@ -69,33 +73,41 @@ to_json = json.JSONEncoder(default=_plain).encode
 
 
 def _fold_row(trial: int, fold: FoldScore) -> tuple[Any, ...]:
-    parts = fold.scores, fold.checkpoints, list(fold.curves), fold.train_scores
-    scores, checkpoints, names, train_scores = (to_json(part) if part else None for part in parts)
-    curves = np.array(list(fold.curves.values()), dtype=_CURVE_TYPE).tobytes() if names else None
-    timing = fold.fit_seconds, fold.score_seconds, int(fold.step), int(fold.best_step)
-    return trial, fold.fold, fold.state, fold.score, scores, *timing, checkpoints, names, curves, train_scores
-
-
-def _fold(fold: int, state: Any, score: float | None, scores: str | None, *rest: Any) -> FoldScore:
-    fit_seconds, score_seconds, step, best_step, checkpoints, names, curves, train_scores = rest
-    return FoldScore(
-        fold=fold,
-        state=state,
-        score=_number(score),
-        scores=json.loads(scores) if scores else {},
-        fit_seconds=fit_seconds,
-        score_seconds=score_seconds,
-        step=step,
-        best_step=best_step,
-        checkpoints=tuple(map(tuple, json.loads(checkpoints))) if checkpoints else (),
-        curves=_curves(json.loads(names), curves) if names else {},
-        train_scores=json.loads(train_scores) if train_scores else {},
+    curves = Curves.of(fold.curves)
+    return (
+        *(trial, fold.fold, fold.state, fold.score, to_json(fold.scores) if fold.scores else None),
+        *(fold.fit_seconds, fold.score_seconds, int(fold.step), int(fold.best_step)),
+        to_json(fold.checkpoints) if fold.checkpoints else None,
+        *((_names_as_text(curves.names), curves.data) if curves.names else (None, None)),
+        to_json(fold.train_scores) if fold.train_scores else None,
     )
 
 
-def _curves(names: list[str], values: bytes) -> dict[str, np.ndarray]:
-    table = np.frombuffer(values, _CURVE_TYPE)
-    return dict(zip(names, table.reshape(len(names), len(table) // len(names)), strict=True))
+def _fold(row: tuple[Any, ...]) -> FoldScore:
+    _, fold, state, score, scores, fitting, scoring, step, best_step, checkpoints, names, curves, train = row
+    return FoldScore(
+        *(
+            fold,
+            state,
+            _number(score),
+            json.loads(scores) if scores else {},
+            fitting,
+            scoring,
+            step,
+            best_step,
+        ),
+        tuple(map(tuple, json.loads(checkpoints))) if checkpoints else (),
+        Curves(_names_in(names), curves) if names else {},
+        json.loads(train) if train else {},
+    )
+
+
+_names_as_text = lru_cache(64)(to_json)
+
+
+@lru_cache(64)
+def _names_in(text: str) -> tuple[str, ...]:
+    return tuple(json.loads(text))
 
 
 def _number(value: float | None) -> float:

@@ -26,8 +26,11 @@ class Workers(Protocol):
     def free(self) -> int:
         """How many more tasks could start about now. A trial's clock runs from `submit`."""
 
+    def spare(self) -> int:
+        """How many tasks could wait behind those, to save the cost of handing over each by itself."""
+
     def submit(self, tasks: Sequence[Task]) -> None:
-        """Start at most `free()` tasks, without waiting for them."""
+        """Start at most `free() + spare()` tasks, without waiting for them."""
 
     def collect(self, timeout: float) -> list[Result]:
         """Results that are ready. Waits up to `timeout` seconds for one, or for a worker to become free.

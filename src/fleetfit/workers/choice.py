@@ -19,7 +19,7 @@ def open_workers(
 ) -> Workers:
     """A cluster if there is a client, else processes or threads.
 
-    Without `may_queue`, a cluster takes no task before it can start it.
+    Without `may_queue`, no task is taken before it can start.
     """
     if client is not None:
         from fleetfit.workers.dask import DaskWorkers
@@ -28,7 +28,9 @@ def open_workers(
     count = count_workers(n_jobs)
     if needs_processes(evaluator, count, is_timed):
         return ProcessWorkers(evaluator, count, cores_each(count))
-    return ThreadWorkers(evaluator, count, 1) if evaluator.interruptible else ThreadWorkers(evaluator)
+    return (
+        ThreadWorkers(evaluator, count, 1, may_queue) if evaluator.interruptible else ThreadWorkers(evaluator)
+    )
 
 
 def cores_each(count: int) -> int:

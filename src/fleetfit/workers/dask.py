@@ -62,6 +62,9 @@ class DaskWorkers:
     def free(self) -> int:
         return max(len(self._open_slots()) * self._pack_size() - len(self._waiting), 0)
 
+    def spare(self) -> int:
+        return 0  # `free` counts whole packs.
+
     def submit(self, tasks: Sequence[Task]) -> None:
         self._waiting.extend(tasks)
         self._dispatch()

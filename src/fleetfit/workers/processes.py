@@ -93,6 +93,9 @@ class ProcessWorkers:
             self._workers[-1].send(self._assignment)
         return len(self._waiting())
 
+    def spare(self) -> int:
+        return 0
+
     def submit(self, tasks: Sequence[Task]) -> None:
         for worker, task in zip(self._waiting(), tasks, strict=False):
             worker.task = task

@@ -1,45 +1,68 @@
 """Workers that are threads of this process, on one shared copy of the data."""
 
 import atexit
+import gc
+import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 import sklearn
 
 from fleetfit.engines.threads import thread_pools
+from fleetfit.learners.evaluator import FitEvaluator
+from fleetfit.learners.memory import pinning
 from fleetfit.records import Result, Stop, Task
 from fleetfit.workers.base import Evaluator
 
+if TYPE_CHECKING:
+    from fleetfit.engines.nets.fleet import Fleet
+
 _SECONDS_TO_STOP = 0.2
 _SECONDS_AT_EXIT = 3.0
+# Handing a task to a thread takes as long as training a tiny net, so short ones go in batches.
+_SECONDS_A_BATCH, _LARGEST_BATCH = 0.02, 250
+# With thousands of nets in flight, Python's usual search for garbage would take a third of the time.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+Order = tuple[Task, Stop]
 
 
 class _Lane(threading.Thread):
-    """Runs one task after another. With a thread for each, the allocator would keep memory for many more."""
+    """Runs one batch after another. With a thread for each, the allocator would keep memory for many more."""
 
-    def __init__(self, work: Callable[["_Lane"], None]) -> None:
+    def __init__(self, work: Callable[["_Lane"], None], fleet: "Fleet | None") -> None:
         super().__init__(target=copy_context().run, args=(work, self), daemon=True)
-        self.inbox: SimpleQueue[Task | None] = SimpleQueue()
-        self.trial, self.stop = -1, Stop()
+        self.inbox: SimpleQueue[list[Order] | None] = SimpleQueue()
+        self.fleet = fleet
+        self.trials: dict[int, list] = {}  # for each that is wanted, its `Stop` and how many tasks are here
+        self.n_wanted = self.n_unanswered = 0
+        self.task_seconds = math.inf  # the mean in its last batch
 
 
 class ThreadWorkers:
-    """Runs up to `count` tasks at once, each in a thread of its own.
+    """Runs tasks in up to `count` threads. For a GPU there is one, which keeps the card full.
 
     A cancelled task gives up its place at once. If its fit does not heed `Stop`, it runs on until it returns.
-    `inner_threads` limits BLAS and OpenMP in each; None keeps the caller's.
+    `inner_threads` limits BLAS and OpenMP in each; None keeps the caller's. Without `may_queue` no task waits
+    behind another, so that a trial's clock measures its own work.
     """
 
-    def __init__(self, evaluator: Evaluator, count: int = 1, inner_threads: int | None = None) -> None:
-        self._evaluator, self._count = evaluator, count
+    def __init__(
+        self, evaluator: Evaluator, count: int = 1, inner_threads: int | None = None, may_queue: bool = True
+    ) -> None:
+        self._evaluator, self._may_queue = evaluator, may_queue
+        self._device = evaluator.device if isinstance(evaluator, FitEvaluator) else None
+        self._count = 1 if self._device == "cuda" else count
         self._lanes: list[_Lane] = []
         self._running: set[_Lane] = set()
         self._idle: list[_Lane] = []  # The rest run tasks that were cancelled.
-        self._answers: SimpleQueue[tuple[_Lane, Result | BaseException]] = SimpleQueue()
+        self._answers: SimpleQueue[tuple[_Lane, list[Result] | BaseException]] = SimpleQueue()
+        self._task_seconds = math.inf
         self._restore = ExitStack()
         pools = thread_pools()
         if inner_threads is not None:
@@ -47,43 +70,81 @@ class ThreadWorkers:
         # These two belong to a thread, so each new one must be given them.
         self._openmp = [(pool, pool.num_threads) for pool in pools.select(user_api="openmp").lib_controllers]
         self._config = sklearn.get_config()
+        self._coordinator = None
+        if self._device == "cuda":
+            self._coordinator = self._new_lane()
+            self._restore.callback(gc.set_threshold, *(thresholds := gc.get_threshold()))
+            gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))
 
     def free(self) -> int:
+        if (lane := self._coordinator) is not None and lane.fleet is not None:
+            return max(lane.fleet.nets_at_once() - lane.n_wanted, 0)
         return self._count - len(self._running)
 
+    def spare(self) -> int:
+        if self._device != "cpu" or not self._may_queue:
+            return 0
+        return self.free() * max(min(int(_SECONDS_A_BATCH / self._task_seconds), _LARGEST_BATCH) - 1, 0)
+
     def submit(self, tasks: Sequence[Task]) -> None:
-        for task in tasks:
-            lane = self._idle.pop() if self._idle else self._new_lane()
-            lane.trial, lane.stop = task.trial, Stop()
+        n_batches = min(len(tasks), self.free() if self._coordinator is None else 1)
+        for index in range(n_batches):
+            lane = self._coordinator or (self._idle.pop() if self._idle else self._new_lane())
+            batch = tasks[index * len(tasks) // n_batches : (index + 1) * len(tasks) // n_batches]
             self._running.add(lane)
-            lane.inbox.put(task)
+            lane.n_wanted += len(batch)
+            lane.n_unanswered += len(batch)
+            lane.inbox.put([(task, _counted(lane, task.trial)) for task in batch])
 
     def collect(self, timeout: float) -> list[Result]:
         results = []
         with suppress(Empty):
             while True:
                 (lane, answer), timeout = self._answers.get(timeout=timeout), 0
-                self._running.discard(lane)
-                self._idle.append(lane)
                 if isinstance(answer, BaseException):
                     raise answer
-                results.append(answer)
+                self._settle(lane, answer)
+                results += answer
         return results
 
     def cancel(self, trial: int) -> None:
-        for lane in [each for each in self._running if each.trial == trial]:
-            lane.stop.set()
-            self._running.remove(lane)
+        for lane in [each for each in self._running if trial in each.trials]:
+            stop, count = lane.trials.pop(trial)
+            stop.set()
+            lane.n_wanted -= count
+            if not lane.n_wanted:
+                self._running.remove(lane)
 
     def close(self) -> None:
         for lane in self._lanes:
-            lane.stop.set()
+            for stop, _ in lane.trials.values():
+                stop.set()
             lane.inbox.put(None)
         _join(self._lanes, _SECONDS_TO_STOP)
         self._restore.close()
 
+    def _settle(self, lane: _Lane, results: list[Result]) -> None:
+        for result in results:
+            if (entry := lane.trials.get(result.trial)) is not None:
+                entry[1] -= 1
+                lane.n_wanted -= 1
+                if not entry[1]:
+                    del lane.trials[result.trial]
+        lane.n_unanswered -= len(results)
+        if not lane.n_wanted:
+            self._running.discard(lane)
+        if not lane.n_unanswered and lane is not self._coordinator:
+            self._idle.append(lane)
+            # Quick to shrink a batch, and slow to grow it.
+            self._task_seconds = max(lane.task_seconds, min(self._task_seconds, _SECONDS_A_BATCH) / 2)
+
     def _new_lane(self) -> _Lane:
-        self._lanes.append(lane := _Lane(self._work))
+        fleet = None
+        if self._device is not None:
+            from fleetfit.engines.nets.training import open_fleet
+
+            fleet = open_fleet(self._device)
+        self._lanes.append(lane := _Lane(self._work, fleet))
         lane.start()
         return lane
 
@@ -91,14 +152,49 @@ class ThreadWorkers:
         sklearn.set_config(**self._config)
         for pool, threads in self._openmp:
             pool.set_num_threads(threads)
-        while (task := lane.inbox.get()) is not None:
-            self._answers.put((lane, self._answer(task, lane.stop)))
+        while (batch := lane.inbox.get()) is not None:
+            try:
+                self._answer(lane, batch)
+            except BaseException as error:
+                self._answers.put((lane, error))
 
-    def _answer(self, task: Task, stop: Stop) -> Result | BaseException:
-        try:
-            return self._evaluator.evaluate(task, stop)
-        except BaseException as error:
-            return error
+    def _answer(self, lane: _Lane, batch: list[Order]) -> None:
+        """Results go back a few times a batch at most, as each time two threads contend for the GIL."""
+        started = sent = time.perf_counter()
+        unsent: list[Result] = []
+        for results in self._evaluated(lane, batch):
+            unsent += results
+            if unsent and (now := time.perf_counter()) - sent > _SECONDS_A_BATCH:
+                lane.task_seconds = (now - started) / len(batch)
+                self._answers.put((lane, unsent))
+                unsent, sent = [], now
+        if unsent:
+            lane.task_seconds = (time.perf_counter() - started) / len(batch)
+            self._answers.put((lane, unsent))
+
+    def _evaluated(self, lane: _Lane, batch: list[Order]) -> Iterator[list[Result]]:
+        evaluator, waiting = self._evaluator, batch[::-1]
+
+        def take() -> Order | None:
+            if not waiting and lane is self._coordinator and not lane.inbox.empty():
+                if (more := lane.inbox.get()) is None:
+                    lane.inbox.put(None)
+                waiting.extend(reversed(more or ()))
+            return waiting.pop() if waiting else None
+
+        if lane.fleet is None or not isinstance(evaluator, FitEvaluator):
+            yield from ([evaluator.evaluate(*order)] for order in batch)
+            return
+        # With several fits in hand, a thread could wait for room that only it can make.
+        with pinning(len(batch) == 1 and lane is not self._coordinator):
+            yield from evaluator.evaluate_many(lane.fleet, take)
+
+
+def _counted(lane: _Lane, trial: int) -> Stop:
+    if (entry := lane.trials.get(trial)) is None:
+        lane.trials[trial] = entry = [Stop(), 0]
+    entry[1] += 1
+    return entry[0]
 
 
 def _join(threads: Iterable[threading.Thread], seconds: float) -> None:

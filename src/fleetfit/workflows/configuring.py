@@ -35,7 +35,7 @@ def configured_estimator(experiment: Experiment, name: str) -> BaseEstimator:
         estimator.set_params(device=device or estimator.device)
         # With a space, settings that depend on each other can be judged only in a trial.
         if not config.space:
-            NetSettings.of(estimator.get_params(), experiment.inputs.is_classification, 0)
+            NetSettings.of(estimator.get_params(), experiment.inputs.is_classification)
     elif device not in (None, "cpu", "auto"):
         raise InputError(f"Only nets run on --device {device}.")
     return estimator

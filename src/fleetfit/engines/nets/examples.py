@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fleetfit.engines.nets.cpu import structs
 from fleetfit.engines.nets.cpu.inputs import Inputs
 from fleetfit.errors import InputError
 
@@ -68,3 +69,31 @@ class Examples:
         wanted = 1 if loss == "cross_entropy" else widths[-1]
         if self.targets.shape[1] != wanted:
             raise InputError(f"The net needs {wanted} target columns, but there are {self.targets.shape[1]}.")
+
+
+class Split:
+    """The rows of some examples that train, and those that validate. All nets on a fold share one.
+
+    None means all rows for training, and none for validation.
+    """
+
+    def __init__(
+        self, examples: Examples, train_rows: np.ndarray | None = None, val_rows: np.ndarray | None = None
+    ) -> None:
+        self.examples, self.train = examples, examples.checked_rows(train_rows)
+        self.val = self.train[:0] if val_rows is None else examples.checked_rows(val_rows)
+        self.record = structs.Split(
+            *examples.inputs.addresses(),
+            targets=examples.targets.ctypes.data,
+            target_width=examples.targets.shape[1],
+            row_weights=0 if examples.weights is None else examples.weights.ctypes.data,
+            train_rows=self.train.ctypes.data,
+            train_count=len(self.train),
+            val_rows=self.val.ctypes.data,
+            val_count=len(self.val),
+            train_weight=examples.total_weight(self.train, "training"),
+            val_weight=examples.total_weight(self.val, "validation") if len(self.val) else 0.0,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Split, (self.examples, self.train, self.val)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,33 @@ _DEEP_AND_NARROW = 0.4
 _IDENTITY_NOISE = 0.1
 
 
+class Init(NamedTuple):
+    """`std` is the deviation of "truncated_normal" before truncation. `bias` is added to every bias, unless
+    `method` gives the arrays.
+    """
+
+    method: str | Sequence[Layer] = "auto"
+    std: float = 0.1
+    bias: float = 0.0
+
+    def check(self, widths: Sequence[int]) -> None:
+        for width in widths:
+            check_count("A layer's width", width)
+        _check_size(widths)
+        if isinstance(self.method, str):
+            check_name("init", self.method, INITS)
+            check_amount("init_std", self.std)
+            check_amount("The size of init_bias", abs(self.bias))
+
+
+class Draw(NamedTuple):
+    """A layer's weights or biases, drawn uniformly from a range of this width around zero."""
+
+    layer: int
+    is_bias: bool
+    spread: float
+
+
 def initial_layers(
     widths: Sequence[int],
     init: str | Sequence[Layer] = "auto",
@@ -27,26 +55,42 @@ def initial_layers(
     std: float = 0.1,
     bias: float = 0.0,
 ) -> list[Layer]:
-    """Float32 layers for a net whose `widths` include its inputs and outputs.
-
-    `std` is the deviation of `"truncated_normal"` before truncation. `bias` is added to every bias, unless
-    `init` gives the arrays.
-    """
-    for width in widths:
-        check_count("A layer's width", width)
-    _check_size(widths)
+    """Float32 layers for a net whose `widths` include its inputs and outputs. See `Init`."""
+    Init(init, std, bias).check(widths)
     if not isinstance(init, str):
         return _given_layers(widths, init)
-    check_name("init", init, INITS)
     check_name("activation", activation, ACTIVATIONS)
-    check_amount("init_std", std)
-    check_amount("The size of init_bias", abs(bias))
     generator = np.random.default_rng(seed)
-    if init == "auto":
-        layers = _automatic_layers(widths, activation, generator)
+    if draws := uniform_draws(widths, init, activation):
+        layers = [(np.empty(shape, np.float32), np.zeros(shape[1], np.float32)) for shape in pairwise(widths)]
+        for layer, is_bias, spread in draws:
+            part = layers[layer][is_bias]
+            part[:] = _uniform(part.shape, spread, generator)
+    elif init == "auto":
+        layers = _near_identity_layers(widths, activation, generator)
     else:
-        layers = [_named_layer(init, shape, std, generator) for shape in pairwise(widths)]
+        layers = [_normal_layer(init, shape, std, generator) for shape in pairwise(widths)]
     return [(weights, offsets + np.float32(bias)) for weights, offsets in layers] if bias else layers
+
+
+def uniform_draws(widths: Sequence[int], init: str | Sequence[Layer], activation: str) -> list[Draw]:
+    """In order, for a start that consists of nothing else. An engine makes those by itself."""
+    shapes = list(enumerate(pairwise(widths)))
+    if not isinstance(init, str) or init in ("he", "truncated_normal"):
+        return []
+    if init == "glorot":
+        return [Draw(layer, False, _spread(2 / sum(shape))) for layer, shape in shapes]
+    if init == "torch":
+        spreads = [(layer, _spread(1 / (3 * shape[0]))) for layer, shape in shapes]
+        return [Draw(layer, is_bias, spread) for layer, spread in spreads for is_bias in (False, True)]
+    inner = widths[2:-1]
+    if len(inner) > 1 and (len(inner) > 6 or sum(1 / width for width in inner) >= _DEEP_AND_NARROW):
+        return []
+    # Small first and last layers start the net smooth and its outputs near zero.
+    gains = [1 / 3, *[ACTIVATIONS[activation].gain] * len(inner), 1 / 3]
+    draws = [Draw(layer, False, _spread(gains[layer] / shape[0])) for layer, shape in shapes]
+    # With no biases every unit would bend at the centre of the data, which wastes them on few columns.
+    return [*draws, Draw(0, True, draws[0].spread)] if len(draws) > 1 else draws
 
 
 def _check_size(widths: Sequence[int]) -> None:
@@ -55,22 +99,21 @@ def _check_size(widths: Sequence[int]) -> None:
     check_limit("weights in a net", weights, "Use fewer or narrower layers.")
 
 
-def _named_layer(init: str, shape: tuple[int, int], std: float, generator: np.random.Generator) -> Layer:
-    inputs, outputs = shape
-    zeros = np.zeros(outputs, np.float32)
+def _normal_layer(init: str, shape: tuple[int, int], std: float, generator: np.random.Generator) -> Layer:
+    zeros = np.zeros(shape[1], np.float32)
     if init == "he":
-        return generator.standard_normal(shape, np.float32) * math.sqrt(2 / inputs), zeros
-    if init == "glorot":
-        return _uniform(shape, 2 / (inputs + outputs), generator), zeros
-    if init == "torch":
-        return _uniform(shape, 1 / (3 * inputs), generator), _uniform((outputs,), 1 / (3 * inputs), generator)
+        return generator.standard_normal(shape, np.float32) * math.sqrt(2 / shape[0]), zeros
     return _truncated_normal(shape, generator) * float(std), zeros
 
 
-def _uniform(shape: tuple[int, ...], variance: float, generator: np.random.Generator) -> np.ndarray:
+def _spread(variance: float) -> float:
+    return math.sqrt(12 * variance)
+
+
+def _uniform(shape: tuple[int, ...], spread: float, generator: np.random.Generator) -> np.ndarray:
     values = generator.random(shape, np.float32)
     values -= 0.5
-    values *= math.sqrt(12 * variance)
+    values *= spread
     return values
 
 
@@ -79,22 +122,6 @@ def _truncated_normal(shape: tuple[int, int], generator: np.random.Generator) ->
     while (outside := np.abs(values) > 2).any():
         values[outside] = generator.standard_normal(np.count_nonzero(outside), np.float32)
     return values
-
-
-def _automatic_layers(widths: Sequence[int], activation: str, generator: np.random.Generator) -> list[Layer]:
-    inner = widths[2:-1]
-    if len(inner) > 1 and (len(inner) > 6 or sum(1 / width for width in inner) >= _DEEP_AND_NARROW):
-        return _near_identity_layers(widths, activation, generator)
-    # Small first and last layers start the net smooth and its outputs near zero.
-    gains = [1 / 3, *[ACTIVATIONS[activation].gain] * len(inner), 1 / 3]
-    layers = [
-        (_uniform(shape, gain / shape[0], generator), np.zeros(shape[1], np.float32))
-        for shape, gain in zip(pairwise(widths), gains, strict=False)
-    ]
-    if len(layers) > 1:
-        # With no biases every unit would bend at the centre of the data, which wastes them on few columns.
-        layers[0][1][:] = _uniform((widths[1],), gains[0] / widths[0], generator)
-    return layers
 
 
 def _near_identity_layers(
@@ -106,15 +133,16 @@ def _near_identity_layers(
     """
     formula, _, straight_at = ACTIVATIONS[activation]
     level, slope = map(float, formula(np.float32(straight_at)))
-    first = _uniform((widths[0], widths[1]), 0.1 / widths[0], generator)
+    first = _uniform((widths[0], widths[1]), _spread(0.1 / widths[0]), generator)
     layers = [(first, np.full(widths[1], straight_at, np.float32))]
     noise = _IDENTITY_NOISE / (len(widths) - 3)
     for shape in pairwise(widths[1:-1]):
-        weights = _uniform(shape, noise / shape[0], generator) + np.eye(*shape, dtype=np.float32)
-        weights[:, shape[0] :] = _uniform((shape[0], max(shape[1] - shape[0], 0)), 1 / shape[0], generator)
+        weights = _uniform(shape, _spread(noise / shape[0]), generator) + np.eye(*shape, dtype=np.float32)
+        added = shape[0], max(shape[1] - shape[0], 0)
+        weights[:, shape[0] :] = _uniform(added, _spread(1 / shape[0]), generator)
         weights /= slope
         layers.append((weights, straight_at - level * weights.sum(axis=0)))
-    last = _uniform((widths[-2], widths[-1]), 1 / widths[-2], generator) / slope
+    last = _uniform((widths[-2], widths[-1]), _spread(1 / widths[-2]), generator) / slope
     return [*layers, (last, -level * last.sum(axis=0))]
 
 

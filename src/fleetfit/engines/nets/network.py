@@ -7,7 +7,7 @@ import numpy as np
 
 from fleetfit.engines.nets.cpu.choices import staged_entries
 from fleetfit.engines.nets.cpu.inputs import Inputs
-from fleetfit.engines.nets.cpu.layout import Plan, Planes, widths_of
+from fleetfit.engines.nets.cpu.layout import Planes, plan_for, widths_of
 from fleetfit.engines.nets.cpu.predictor import BATCH, run_forward
 from fleetfit.engines.nets.recipe import Layer
 from fleetfit.errors import InputError
@@ -24,7 +24,7 @@ class Network:
         self.layers, self.activation = list(layers), activation
         self._planes = Planes(widths_of(layers), 1)
         self._planes.write(0, layers)
-        self._dense_plan = Plan(self._planes, activation, BATCH, None)
+        self._dense_plan = plan_for(self._planes.widths, BATCH, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self.layers, self.activation)
@@ -54,8 +54,8 @@ class Network:
         count, planes = X.shape[0], self._planes
         inputs, plan = Inputs(X, scale, may_compress=False), self._dense_plan
         if (entries := staged_entries(inputs, planes.widths[1], count)) is not None:
-            plan = Plan(planes, self.activation, BATCH, entries)
-        outputs, finite = run_forward(plan, planes, 0, inputs, np.arange(count), softmax)
+            plan = plan_for(planes.widths, BATCH, entries)
+        outputs, finite = run_forward(plan, self.activation, planes, 0, inputs, np.arange(count), softmax)
         if not finite:
             raise InputError(
                 "The net's outputs are not finite: an input is missing, infinite, or far larger than any "

@@ -9,16 +9,13 @@ import numpy as np
 
 from fleetfit.engines.nets.formulas import ACTIVATIONS, OPTIMIZERS, SCHEDULES
 from fleetfit.engines.nets.formulas.losses import LOSSES
-from fleetfit.engines.nets.formulas.optimizers import DESCENT, Rule
+from fleetfit.engines.nets.formulas.optimizers import DESCENT, RULES, Rule
 from fleetfit.errors import InputError, unknown_name
 
 # Weights (inputs × outputs) and bias.
 Layer = tuple[np.ndarray, np.ndarray]
 
-# "auto" means the CPU: no measurement yet says where the GPU is faster.
-DEVICES = ("auto", "cpu", "cuda")
-
-_AVERAGINGS_PER_EPOCH = 16
+DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,6 @@ class Recipe:
     patience: int | None = None
     min_delta: float = 0.0
     shuffle: bool = True
-    seed: int = 0
     device: str = "cpu"
     loss_parameter: float = 0.0
 
@@ -82,20 +78,19 @@ class Recipe:
             raise InputError(f"dropout has {len(self.dropout)} rates for {hidden_layers} hidden layers.")
         return self.dropout or (0.0,) * hidden_layers
 
-    def settings(self, train_count: int) -> dict[str, float]:
-        """The recipe as the plain numbers that a kernel reads, for a training set of this many rows."""
-        steps = math.ceil(train_count / self.batch_size)
-        # Averaging after every step would cost a pass over the weights, and gains nothing.
-        average_every = math.ceil(steps / _AVERAGINGS_PER_EPOCH) if self.averaging else 0
+    def settings(self) -> dict[str, float]:
+        """The recipe as the plain numbers that a kernel reads."""
         decoupled = OPTIMIZERS[self.optimizer].decouples_decay
         return {
             "loss": LOSSES.index(self.loss),
             "loss_parameter": self.loss_parameter,
-            "batch_size": min(self.batch_size, train_count),
+            "rule": RULES.index(self.rule),
+            "states": self.rule.states,
             "schedule": list(SCHEDULES).index(self.schedule),
             "schedule_epochs": self.epochs,
-            "shuffle_bits": max(4, (train_count - 1).bit_length()) if self.shuffle else 0,
-            "seed": int(self.seed) % 2**32,
+            "last_epoch": self.epochs,
+            "patience": 0 if self.patience is None else max(self.patience, 1),
+            "shuffles": bool(self.shuffle),
             "rate": self.rate,
             "momentum": self.momentum,
             "coupled_decay": 0.0 if decoupled else self.weight_decay,
@@ -103,8 +98,7 @@ class Recipe:
             "input_dropout": self.input_dropout,
             "input_noise": self.input_noise,
             "label_smoothing": self.label_smoothing,
-            "average_every": average_every,
-            "average_span": self.averaging * steps / max(average_every, 1),
+            "averaging": self.averaging,
             "min_delta": self.min_delta,
         }
 
@@ -115,11 +109,11 @@ def check_name(what: str, name: object, known: Collection[str]) -> None:
 
 
 def check_amount(what: str, value: object, below: float = math.inf) -> None:
-    if not isinstance(value, float | Real) or not 0 <= float(value) < below:
+    if not (type(value) is float or isinstance(value, Real)) or not 0 <= value < below:  # type: ignore[operator]
         bound = "" if below == math.inf else f" and below {below}"
         raise InputError(f"{what} must be a number of at least 0{bound}, not {value!r}.")
 
 
 def check_count(what: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, int | Integral) or int(value) < least:
+    if not (type(value) is int or isinstance(value, Integral)) or int(value) < least:
         raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")

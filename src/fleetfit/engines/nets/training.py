@@ -1,223 +1,265 @@
 """One net's training, which can pause after any batch."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+import struct
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fleetfit.engines.nets.cpu import structs, trainer
-from fleetfit.engines.nets.cpu.choices import deferring_pays, staged_entries
+from fleetfit.engines.nets.blueprint import HISTORY_BYTES, Blueprint
+from fleetfit.engines.nets.cpu import structs
+from fleetfit.engines.nets.cpu.choices import staged_entries
 from fleetfit.engines.nets.cpu.compilation import ensure_compiled
-from fleetfit.engines.nets.cpu.epochs import window_size
-from fleetfit.engines.nets.cpu.inputs import padded_order
-from fleetfit.engines.nets.cpu.layout import Plan, Planes, widths_of
-from fleetfit.engines.nets.cpu.predictor import run_forward
-from fleetfit.engines.nets.examples import Examples
-from fleetfit.engines.nets.formulas.optimizers import RULES
+from fleetfit.engines.nets.cpu.fleet import CpuFleet
+from fleetfit.engines.nets.cpu.layout import Planes, aligned_bytes, plan_for
+from fleetfit.engines.nets.cpu.predictor import BATCH, run_forward
+from fleetfit.engines.nets.examples import Split
+from fleetfit.engines.nets.fleet import Fleet, prepare
 from fleetfit.engines.nets.gpu.device import torch_device
-from fleetfit.engines.nets.recipe import Layer, Recipe
-from fleetfit.engines.nets.state import State, StopFlag
-from fleetfit.io.limits import check_memory
+from fleetfit.engines.nets.initialize import initial_layers
+from fleetfit.engines.nets.race import Race
+from fleetfit.engines.nets.recipe import Layer
+from fleetfit.engines.nets.scorer import Scorer
+from fleetfit.records import Checkpoints, Curves, Stop
 
-_MIN_CAPACITY = 48
-_FIRST_HISTORY = 1024  # epochs; `epochs` itself may be a limit that is never meant to be reached
-_BYTES_WORTH_CHECKING = 1 << 26
-_NEVER = StopFlag()
+_NEVER = Stop()
+_PAUSE = struct.Struct("qddd")
+
+
+def compile_engine(device: str) -> None:
+    """Or loads it. Nets on any device start and predict on the CPU."""
+    if device == "cuda":
+        torch_device()
+        from fleetfit.engines.nets.gpu.launches import compile_kernels
+
+        compile_kernels()
+    ensure_compiled()
+
+
+def open_fleet(device: str) -> Fleet:
+    if device != "cuda":
+        return CpuFleet()
+    torch_device()  # says what is missing before the import does
+    from fleetfit.engines.nets.gpu.fleet import GpuFleet
+
+    return GpuFleet()
 
 
 class Training:
-    """A net being trained. The result is the same however often it pauses, and on any number of threads.
+    """A net being trained. The result is the same however often it pauses, in any fleet, on any threads.
 
+    Early stopping watches the validation loss, or without validation rows the training loss.
     A pickled training holds no data: call `use` before advancing it.
 
     Parameters
     ----------
-    layers : list of (weights, bias)
-        The starting weights.
-    train_rows, val_rows : arrays of row numbers of `examples`
-        None means all rows for training, and none for validation. Early stopping watches the validation loss,
-        or without validation rows the training loss.
+    seed : int
+        Of the starting weights, the shuffles and the dropout.
     threads : int
         The most threads that share each step. Small nets use one.
+
+    Attributes
+    ----------
+    block : array of bytes
+        All of its state, as `Blueprint` lays it out. `member` and its parts are views of the start.
+    seconds : float
+        Its share of its fleets' time so far.
     """
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        layers: Sequence[Layer],
-        examples: Examples,
-        train_rows: np.ndarray | None = None,
-        val_rows: np.ndarray | None = None,
-        threads: int = 1,
-    ) -> None:
-        self.recipe, self.threads = recipe, threads
-        optimizer_planes = 1 + recipe.rule.states
-        self._averaged = optimizer_planes if recipe.averaging else 0
-        count = optimizer_planes + bool(recipe.averaging) + (recipe.patience is not None)
-        self._best = self._averaged if recipe.patience is None else count - 1
-        _check_memory(widths_of(layers), count, min(recipe.batch_size, len(examples)))
-        if recipe.device != "cuda":
-            ensure_compiled()
-        self._planes = Planes(widths_of(layers), count)
-        self._planes.write(0, layers)
-        self._copy_plane(0, to=(self._averaged, self._best))
-        self._progress = structs.Progress(carry=1.0, best_loss=math.inf)
-        self._history = np.zeros((min(recipe.epochs, _FIRST_HISTORY), len(structs.HISTORY_COLUMNS)))
-        self._attach(examples, train_rows, val_rows, recipe.epochs)
+    scorer: Scorer | None = None
+    error: Exception | None = None  # why its fleet could not train it
+
+    def __init__(self, blueprint: Blueprint, split: Split, seed: int = 0, threads: int = 1) -> None:
+        self.blueprint, self.recipe, self.threads, self.seconds = blueprint, blueprint.recipe, threads, 0.0
+        blueprint.check_memory(min(self.recipe.batch_size, len(split.train)))
+        self._allocate(blueprint.first_bytes)
+        self._attach(split)
+        self.job.seed = seed
+        if not blueprint.draws:
+            method, std, bias = blueprint.init
+            layers = initial_layers(blueprint.widths, method, self.recipe.activation, seed, std, bias)
+            self._planes.write(0, layers)
 
     @property
     def epoch(self) -> int:
         """How many epochs are complete."""
-        return self._progress.epoch
+        return self.progress.epoch
 
     @property
     def best_epoch(self) -> int:
         """After how many epochs the weights that `layers` returns were reached."""
-        return self._progress.best_epoch
+        return self.progress.best_epoch
 
     @property
     def finished(self) -> bool:
-        """Whether it has run all its epochs, stopped early or diverged."""
-        return self._progress.phase >= structs.FINISHED
+        """Whether it has run all its epochs, stopped early, diverged or lost its race."""
+        return self.progress.phase >= structs.FINISHED
 
     @property
     def diverged(self) -> bool:
-        return self._progress.phase == structs.DIVERGED
+        return self.progress.phase == structs.DIVERGED
+
+    @property
+    def pruned(self) -> bool:
+        return self.progress.phase == structs.PRUNED
 
     @property
     def history(self) -> dict[str, np.ndarray]:
         """A value for each epoch. Training figures are means over its batches, as the weights change."""
-        classifies = self.recipe.loss == "cross_entropy"
-        return {
-            name: self._history[: self.epoch, column].copy()
-            for column, name in enumerate(structs.HISTORY_COLUMNS)
-            if (classifies or name.endswith("loss")) and (self._validates or not name.startswith("val"))
-        }
+        names, columns = self._history_columns()
+        return dict(zip(names, columns.copy(), strict=True))
+
+    @property
+    def curves(self) -> Curves:
+        """The history, as a run's record keeps it."""
+        names, columns = self._history_columns()
+        return Curves(names, columns.astype(Curves.TYPE).tobytes())
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        """The epoch and the score at each pause of its race so far."""
+        start = self.blueprint.block.pauses
+        pauses = _PAUSE.iter_unpack(self.block[start : start + _PAUSE.size * self.progress.pauses].data)
+        return tuple([(epoch, score) for epoch, _, _, score in pauses])
+
+    @property
+    def score(self) -> float | None:
+        """By its scorer, if it has lost its race, or has ended and was to be scored then."""
+        progress = self.progress
+        is_scored = self.job.scores_end if progress.phase == structs.FINISHED else self.pruned
+        return progress.score if is_scored else None
 
     def layers(self) -> list[Layer]:
         """The best weights so far under early stopping, otherwise the latest."""
-        return self._planes.read(self._result_plane())
+        return self._started_planes().read(self._result_plane())
 
     def latest_layers(self) -> list[Layer]:
-        return self._planes.read(self._averaged)
+        return self._started_planes().read(self.blueprint.averaged)
 
     def outputs(self, rows: np.ndarray, softmax: bool = False) -> np.ndarray:
         """What the weights of `layers` give for these rows of the examples."""
-        return self._forward(self.state.examples.checked_rows(rows), softmax)[0]
+        return self._forward(self.split.examples.checked_rows(rows), softmax)[0]
 
-    def advance(self, until_epoch: int | None = None, stop: StopFlag | None = None) -> None:
+    def enter_race(self, scorer: Scorer, race: Race, scores_end: bool) -> None:
+        """Before it trains. Its engine will score it at each pause, and give it up if it falls behind."""
+        assert self.threads == 1 and len(race.pauses) <= self.blueprint.most_pauses
+        self.scorer, self.job.scores_end = scorer, scores_end
+        if race.pauses:
+            self.member.race = 0, race.is_settled, race.margin, race.goal
+            pauses = b"".join([_PAUSE.pack(*pause, math.nan) for pause in race.pauses])
+            start = self.blueprint.block.pauses
+            self.block.data[start : start + len(pauses)] = pauses
+
+    def aim(self, until_epoch: int | None, stop: Stop | None) -> None:
+        """Says how far a fleet is to take it. None is to the end."""
+        self._until_epoch = self.job.last_epoch if until_epoch is None else until_epoch
+        self.stop = stop or _NEVER
+
+    @property
+    def has_arrived(self) -> bool:
+        progress = self.progress
+        if progress.phase >= structs.FINISHED or self.stop.is_set() or self.error is not None:
+            return True
+        return progress.epoch >= self._until_epoch and progress.phase != structs.SCORING
+
+    def board(self) -> None:
+        """For fleets. It may move to a larger block, and pause short of its aim when that one is full."""
+        start = self.blueprint.block.history
+        if start + HISTORY_BYTES * self.progress.epoch == len(earlier := self.block):
+            self._allocate(2 * len(earlier) - start)
+            self.block[: len(earlier)] = earlier
+        job = self.job
+        job.until_epoch = min(self._until_epoch, (len(self.block) - start) // HISTORY_BYTES)
+        job.stop = self.stop.address
+
+    def advance(self, until_epoch: int | None = None, stop: Stop | None = None) -> None:
         """Trains until that many epochs are complete, training ends, or `stop` is set."""
-        job, stop = self.state.job, stop or _NEVER
-        until_epoch = job.last_epoch if until_epoch is None else until_epoch
-        while not (self.finished or self.epoch >= until_epoch or stop.is_set()):
-            if self.epoch == len(self._history):
-                self._grow_history()
-            job.until_epoch = min(until_epoch, len(self._history))
-            if self.recipe.device == "cuda":
-                _advance_on_gpu(self.state, stop)
-            else:
-                trainer.advance(self.state, self._plan, stop)
-        if self._progress.phase == structs.FINISHED and not self._validates:
+        self.aim(until_epoch, stop)
+        if not self.has_arrived:
+            fleet = open_fleet(self.recipe.device)
+            fleet.add(self)
+            while not fleet.advance():
+                pass
+        if self.error is not None:
+            raise self.error
+        if not self._validates and self.progress.phase == structs.FINISHED:
             self._check_last_step()
 
-    def use(
-        self,
-        examples: Examples,
-        train_rows: np.ndarray | None = None,
-        val_rows: np.ndarray | None = None,
-        more_epochs: int = 1,
-    ) -> None:
+    def use(self, split: Split, more_epochs: int = 1) -> None:
         """Goes on from the weights of `layers` with other rows. The optimizer keeps its state."""
-        self._attach(examples, train_rows, val_rows, self.epoch + more_epochs)
-        if self._result_plane() != self._averaged:
-            self._copy_plane(self._best, to=(0, self._averaged))
-        progress = self._progress
+        planes, result = self._started_planes().values, self._result_plane()
+        progress, seed = structs.Progress.from_buffer_copy(self.progress), self.job.seed
+        self._attach(split)
+        if result != self.blueprint.averaged:
+            planes[0] = planes[self.blueprint.averaged] = planes[result]
         progress.cursor, progress.loss, progress.correct, progress.best_loss = 0, 0.0, 0.0, math.inf
-        if not self.diverged:
+        if progress.phase != structs.DIVERGED:
             progress.phase = structs.TRAINING
+        self.member.progress, self.job.seed = progress, seed
+        self.job.last_epoch = progress.epoch + more_epochs
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("state", "_plan")}
+        """Plain matrices, because another processor has another layout."""
+        planes = self._started_planes()
+        return {
+            "attributes": (self.blueprint, self.threads, self.seconds, self._validates),
+            "planes": [planes.read(plane) for plane in range(len(planes.values))],
+            "history": self.block[self.blueprint.block.history :].copy(),
+            "progress": bytes(self.progress),
+            "seed": self.job.seed,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.blueprint, self.threads, self.seconds, self._validates = state["attributes"]
+        self.recipe, start = self.blueprint.recipe, self.blueprint.block.history
+        self._allocate(start + len(state["history"]))
+        self.block[start:], self.job.seed = state["history"], state["seed"]
+        self.member.progress = structs.Progress.from_buffer_copy(state["progress"])
+        for plane, layers in enumerate(state["planes"]):
+            self._planes.write(plane, layers)
+
+    def _history_columns(self) -> tuple[tuple[str, ...], np.ndarray]:
+        """Without accuracies for a regressor."""
+        step = 1 if self.recipe.loss == "cross_entropy" else 2
+        names = structs.HISTORY_COLUMNS[: 4 if self._validates else 2 : step]
+        shape, start = (len(names), self.progress.epoch), self.blueprint.block.history
+        return names, np.ndarray(shape, np.float64, self.block, start, (8 * step, HISTORY_BYTES))
+
+    def _allocate(self, size: int) -> None:
+        self.block, self.address = aligned_bytes(size)
+        self.member = member = structs.Member.from_address(self.address)
+        self.job, self.progress = member.job, member.progress
+        vars(self).pop("_planes", None)
+
+    def _attach(self, split: Split) -> None:
+        memory, self.plan, self.step_cost = self.blueprint.header(split, self.threads)
+        self.block[: len(memory)] = memory
+        self.split, self._validates = split, len(split.val) > 0
+
+    @cached_property
+    def _planes(self) -> Planes:
+        blueprint = self.blueprint
+        memory = self.block[blueprint.block.weights : blueprint.block.history]
+        return Planes(blueprint.widths, blueprint.plane_count, memory)
+
+    def _started_planes(self) -> Planes:
+        if not self.progress.has_started:
+            self.job.split = self.split.record
+            prepare([self])
+        return self._planes
 
     def _result_plane(self) -> int:
-        return self._best if self.best_epoch else self._averaged
-
-    def _copy_plane(self, source: int, to: tuple[int, ...]) -> None:
-        for plane in set(to) - {source}:
-            self._planes.values[plane] = self._planes.values[source]
+        return self.blueprint.best if self.best_epoch else self.blueprint.averaged
 
     def _forward(self, rows: np.ndarray, softmax: bool) -> tuple[np.ndarray, bool]:
-        plane, inputs = self._result_plane(), self.state.examples.inputs
-        return run_forward(self._plan, self._planes, plane, inputs, rows, softmax)
+        inputs, widths = self.split.examples.inputs, self.blueprint.widths
+        plan = plan_for(widths, BATCH, staged_entries(inputs, widths[1], BATCH))
+        planes, plane = self._started_planes(), self._result_plane()
+        return run_forward(plan, self.recipe.activation, planes, plane, inputs, rows, softmax)
 
     def _check_last_step(self) -> None:
         """No loss has seen the last update, which can leave weights that are finite but overflow in use."""
-        _, finite = self._forward(self.state.rows[0][: self.state.job.batch_size], softmax=False)
+        _, finite = self._forward(self.split.train[: self.job.batch_size], softmax=False)
         if not finite:
-            self._progress.phase = structs.DIVERGED
-
-    def _attach(
-        self, examples: Examples, train_rows: np.ndarray | None, val_rows: np.ndarray | None, last_epoch: int
-    ) -> None:
-        recipe, planes = self.recipe, self._planes
-        examples.check_fits(planes.widths, recipe.loss)
-        train = examples.checked_rows(train_rows)
-        val = train[:0] if val_rows is None else examples.checked_rows(val_rows)
-        train_weight = examples.total_weight(train, "training")
-        val_weight = examples.total_weight(val, "validation") if len(val) else 0.0
-        batch = min(recipe.batch_size, len(train))
-        team = trainer.team_size(self.threads, planes, examples.inputs, batch)
-        dropout, capacity = recipe.dropout_rates(len(planes.widths) - 2), max(batch, _MIN_CAPACITY)
-        entries = staged_entries(examples.inputs, planes.widths[1], batch // team)
-        defers = deferring_pays(examples.inputs, planes.widths[1])
-        self._plan = Plan(planes, recipe.activation, capacity, entries, dropout, team, defers)
-        self._validates = len(val) > 0
-        window = window_size(capacity)
-        rows = train, val, padded_order(np.zeros(window, np.int32))
-        job = structs.Job(
-            **recipe.settings(len(train)),
-            weights=planes.address(0),
-            plane=planes.size,
-            averaged=planes.address(self._averaged),
-            best=planes.address(self._best),
-            targets=examples.targets.ctypes.data,
-            target_width=examples.targets.shape[1],
-            row_weights=0 if examples.weights is None else examples.weights.ctypes.data,
-            train_rows=rows[0].ctypes.data,
-            val_rows=rows[1].ctypes.data,
-            order=rows[2].ctypes.data,
-            window=window,
-            train_count=len(train),
-            val_count=len(val),
-            train_weight=train_weight,
-            val_weight=val_weight,
-            history=self._history.ctypes.data,
-            rule=RULES.index(recipe.rule),
-            patience=0 if recipe.patience is None else max(recipe.patience, 1),
-            last_epoch=last_epoch,
-            team=team,
-        )
-        self.state = State(
-            planes, self._progress, self._history, job, examples, rows, recipe.activation, dropout, capacity
-        )
-
-    def _grow_history(self) -> None:
-        self._history = np.concatenate([self._history, np.zeros_like(self._history)])
-        self.state.job.history = self._history.ctypes.data
-        self.state = self.state._replace(history=self._history)
-
-
-def _check_memory(widths: tuple[int, ...], planes: int, batch: int) -> None:
-    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    needed = 4 * (planes * weights + 2 * batch * sum(widths[1:]))
-    if needed > _BYTES_WORTH_CHECKING:
-        check_memory(needed, "This net", "Use narrower layers or a smaller batch_size.")
-
-
-def _advance_on_gpu(state: State, stop: StopFlag) -> None:
-    torch_device()  # says what is missing before the import does
-    from fleetfit.engines.nets.gpu.fleet import FLEET
-
-    FLEET.advance(state, stop)
+            self.progress.phase = structs.DIVERGED

@@ -1,7 +1,22 @@
-"""How a first layer works on compressed rows. The bounds are measured, and no choice changes a result."""
+"""How a step is shared, and how it takes compressed rows. The bounds are measured, and change no result."""
 
 from fleetfit.engines.nets.cpu.inputs import Inputs
 from fleetfit.engines.nets.cpu.target import LANES
+
+# Below this many multiply-adds in a step for each thread, a team waits more than it gains.
+_WORK_A_THREAD = 6_000_000
+# Updating a weight takes about as long as this many multiply-adds.
+_UPDATE_COST = 16
+
+
+def step_cost(widths: tuple[int, ...], plane_size: int, inputs: Inputs, batch: int) -> int:
+    """In multiply-adds. A compressed input costs about three times what a dense one does."""
+    skipped = widths[0] * widths[1] * max(0.0, 1 - 3 * inputs.density)
+    return round(3 * batch * (plane_size - skipped)) + _UPDATE_COST * plane_size
+
+
+def team_size(threads: int, step_cost: int, batch: int) -> int:
+    return max(1, min(threads, batch // LANES, step_cost // _WORK_A_THREAD))
 
 
 def staged_entries(inputs: Inputs, units: int, batch: int) -> int | None:

@@ -25,7 +25,7 @@ def compiled(entry: Callable[..., int]) -> Callable[..., int]:
 def ensure_compiled() -> float:
     """Compiles or loads the whole engine now. Returns the seconds that it took."""
     start = time.perf_counter()
-    for entry in (entries.train, entries.predict, entries.compress):
+    for entry in (entries.prepare, entries.train, entries.predict, entries.compress):
         compiled(entry)
     return time.perf_counter() - start
 

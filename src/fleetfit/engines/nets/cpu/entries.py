@@ -2,19 +2,33 @@
 
 import math
 
-from fleetfit.engines.nets.cpu import epochs
-from fleetfit.engines.nets.cpu.jit import variable
+from fleetfit.engines.nets.cpu import epochs, members
 from fleetfit.engines.nets.cpu.memory import doubles_at, floats_at, ints_at, longs_at, shift
-from fleetfit.engines.nets.cpu.passes import forward, set_bias_inputs
-from fleetfit.engines.nets.cpu.scoring import exponentiate_outputs
-from fleetfit.engines.nets.cpu.staging import stage_inputs
-from fleetfit.engines.nets.cpu.structs import job_at, layer_at, net_at, progress_at
+from fleetfit.engines.nets.cpu.passes import set_bias_inputs
+from fleetfit.engines.nets.cpu.structs import SCORING, layer_at, member_at, net_at
 from fleetfit.engines.nets.cpu.threads import flush_denormals, restore_mode
 
 
-def train(net: int, job: int, progress: int, member: int) -> int:
+def prepare(table: int, count: int) -> int:
+    """`table` lists the addresses of members."""
+    for index in range(count):
+        members.prepare(longs_at(table)[index])
+    return 0
+
+
+def train(table: int, count: int, workspace: int, thread: int) -> int:
+    """Takes each member in turn to its `until_epoch`, or through its `batches_a_call`. Teams do not race."""
     mode = flush_denormals()
-    epochs.train(net_at(net, 0), job_at(job, 0), progress_at(progress, 0), member)
+    for index in range(count):
+        member = member_at(longs_at(table)[index], 0)
+        members.enter(member, workspace)
+        if thread == 0:
+            member.job.batches_left = member.job.batches_a_call
+        while True:
+            epochs.train(member.net, member.job, member.progress, thread)
+            if member.progress.phase != SCORING:
+                break
+            members.judge(member)
     restore_mode(mode)
     return 0
 
@@ -24,14 +38,10 @@ def predict(net_address: int, weights: int, order: int, count: int, out_address:
     mode = flush_denormals()
     net, out, finite = net_at(net_address, 0), doubles_at(out_address), True
     layer, space = layer_at(net.layers, net.layer_count - 1), floats_at(net.workspace)
-    zero = variable(0)
     set_bias_inputs(net, min(count, net.capacity))
     for start in range(0, count, net.capacity):
         rows = min(net.capacity, count - start)
-        stage_inputs(net, shift(ints_at(order), start), zero, rows)
-        forward(net, floats_at(weights), shift(space, net.scratch), zero, rows, (zero, zero))
-        if softmax:
-            exponentiate_outputs(net, shift(space, net.scratch), rows)
+        members.predict_batch(net, weights, shift(ints_at(order), start), rows, softmax != 0)
         for row in range(rows):
             values, total = shift(space, layer.values + row * layer.stride), 0.0
             for output in range(layer.outputs):

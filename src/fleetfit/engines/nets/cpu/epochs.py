@@ -1,6 +1,6 @@
 """The training loop: one batch at a time, so that it can stop after any batch and go on later.
 
-Every member of a team runs it. They share a batch's rows, then its weights; member 0 keeps the books.
+Every thread of a team runs it. They share a batch's rows, then its weights; thread 0 keeps the books.
 """
 
 import math
@@ -21,8 +21,21 @@ from fleetfit.engines.nets.cpu.memory import (
 from fleetfit.engines.nets.cpu.optimizing import set_step_factors
 from fleetfit.engines.nets.cpu.passes import backward, forward, set_bias_inputs
 from fleetfit.engines.nets.cpu.scoring import score
-from fleetfit.engines.nets.cpu.staging import AHEAD, perturb_inputs, stage_inputs, stage_targets
-from fleetfit.engines.nets.cpu.structs import DIVERGED, FINISHED, HISTORY_COLUMNS, TRAINING, VALIDATING
+from fleetfit.engines.nets.cpu.staging import (
+    AHEAD,
+    ORDER_PADDING,
+    perturb_inputs,
+    stage_inputs,
+    stage_targets,
+)
+from fleetfit.engines.nets.cpu.structs import (
+    DIVERGED,
+    FINISHED,
+    HISTORY_COLUMNS,
+    SCORING,
+    TRAINING,
+    VALIDATING,
+)
 from fleetfit.engines.nets.cpu.target import LANES
 from fleetfit.engines.nets.cpu.threads import read_shared, wait_for_team
 from fleetfit.engines.nets.cpu.update import update_weights
@@ -37,10 +50,6 @@ _HISTORY_WIDTH = len(HISTORY_COLUMNS)
 
 _average_share = on_scalars(optimizers.average_share)
 _stream_key = on_vectors(randomness.stream_key)
-
-
-def window_size(capacity: int) -> int:
-    return 4 * capacity + 4096
 
 
 @inline
@@ -58,9 +67,18 @@ def move_window(net: Value, job: Value, progress: Value) -> None:
 
 
 @kernel
+def _clear_window(job: Value) -> None:
+    """The workspace may have been another net's. Rows past the end are read ahead, so they must exist."""
+    job.window_start = -job.window
+    used = min(job.window, max(job.split.train_count, job.split.val_count))
+    for start in range(0, used + ORDER_PADDING, LANES):
+        store_words(ints_at(job.order), start, 0)
+
+
+@kernel
 def _fill_window(job: Value, progress: Value) -> None:
     training, first = progress.phase == TRAINING, job.window_start
-    total, bits = (job.train_count, job.shuffle_bits) if training else (job.val_count, 0)
+    total, bits = (job.split.train_count, job.shuffle_bits) if training else (job.split.val_count, 0)
     order, count = ints_at(job.order), min(job.window, total - first)
     key = _stream_key(as_words(job.seed), SHUFFLE_STREAM, progress.epoch)
     for start in range(0, count, LANES):
@@ -70,32 +88,33 @@ def _fill_window(job: Value, progress: Value) -> None:
             places = where(outside, _shuffled_place(places, key, (1 << bits) - 1, bits >> 1), places)
             outside = places >= total
         store_words(order, start, places)
-    rows = ints_at(job.train_rows if training else job.val_rows)
+    rows = ints_at(job.split.train_rows if training else job.split.val_rows)
     for place in range(count):
         keep_rolled()
         order[place] = rows[order[place]]
 
 
 @pasted
-def train(net: Value, job: Value, progress: Value, member: int) -> None:
-    if member == 0:
+def train(net: Value, job: Value, progress: Value, thread: int) -> None:
+    if thread == 0:
         set_bias_inputs(net, net.capacity)
         open_books(net)
+        _clear_window(job)
     while True:
-        if member == 0:
+        if thread == 0:
             _prepare_batch(net, job, progress)
         wait_for_team(job.barrier, job.team)
         if not job.running:
             return
-        batch = _run_batch(net, job, progress, member)
+        batch = _run_batch(net, job, progress, thread)
         wait_for_team(job.barrier, job.team)
-        if member == 0:
+        if thread == 0:
             _record_batch(job, progress, batch)
 
 
 @inline
 def _prepare_batch(net: Value, job: Value, progress: Value) -> None:
-    wanted = progress.phase < FINISHED and progress.epoch < job.until_epoch
+    wanted = progress.phase < SCORING and progress.epoch < job.until_epoch
     # Bands that are behind get one more step, which settles them.
     stopped = job.batches_left <= 0 or read_shared(job.stop) != 0
     job.running = wanted and (job.open_steps > 0 or not stopped)
@@ -105,9 +124,9 @@ def _prepare_batch(net: Value, job: Value, progress: Value) -> None:
     if job.running and progress.phase == TRAINING:
         set_step_factors(job, progress)
         following = progress.cursor + job.batch_size
-        net.next_rows, net.next_count = rows_from(job, following), job.train_count - following
+        net.next_rows, net.next_count = rows_from(job, following), job.split.train_count - following
         if net.bands:
-            ends = following >= job.train_count
+            ends = following >= job.split.train_count
             record_step(net, job, stopped or ends or _is_time_to_average(job, progress.step + 1))
 
 
@@ -117,53 +136,53 @@ def _is_time_to_average(job: Value, step: int) -> bool:
 
 
 @pasted
-def _run_batch(net: Value, job: Value, progress: Value, member: int) -> int:
+def _run_batch(net: Value, job: Value, progress: Value, thread: int) -> int:
     training = progress.phase == TRAINING
     if training:
-        batch = min(job.batch_size, job.train_count - progress.cursor)
+        batch = min(job.batch_size, job.split.train_count - progress.cursor)
     else:
-        batch = min(net.capacity, job.val_count - progress.cursor)
+        batch = min(net.capacity, job.split.val_count - progress.cursor)
     order = ints_at(rows_from(job, progress.cursor))
     weights = floats_at(job.weights if training else job.averaged)
-    scratch = shift(floats_at(net.workspace), net.scratch + member * net.scratch_size)
+    scratch = shift(floats_at(net.workspace), net.scratch + thread * net.scratch_size)
     step = progress.step + 1 if training else 0
-    first, last = _share_of_rows(batch, member, job.team)
+    first, last = _share_of_rows(batch, thread, job.team)
     stage_inputs(net, order, first, last)
     stage_targets(net, job, order, first, last)
     if training and (job.input_dropout or job.input_noise):
         perturb_inputs(net, job, _stream_key(as_words(job.seed), INPUT_STREAM, step), first, last)
     if training and net.bands:
         wait_for_team(job.barrier, job.team)
-        catch_up(net, job, scratch, batch, member)
+        catch_up(net, job, scratch, batch, thread)
         wait_for_team(job.barrier, job.team)
     forward(net, weights, scratch, first, last, (job.seed, step))
-    tally = doubles_at(job.tallies + member * CACHE_LINE)
+    tally = doubles_at(job.tallies + thread * CACHE_LINE)
     tally[0], tally[1] = score(net, job, scratch, first, last, batch if training else 0)
     if training:
         backward(net, weights, scratch, first, last)
         wait_for_team(job.barrier, job.team)
-        update_weights(net, job, scratch, batch, member)
+        update_weights(net, job, scratch, batch, thread)
     return batch
 
 
 @inline
-def _share_of_rows(batch: int, member: int, team: int) -> tuple[int, int]:
+def _share_of_rows(batch: int, thread: int, team: int) -> tuple[int, int]:
     """Shares are whole groups of LANES rows, because the loss reads and writes that many at once."""
     if team == 1:
         return 0, batch
     groups = (batch + LANES - 1) // LANES
-    return groups * member // team * LANES, min(batch, groups * (member + 1) // team * LANES)
+    return groups * thread // team * LANES, min(batch, groups * (thread + 1) // team * LANES)
 
 
 @inline
 def _record_batch(job: Value, progress: Value, batch: int) -> None:
-    for member in range(job.team):
-        tally = doubles_at(job.tallies + member * CACHE_LINE)
+    for thread in range(job.team):
+        tally = doubles_at(job.tallies + thread * CACHE_LINE)
         progress.loss += tally[0]
         progress.correct += tally[1]
     progress.cursor += batch
     training = progress.phase == TRAINING
-    ended = progress.cursor == (job.train_count if training else job.val_count)
+    ended = progress.cursor == (job.split.train_count if training else job.split.val_count)
     if training:
         progress.step += 1
         if (job.average_every and ended) or _is_time_to_average(job, progress.step):
@@ -187,12 +206,12 @@ def _average_weights(job: Value, progress: Value) -> None:
 def _end_phase(job: Value, progress: Value) -> None:
     training = progress.phase == TRAINING
     entry = shift(doubles_at(job.history), progress.epoch * _HISTORY_WIDTH + (0 if training else 2))
-    total_weight = job.train_weight if training else job.val_weight
+    total_weight = job.split.train_weight if training else job.split.val_weight
     entry[0], entry[1] = progress.loss / total_weight, progress.correct / total_weight
     progress.loss, progress.correct, progress.cursor = 0.0, 0.0, 0
     if training and not _all_finite(floats_at(job.weights), job.plane):
         progress.phase = DIVERGED
-    elif training and job.val_count:
+    elif training and job.split.val_count:
         progress.phase = VALIDATING
     else:
         _end_epoch(job, progress, entry[0])
@@ -217,4 +236,8 @@ def _end_epoch(job: Value, progress: Value, loss: float) -> None:
         for i in range(0, job.plane, LANES):
             store(best, i, load(averaged, i))
     stalled = job.patience and progress.epoch - progress.best_epoch >= job.patience
-    progress.phase = FINISHED if stalled or progress.epoch == job.last_epoch else TRAINING
+    progress.has_ended = stalled or progress.epoch == job.last_epoch
+    if progress.has_ended:
+        progress.phase = SCORING if job.scores_end else FINISHED
+    else:
+        progress.phase = SCORING if progress.epoch == job.next_pause else TRAINING

@@ -35,15 +35,13 @@ class Inputs:
             self.values = _scaled(matrix, scale)
         if self.starts is not None:
             self.longest_row = int(np.diff(self.starts).max(initial=0))
+        self.density = self.values.size / max(
+            self.count * self.width, 1
+        )  # the share of cells that are stored
 
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in (self.values, self.columns, self.starts) if part is not None)
-
-    @property
-    def density(self) -> float:
-        """The share of cells that are stored."""
-        return self.values.size / max(self.count * self.width, 1)
 
     def addresses(self) -> tuple[int, int, int]:
         if self.columns is None or self.starts is None:

@@ -8,7 +8,8 @@ The *workspace* holds a batch: staged inputs, and each layer's values and deltas
 """
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -16,9 +17,10 @@ import numpy as np
 from fleetfit.engines.nets.cpu import lazy_updates, masked_products, structs
 from fleetfit.engines.nets.cpu.inputs import Inputs
 from fleetfit.engines.nets.cpu.memory import CACHE_LINE
+from fleetfit.engines.nets.cpu.staging import ORDER_PADDING
 from fleetfit.engines.nets.cpu.target import LANES, PANEL, QUAD
 from fleetfit.engines.nets.cpu.update import GRADIENT_FLOATS
-from fleetfit.engines.nets.formulas import ACTIVATIONS
+from fleetfit.engines.nets.formulas.activations import ACTIVATION_NUMBERS
 from fleetfit.engines.nets.recipe import Layer
 
 _LINE = CACHE_LINE // 4
@@ -29,10 +31,17 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def aligned(floats: np.ndarray) -> np.ndarray:
-    """All but one cache line of a float32 array, starting on a line's boundary."""
-    skip = -floats.ctypes.data % CACHE_LINE // 4
-    return floats[skip : skip + len(floats) - _LINE]
+def address_of(array: np.ndarray) -> int:
+    """Of a writable array. NumPy's own `ctypes` attribute takes four times as long."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+
+
+def aligned_bytes(count: int, make: Callable[..., np.ndarray] = np.zeros) -> tuple[np.ndarray, int]:
+    """An array that starts on a cache line's boundary, and its address."""
+    memory = make(count + CACHE_LINE, np.uint8)
+    address = address_of(memory)
+    skip = -address % CACHE_LINE
+    return memory[skip : skip + count], address + skip
 
 
 def _row_stride(units: int) -> int:
@@ -41,19 +50,24 @@ def _row_stride(units: int) -> int:
     return stride + _LINE if stride % (4 * _LINE) == 0 else stride
 
 
-class Planes:
-    """Arrays in the layout of one net's weights."""
+@lru_cache(256)
+def plane_layout(widths: tuple[int, ...]) -> tuple[list[int], int]:
+    """Where each layer starts in a plane, and the plane's size, in floats."""
+    sizes = [round_up((inputs + 1) * round_up(outputs, QUAD), LANES) for inputs, outputs in pairwise(widths)]
+    *offsets, used = accumulate(sizes, initial=0)
+    # Whole vectors are read past the end. The odd size keeps planes out of each other's cache sets.
+    return offsets, round_up(used + LANES * PANEL, _PAGE) + 11 * _LINE
 
-    def __init__(self, widths: Sequence[int], count: int) -> None:
+
+class Planes:
+    """Arrays in the layout of one net's weights, in `memory` if that is given."""
+
+    def __init__(self, widths: Sequence[int], count: int, memory: np.ndarray | None = None) -> None:
         self.widths = tuple(widths)
-        sizes = [
-            round_up((inputs + 1) * round_up(outputs, QUAD), LANES) for inputs, outputs in pairwise(widths)
-        ]
-        *self.offsets, used = accumulate(sizes, initial=0)
-        # Whole vectors are read past the end. The odd size keeps planes out of each other's cache sets.
-        self.size = round_up(used + LANES * PANEL, _PAGE) + 11 * _LINE
-        self.values = aligned(np.zeros(count * self.size + _LINE, np.float32)).reshape(count, self.size)
-        self._address = self.values.ctypes.data
+        self.offsets, self.size = plane_layout(self.widths)
+        memory = aligned_bytes(4 * count * self.size)[0] if memory is None else memory
+        self.values = memory.view(np.float32).reshape(count, self.size)
+        self._address = address_of(memory)
 
     def address(self, plane: int) -> int:
         return self._address + 4 * self.size * plane
@@ -77,27 +91,23 @@ class Planes:
                 panel = values[start : start + (inputs + 1) * round_up(units, QUAD)].reshape(inputs + 1, -1)
                 yield index, slice(column, column + units), panel[:, :units]
 
-    def __getstate__(self) -> list[list[Layer]]:
-        """Plain matrices, because another processor has another layout."""
-        return [self.read(plane) for plane in range(len(self.values))]
-
-    def __setstate__(self, planes: list[list[Layer]]) -> None:
-        Planes.__init__(self, widths_of(planes[0]), len(planes))
-        for plane, layers in enumerate(planes):
-            self.write(plane, layers)
-
 
 def widths_of(layers: Sequence[Layer]) -> tuple[int, ...]:
     return (layers[0][0].shape[0], *(weights.shape[1] for weights, _ in layers))
 
 
 def _scratch_floats(widths: Sequence[int], capacity: int) -> int:
-    """One member's scratch serves the loss, the backward pass, the update and `masked_products` in turn."""
+    """One thread's scratch serves the loss, the backward pass, the update and `masked_products` in turn."""
     transposed_panel = _row_stride(max(widths[1:])) * PANEL  # also holds two transposed sets of outputs
     gradient = GRADIENT_FLOATS + LANES + 2 * capacity
     return round_up(
         max(transposed_panel, gradient, masked_products.scratch_floats(max(capacity, *widths))), _LINE
     )
+
+
+def window_size(capacity: int) -> int:
+    """How many places of an epoch's order are worked out at a time."""
+    return 4 * capacity + 4096
 
 
 class Plan:
@@ -108,39 +118,39 @@ class Plan:
 
     def __init__(
         self,
-        planes: Planes,
-        activation: str,
+        widths: tuple[int, ...],
         capacity: int,
         longest_row: int | None,
-        dropout: Sequence[float] = (),
         team: int = 1,
         defers: bool = False,
     ) -> None:
-        widths, capacity = planes.widths, round_up(capacity, LANES)
+        (offsets, _), capacity = plane_layout(widths), round_up(capacity, LANES)
         self.floats = 0
         sparse = longest_row is not None
         source_stride = _row_stride(widths[0] if longest_row is None else longest_row)
         source = self._reserve(capacity * source_stride)
-        self.layers = (structs.Layer * len(planes.offsets))()
-        for index, rate in enumerate([*dropout, 0.0] if dropout else [0.0] * len(self.layers)):
+        self.layers = (structs.Layer * len(offsets))()
+        for index, weights in enumerate(offsets):
             inputs, outputs, stride = widths[index], widths[index + 1], _row_stride(widths[index + 1])
             values, deltas = self._reserve(capacity * stride), self._reserve(capacity * stride)
-            weights = planes.offsets[index]
             self.layers[index] = structs.Layer(
-                inputs, outputs, weights, source, source_stride, values, deltas, stride, rate
+                inputs, outputs, weights, source, source_stride, values, deltas, stride
             )
             source, source_stride = values, stride
         scratch_size = _scratch_floats(widths, capacity)
         self.net = structs.Net(
             layers=ctypes.addressof(self.layers),
             layer_count=len(self.layers),
-            activation=list(ACTIVATIONS).index(activation),
             sparse=sparse,
             capacity=capacity,
             staged_columns=self._reserve(capacity * self.layers[0].source_stride if sparse else 0),
             staged_lengths=self._reserve(capacity),
             staged_weights=self._reserve(capacity),
             staged_targets=self._reserve(capacity * widths[-1]),
+            order=self._reserve(window_size(capacity) + ORDER_PADDING + LANES),
+            tallies=self._reserve(
+                (team + 1) * _LINE
+            ),  # a line for the barrier, and one for each thread's sums
             scratch=self._reserve(team * scratch_size),
             scratch_size=scratch_size,
         )
@@ -158,11 +168,14 @@ class Plan:
         self.floats += round_up(floats, 2 * _LINE) + _LINE
         return start
 
-    def bind(self, inputs: Inputs) -> structs.Net:
+    def bind(self, inputs: Inputs, activation: str) -> structs.Net:
         """A struct for one call, with a workspace of its own. It keeps alive all that it points to."""
         net = structs.Net.from_buffer_copy(self.net)
-        workspace = np.empty(self.floats + _LINE, np.float32)
-        net.workspace = round_up(workspace.ctypes.data, CACHE_LINE)
+        workspace, net.workspace = aligned_bytes(4 * self.floats, np.empty)
+        net.activation = ACTIVATION_NUMBERS[activation]
         net.input_values, net.input_columns, net.input_starts = inputs.addresses()
         net.keeps = (self, workspace, inputs)
         return net
+
+
+plan_for = lru_cache(256)(Plan)  # Nothing changes a plan, so nets of one shape share it.

@@ -45,8 +45,8 @@ def _books(net: Value) -> tuple[Value, Value, Value, Value]:
 
 
 @inline
-def _share_of_bands(net: Value, job: Value, member: int) -> tuple[int, int]:
-    return net.bands * member // job.team, net.bands * (member + 1) // job.team
+def _share_of_bands(net: Value, job: Value, thread: int) -> tuple[int, int]:
+    return net.bands * thread // job.team, net.bands * (thread + 1) // job.team
 
 
 @kernel
@@ -67,12 +67,12 @@ def record_step(net: Value, job: Value, must_settle: bool) -> None:
 
 
 @kernel
-def catch_up(net: Value, job: Value, scratch: Value, batch: int, member: int) -> None:
+def catch_up(net: Value, job: Value, scratch: Value, batch: int, thread: int) -> None:
     """Chains the staged entries, in order of row, and brings the bands that have any up to date."""
     keep_apart()
     space, stride = floats_at(net.workspace), layer_at(net.layers, 0).source_stride
     columns, lengths = as_ints(shift(space, net.staged_columns)), as_ints(shift(space, net.staged_lengths))
-    (_, _, firsts, chain), (low, high) = _books(net), _share_of_bands(net, job, member)
+    (_, _, firsts, chain), (low, high) = _books(net), _share_of_bands(net, job, thread)
     for row in range(batch - 1, -1, -1):
         for entry in range(row * stride, row * stride + lengths[row]):
             keep_rolled()
@@ -86,9 +86,9 @@ def catch_up(net: Value, job: Value, scratch: Value, batch: int, member: int) ->
 
 
 @kernel
-def update_bands(net: Value, job: Value, scratch: Value, member: int) -> None:
+def update_bands(net: Value, job: Value, scratch: Value, thread: int) -> None:
     keep_apart()
-    (_, taken, firsts, _), (low, high) = _books(net), _share_of_bands(net, job, member)
+    (_, taken, firsts, _), (low, high) = _books(net), _share_of_bands(net, job, thread)
     _clear(scratch)
     for band in range(low, high):
         if firsts[band] != _NO_ENTRY:

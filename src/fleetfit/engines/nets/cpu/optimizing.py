@@ -57,7 +57,7 @@ def step_factors(job: Value) -> tuple[float, float, float, float]:
 
 @kernel
 def set_step_factors(job: Value, progress: Value) -> None:
-    done = (progress.epoch + progress.cursor / job.train_count) / job.schedule_epochs
+    done = (progress.epoch + progress.cursor / job.split.train_count) / job.schedule_epochs
     job.step_rate = job.rate * _schedule(job.schedule, min(done, 1.0))
     factors = _factors(job.rule, progress.step + 1.0, job.momentum, progress.carry)
     job.factor_a, job.factor_b, job.factor_c, progress.carry = factors

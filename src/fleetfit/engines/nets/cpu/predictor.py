@@ -16,10 +16,10 @@ _MAX_ROWS_A_CALL = 1 << 16
 
 
 def run_forward(
-    plan: Plan, planes: Planes, plane: int, inputs: Inputs, rows: np.ndarray, softmax: bool
+    plan: Plan, activation: str, planes: Planes, plane: int, inputs: Inputs, rows: np.ndarray, softmax: bool
 ) -> tuple[np.ndarray, bool]:
     """The outputs for these rows of the inputs, and whether all of them are finite."""
-    net, predict, weights = plan.bind(inputs), compiled(entries.predict), planes.address(plane)
+    net, predict, weights = plan.bind(inputs, activation), compiled(entries.predict), planes.address(plane)
     outputs, finite = np.empty((len(rows), planes.widths[-1])), True
     rows_a_call = min(max(BATCH, WORK_A_CALL // planes.size), _MAX_ROWS_A_CALL)
     for first in range(0, len(rows), rows_a_call):

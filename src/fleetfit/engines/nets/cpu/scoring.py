@@ -99,7 +99,7 @@ def score(net: Value, job: Value, lanes: Value, first: int, last: int, batch: in
     divided by their mean over the training rows, not the batch, so that they count at any batch size.
     """
     layer, space = layer_at(net.layers, net.layer_count - 1), floats_at(net.workspace)
-    per_weight = job.train_count / (job.train_weight * max(batch, 1))
+    per_weight = job.split.train_count / (job.split.train_weight * max(batch, 1))
     smoothing = as_floats(job.label_smoothing if batch else 0.0)
     loss_sum, correct_sum = 0.0, 0.0
     for row in range(first, last, LANES):

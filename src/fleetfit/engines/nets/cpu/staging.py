@@ -121,15 +121,15 @@ def prefetch_sparse_row(net: Value, order: Value, row: int) -> None:
 @kernel
 def stage_targets(net: Value, job: Value, order: Value, first: int, last: int) -> None:
     """Targets are staged one output after another, so that the loss can work on many rows at once."""
-    space, width, capacity = floats_at(net.workspace), job.target_width, net.capacity
+    space, width, capacity = floats_at(net.workspace), job.split.target_width, net.capacity
     weights, targets = shift(space, net.staged_weights), shift(space, net.staged_targets)
     for row in range(first, last):
-        prefetch(job.targets + 4 * order[row + AHEAD] * width)
-        weights[row] = floats_at(job.row_weights)[order[row]] if job.row_weights else 1.0
-        targets[row] = floats_at(job.targets)[order[row] * width]
+        prefetch(job.split.targets + 4 * order[row + AHEAD] * width)
+        weights[row] = floats_at(job.split.row_weights)[order[row]] if job.split.row_weights else 1.0
+        targets[row] = floats_at(job.split.targets)[order[row] * width]
     for output in range(1, width):
         for row in range(first, last):
-            targets[output * capacity + row] = floats_at(job.targets)[order[row] * width + output]
+            targets[output * capacity + row] = floats_at(job.split.targets)[order[row] * width + output]
 
 
 @kernel

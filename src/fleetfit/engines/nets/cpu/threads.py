@@ -35,7 +35,7 @@ def _take_ticket(builder: Any, address: Any) -> Any:
 
 @inline
 def wait_for_team(counter: int, team: int) -> None:
-    """Spins, because a step is shorter than a sleep, but yields in case a member is waiting for this core."""
+    """Spins, because a step is shorter than a sleep, but yields in case a thread is waiting for this core."""
     if team > 1:
         everyone = (_take_ticket(counter) // team + 1) * team
         spins = 0

@@ -30,17 +30,17 @@ _GRADIENT_ROWS = (0, *(_PIECE_FLOATS // width & -4 for width in range(QUAD, PANE
 
 
 @kernel
-def update_weights(net: Value, job: Value, scratch: Value, batch: int, member: int) -> None:
+def update_weights(net: Value, job: Value, scratch: Value, batch: int, thread: int) -> None:
     """Small layers lie side by side, so their gradients pile up and the optimizer takes them in one run."""
     space = floats_at(net.workspace)
     pile = variable(0), variable(0)  # the range of weights whose gradients are in `scratch`
     for index in range(net.layer_count):
         layer = layer_at(net.layers, index)
         if index == 0 and net.bands:
-            update_bands(net, job, scratch, member)
+            update_bands(net, job, scratch, thread)
         elif not is_narrow(net, index):
-            pile = _update_wide(net, job, index, scratch, pile, batch, member)
-        elif member == 0:
+            pile = _update_wide(net, job, index, scratch, pile, batch, thread)
+        elif thread == 0:
             rows, width = layer.inputs + 1, panel_width(layer.outputs, 0)
             pile, gradient = _add_to_pile(job, scratch, pile, layer.weights, rows * width)
             source, deltas = shift(space, layer.source), shift(space, layer.deltas)
@@ -68,7 +68,7 @@ def _apply_pile(job: Value, scratch: Value, pile: Value) -> None:
 
 @kernel
 def _update_wide(
-    net: Value, job: Value, index: int, scratch: Value, pile: Value, batch: int, member: int
+    net: Value, job: Value, index: int, scratch: Value, pile: Value, batch: int, thread: int
 ) -> Value:
     keep_apart()
     layer, space = layer_at(net.layers, index), floats_at(net.workspace)
@@ -76,14 +76,14 @@ def _update_wide(
     source, stride, deltas = shift(space, layer.source), layer.source_stride, shift(space, layer.deltas)
     if not sparse and skipping_pays(source, stride, batch, layer.inputs, layer.outputs, True):
         _apply_pile(job, scratch, pile)
-        first, last = _share_of_panel(layer, 0, False, member, job.team)
+        first, last = _share_of_panel(layer, 0, False, thread, job.team)
         out, right = (job, layer, first, scratch), (deltas, layer.stride)
         left = shift(source, first)
         _skipping_gradient(out, left, stride, right, last - first, batch, layer.outputs, scratch)
         return 0, 0
     for column in range(0, layer.outputs, PANEL):
         width = panel_width(layer.outputs, column)
-        row, last = _share_of_panel(layer, column, sparse, member, job.team)
+        row, last = _share_of_panel(layer, column, sparse, thread, job.team)
         while row < last:
             whole = sparse and last * width <= GRADIENT_FLOATS
             rows = last if whole else min(_GRADIENT_ROWS[width // QUAD], last - row)
@@ -122,15 +122,15 @@ def _dense_gradient(
 
 
 @inline
-def _share_of_panel(layer: Value, column: int, sparse: bool, member: int, team: int) -> tuple[int, int]:
-    """One member's rows of a panel. A sparse layer is read in order, so its panels are handed out whole."""
+def _share_of_panel(layer: Value, column: int, sparse: bool, thread: int, team: int) -> tuple[int, int]:
+    """One thread's rows of a panel. A sparse layer is read in order, so its panels are handed out whole."""
     rows = layer.inputs + 1
     if team == 1:
         return 0, rows
     if sparse:
-        return 0, rows if column // PANEL % team == member else 0
+        return 0, rows if column // PANEL % team == thread else 0
     share = ((rows + team - 1) // team + 3) & -4
-    return member * share, min(rows, (member + 1) * share)
+    return thread * share, min(rows, (thread + 1) * share)
 
 
 @inline

@@ -52,6 +52,11 @@ def log(x: Value) -> Value:
     return (to_float(exponent) - 127.0) * 0.6931471805599453 + s * series
 
 
+@inline
+def _choose(condition: bool, chosen: float, otherwise: float) -> float:
+    return chosen if condition else otherwise
+
+
 _REGISTER_PRIMITIVES = ("absolute", "maximum", "minimum", "sqrt", "to_float", "where")
 
 on_vectors = Binder(
@@ -59,4 +64,8 @@ on_vectors = Binder(
     | {name: getattr(vectors, name) for name in _REGISTER_PRIMITIVES},
     inline,
 )
-on_scalars = Binder({"cos": math.cos, "exp": math.exp, "minimum": min, "sqrt": math.sqrt}, inline)
+on_scalars = Binder(
+    {"absolute": abs, "maximum": max, "minimum": min, "where": _choose}
+    | {name: getattr(math, name) for name in ("cos", "exp", "expm1", "log", "sqrt")},
+    inline,
+)

@@ -114,3 +114,4 @@ ACTIVATIONS = {
     "silu": Activation(silu, 2.0, 4.0),
     "mish": Activation(mish, 2.0, 3.0),
 }
+ACTIVATION_NUMBERS = {name: number for number, name in enumerate(ACTIVATIONS)}  # as kernels know them

@@ -1,9 +1,9 @@
 """Optimizers, with the formulas and default constants of `torch.optim`.
 
 An optimizer is two pure functions. `factors(step, momentum, carry)` runs once a step, in double precision,
-and gives three numbers and the next `carry` (which starts at 1). `update` gets those numbers as `a`, `b` and
-`c`, with a weight, its gradient and two state values (which start at 0). It returns the change to subtract
-from the weight, per unit of learning rate, and the new state.
+and gives three numbers and the next `carry`, a running product that starts at 1. `update` gets those numbers
+as `a`, `b` and `c`, with a gradient and two state values (which start at 0). It returns the change
+to subtract from the weight, per unit of learning rate, and the new state.
 """
 
 import math

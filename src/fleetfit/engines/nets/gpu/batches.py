@@ -1,4 +1,4 @@
-"""The two ends of a batch: finding and copying its rows, and scoring its outputs."""
+"""The two ends of a batch: perturbing its inputs, and scoring its outputs."""
 
 import triton
 import triton.language as tl
@@ -8,149 +8,152 @@ from fleetfit.engines.nets.gpu.bound import (
     REGRESSION_LOSS_COUNT,
     Value,
     cell_bits,
+    class_term,
     count,
     cross_entropy,
+    doubles,
+    error_term,
     floats,
     get,
-    ints,
     key_of,
+    only_if,
     perturbed_input,
     regression_formula,
-    shuffled_place,
     single,
 )
-from fleetfit.engines.nets.gpu.passes import cells, layer_at, source_cells
+from fleetfit.engines.nets.gpu.passes import Batch, Layer, cells, layer_at, padded
 
-_SHUFFLE_STREAM, _INPUT_STREAM = (
-    tl.constexpr(randomness.SHUFFLE_STREAM),
-    tl.constexpr(randomness.INPUT_STREAM),
-)
+_INPUT_STREAM = tl.constexpr(randomness.INPUT_STREAM)
+_LOWEST = tl.constexpr(-3e38)
 
 
 @triton.jit
-def _staged_examples(member: Value) -> Value:
-    """Where the batch's row numbers are kept."""
-    return ints(member, "net.workspace") + get(member, "net.staged_lengths")
-
-
-@triton.jit
-def _examples_at(member: Value, places: Value, real: Value, step: Value) -> Value:
-    """The examples at these places of the epoch's order. A `step` of 0 validates."""
-    rows, bits = ints(member, "job.val_rows"), get(member, "job.shuffle_bits").to(tl.uint32)
-    if step > 0:
-        rows = ints(member, "job.train_rows")
-        if bits > 0:
-            key = key_of(member, _SHUFFLE_STREAM, get(member, "progress.epoch"))
-            walk, outside = places.to(tl.uint32), real
-            while tl.max(outside.to(tl.int32)) > 0:
-                walk = tl.where(outside, shuffled_place(walk, key, (1 << bits) - 1, bits >> 1), walk)
-                outside = real & (walk >= get(member, "job.train_count").to(tl.uint32))
-            places = walk.to(tl.int32)
-    return tl.load(rows + places, real, 0)
-
-
-@triton.jit
-def stage(member: Value, batch: Value, step: Value, ROWS: tl.constexpr, DEPTH: tl.constexpr) -> None:
-    layer = layer_at(member, 0)
-    width, rate = count(layer, "layer.inputs"), get(member, "job.input_dropout")
-    deviation = single(member, "job.input_noise")
-    for first_row in range(0, batch, ROWS):
-        rows = first_row + tl.arange(0, ROWS)
-        examples = _examples_at(member, count(member, "progress.cursor") + rows, rows < batch, step)
-        tl.store(_staged_examples(member) + rows, examples, rows < batch)
-        starts = floats(member, "net.input_values") + examples.to(tl.int64)[:, None] * width
-        for first_input in range(0, width, DEPTH):
-            inputs = first_input + tl.arange(0, DEPTH)[None, :]
-            real = (rows[:, None] < batch) & (inputs < width)
-            values = tl.load(starts + inputs, real, 0.0)
-            if (step > 0) & ((rate > 0) | (deviation > 0)):
-                key = key_of(member, _INPUT_STREAM, step)
-                bits = cell_bits(key, rows[:, None].to(tl.uint32), inputs.to(tl.uint32))
-                boost = (1.0 / (1.0 - rate)).to(tl.float32)
-                values = perturbed_input(values, bits, rate.to(tl.float32), boost, deviation)
-            tl.store(source_cells(member, layer, rows[:, None], inputs), values, real)
-    tl.debug_barrier()
-
-
-@triton.jit
-def score(member: Value, batch: Value, step: Value, ROWS: tl.constexpr, UNITS: tl.constexpr) -> Value:
-    """Writes the last layer's deltas. Returns the weighted sums of losses and of right guesses."""
-    layer = layer_at(member, count(member, "net.layer_count") - 1)
-    per_weight = (get(member, "job.train_count") / (get(member, "job.train_weight") * batch)).to(tl.float32)
-    smoothing = tl.where(step > 0, single(member, "job.label_smoothing"), 0.0)
-    loss_sum, correct_sum = tl.full((), 0.0, tl.float64), tl.full((), 0.0, tl.float64)
-    for first_row in range(0, batch, ROWS):
-        rows = first_row + tl.arange(0, ROWS)[:, None]
-        real = rows < batch
-        examples = tl.load(_staged_examples(member) + rows, real, 0).to(tl.int64)
-        weighted = rows < tl.where(get(member, "job.row_weights") != 0, batch, 0)
-        weights = tl.load(floats(member, "job.row_weights") + examples, weighted, 1.0)
-        targets = floats(member, "job.targets") + examples * get(member, "job.target_width")
-        if get(member, "job.loss") == 0:
-            labels = tl.load(targets, real, 0.0).to(tl.int32)
-            loss, correct = _classify(
-                member, layer, rows, real, labels, smoothing, weights * per_weight, UNITS
+def stage_perturbed(batch: Batch, TILE: tl.constexpr) -> None:
+    """Copies the batch's rows to `batch.inputs`, with noise and dropout."""
+    member, height = batch.member, layer_at(batch, 0).height
+    rate, deviation = single(member, "job.input_dropout"), single(member, "job.input_noise")
+    key, stride = key_of(member, _INPUT_STREAM, batch.step), padded(height)
+    for first_row in tl.range(0, batch.size, TILE.rows, disable_licm=True):
+        rows = first_row + tl.arange(0, TILE.rows)[:, None]
+        examples = tl.load(batch.examples + rows, rows < batch.size, 0).to(tl.int64)
+        for first_input in range(0, height, TILE.first_depth):
+            inputs = first_input + tl.arange(0, TILE.first_depth)[None, :]
+            real = (rows < batch.size) & (inputs < stride)
+            values = tl.load(floats(member, "net.input_values") + examples * stride + inputs, real, 0.0)
+            bits = cell_bits(key, rows.to(tl.uint32), inputs.to(tl.uint32))
+            noisy = perturbed_input(values, bits, rate, 1.0 / (1.0 - rate), deviation)
+            tl.store(
+                batch.inputs + (rows * stride + inputs), tl.where(inputs < height - 1, noisy, values), real
             )
-        else:
-            loss, correct = _regress(member, layer, rows, real, targets, weights * per_weight, UNITS)
-        loss_sum += tl.sum(tl.where(real, loss * weights, 0.0)).to(tl.float64)
-        correct_sum += tl.sum(tl.where(real, correct * weights, 0.0)).to(tl.float64)
     tl.debug_barrier()
-    return loss_sum, correct_sum
+
+
+@triton.jit
+def score(batch: Batch, per_weight: Value, place: Value, TILE: tl.constexpr) -> Value:
+    """Writes the last layer's deltas. Returns weighted sums of losses and right guesses, for a tile's rows.
+
+    From a `place` of 0 up, the batch starts there among the scorer's rows, and its terms replace the losses.
+    """
+    member = batch.member
+    layer = layer_at(batch, count(member, "net.layer_count") - 1)
+    losses, hits = tl.full((TILE.rows, 1), 0.0, tl.float64), tl.full((TILE.rows, 1), 0.0, tl.float32)
+    for first_row in tl.range(0, batch.size, TILE.rows, disable_licm=True):
+        rows = first_row + tl.arange(0, TILE.rows)[:, None]
+        real = rows < batch.size
+        examples = tl.load(batch.examples + rows, real, 0).to(tl.int64)
+        is_weighted = get(member, "job.split.row_weights") != 0
+        weights = tl.load(floats(member, "job.split.row_weights") + examples, only_if(is_weighted, real), 1.0)
+        targets = floats(member, "job.split.targets") + examples * count(member, "job.split.target_width")
+        if count(member, "job.loss") == 0:
+            labels = tl.load(targets, real, 0.0).to(tl.int32)
+            loss, correct = _classify(batch, layer, rows, labels, weights * per_weight, TILE.units)
+        else:
+            loss, correct = _regress(batch, layer, rows, targets, weights * per_weight, TILE.units)
+        if place < 0:
+            terms = (loss * weights).to(tl.float64)
+        else:
+            terms = _terms(batch, layer, rows, place, loss, correct)
+        losses += tl.where(real, terms, 0.0)
+        hits += tl.where(real, correct * weights, 0.0)
+    tl.debug_barrier()
+    return losses, hits
+
+
+@triton.jit
+def _terms(batch: Batch, layer: Layer, rows: Value, place: Value, loss: Value, correct: Value) -> Value:
+    member, real = batch.member, rows < batch.size
+    metric = count(member, "scorer.metric")
+    if count(member, "job.loss") == 0:
+        terms = class_term(metric, tl.exp(-loss.to(tl.float64)), correct.to(tl.float64))
+    else:
+        output = tl.load(cells(batch, layer, "layer.values", rows, 0), real, 0.0).to(tl.float64)
+        prediction = output * get(member, "scorer.scale") + get(member, "scorer.offset")
+        truths = tl.load(doubles(member, "scorer.truths") + place + rows, real, 0.0)
+        terms = error_term(metric, prediction, get(member, "scorer.floor"), truths)
+    is_weighted = get(member, "scorer.weights") != 0
+    return terms * tl.load(doubles(member, "scorer.weights") + place + rows, only_if(is_weighted, real), 1.0)
+
+
+@triton.jit
+def _load_outputs(batch: Batch, layer: Layer, rows: Value, units: Value) -> Value:
+    return tl.load(
+        cells(batch, layer, "layer.values", rows, units), (rows < batch.size) & (units < layer.padded), 0.0
+    )
+
+
+@triton.jit
+def _store_slopes(batch: Batch, layer: Layer, rows: Value, units: Value, slopes: Value) -> None:
+    tl.store(
+        cells(batch, layer, "layer.deltas", rows, units), slopes, (rows < batch.size) & (units < layer.padded)
+    )
 
 
 @triton.jit
 def _classify(
-    member: Value,
-    layer: Value,
-    rows: Value,
-    real: Value,
-    labels: Value,
-    smoothing: Value,
-    scale: Value,
-    UNITS: tl.constexpr,
+    batch: Batch, layer: Layer, rows: Value, labels: Value, scale: Value, UNITS: tl.constexpr
 ) -> Value:
-    classes = count(layer, "layer.outputs")
-    top, total, loss = tl.full(rows.shape, -3e38, tl.float32), scale * 0.0, scale * 0.0
-    guess = labels * 0
-    for first_unit in range(0, classes, UNITS):
+    classes = count(layer.row, "layer.outputs")
+    smoothing = tl.where(batch.step > 0, single(batch.member, "job.label_smoothing"), 0.0)
+    top, total = tl.full(rows.shape, _LOWEST, tl.float32), tl.full(rows.shape, 0.0, tl.float32)
+    loss, guess = tl.full(rows.shape, 0.0, tl.float32), tl.full(rows.shape, 0, tl.int32)
+    for first_unit in tl.range(0, classes, UNITS, disable_licm=True):
         units = first_unit + tl.arange(0, UNITS)[None, :]
-        logits = tl.load(cells(member, layer, "layer.values", rows, units), real & (units < classes), -3e38)
+        logits = tl.where(units < classes, _load_outputs(batch, layer, rows, units), _LOWEST)
         highest = tl.max(logits, 1)[:, None]
-        guess = tl.where(
-            highest > top, tl.min(tl.where(logits == highest, units, classes), 1)[:, None], guess
-        )
-        highest = tl.maximum(top, highest)
+        first_highest = tl.min(tl.where(logits == highest, units, classes), 1)[:, None]
+        guess, highest = tl.where(highest > top, first_highest, guess), tl.maximum(top, highest)
         total = total * tl.exp(top - highest) + tl.sum(tl.exp(logits - highest), 1)[:, None]
         top = highest
-    for first_unit in range(0, classes, UNITS):
+    log_total, share = tl.log(total), 1.0 / total
+    for first_unit in tl.range(0, classes, UNITS, disable_licm=True):
         units = first_unit + tl.arange(0, UNITS)[None, :]
-        exist = real & (units < classes)
-        shifted = tl.load(cells(member, layer, "layer.values", rows, units), exist, -3e38) - top
-        chances, per_output = tl.exp(shifted) / total, 1.0 / classes.to(tl.float32)
+        shifted = _load_outputs(batch, layer, rows, units) - top
         parts, slopes = cross_entropy(
-            shifted - tl.log(total), chances, units == labels, smoothing, per_output
+            shifted - log_total,
+            tl.exp(shifted) * share,
+            units == labels,
+            smoothing,
+            1.0 / classes.to(tl.float32),
         )
-        tl.store(cells(member, layer, "layer.deltas", rows, units), slopes * scale, exist)
-        loss += tl.sum(tl.where(exist, parts, 0.0), 1)[:, None]
+        _store_slopes(batch, layer, rows, units, tl.where(units < classes, slopes * scale, 0.0))
+        loss += tl.sum(tl.where(units < classes, parts, 0.0), 1)[:, None]
     return loss, (guess == labels).to(tl.float32)
 
 
 @triton.jit
 def _regress(
-    member: Value, layer: Value, rows: Value, real: Value, targets: Value, scale: Value, UNITS: tl.constexpr
+    batch: Batch, layer: Layer, rows: Value, targets: Value, scale: Value, UNITS: tl.constexpr
 ) -> Value:
-    outputs, loss = count(layer, "layer.outputs"), scale * 0.0
-    per_output, parameter = 1.0 / outputs.to(tl.float32), single(member, "job.loss_parameter")
-    for first_unit in range(0, outputs, UNITS):
+    outputs, loss = count(layer.row, "layer.outputs"), tl.full(rows.shape, 0.0, tl.float32)
+    per_output, parameter = 1.0 / outputs.to(tl.float32), single(batch.member, "job.loss_parameter")
+    for first_unit in tl.range(0, outputs, UNITS, disable_licm=True):
         units = first_unit + tl.arange(0, UNITS)[None, :]
-        exist = real & (units < outputs)
-        values = tl.load(cells(member, layer, "layer.values", rows, units), exist, 0.0)
-        wanted = tl.load(targets + units, exist, 0.0)
+        values = _load_outputs(batch, layer, rows, units)
+        wanted = tl.load(targets + units, (rows < batch.size) & (units < outputs), 0.0)
         parts, slopes = values, values
         for number in tl.static_range(REGRESSION_LOSS_COUNT):
-            if get(member, "job.loss") == number + 1:
+            if count(batch.member, "job.loss") == number + 1:
                 parts, slopes = regression_formula(number)(values, wanted, parameter)
-        tl.store(cells(member, layer, "layer.deltas", rows, units), slopes * per_output * scale, exist)
-        loss += tl.sum(tl.where(exist, parts * per_output, 0.0), 1)[:, None]
-    return loss, scale * 0.0
+        _store_slopes(batch, layer, rows, units, tl.where(units < outputs, slopes * per_output * scale, 0.0))
+        loss += tl.sum(tl.where(units < outputs, parts * per_output, 0.0), 1)[:, None]
+    return loss, tl.full(rows.shape, 0.0, tl.float32)

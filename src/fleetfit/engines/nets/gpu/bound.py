@@ -1,7 +1,7 @@
 """The shared formulas and structs, as Triton sees them."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import triton
@@ -9,7 +9,7 @@ import triton.language as tl
 
 from fleetfit.engines.nets import formulas
 from fleetfit.engines.nets.cpu import structs
-from fleetfit.engines.nets.formulas import losses, optimizers, randomness
+from fleetfit.engines.nets.formulas import losses, optimizers, racing, randomness
 from fleetfit.engines.nets.formulas.binding import Binder
 from fleetfit.engines.nets.gpu.device import is_interpreted
 
@@ -112,7 +112,6 @@ schedule_formula = _table(map(_bind, formulas.SCHEDULES.values()))
 update_formula = _table(_bind(rule.update) for rule in optimizers.RULES)
 factors_formula = _table(_bind(rule.factors) for rule in optimizers.RULES)
 regression_formula = _table(map(_bind, losses.REGRESSION_LOSSES.values()))
-rule_states = _table(rule.states for rule in optimizers.RULES)
 ACTIVATION_COUNT = tl.constexpr(len(formulas.ACTIVATIONS))
 SCHEDULE_COUNT = tl.constexpr(len(formulas.SCHEDULES))
 REGRESSION_LOSS_COUNT = tl.constexpr(len(losses.REGRESSION_LOSSES))
@@ -120,6 +119,10 @@ RULE_COUNT = tl.constexpr(len(optimizers.RULES))
 
 average_share = _bind(optimizers.average_share)
 cell_bits = _bind(randomness.cell_bits)
+class_term = _bind(racing.class_term)
+error_term = _bind(racing.error_term)
+falls_behind = _bind(racing.falls_behind)
+score_of = _bind(racing.score_of)
 cross_entropy = _bind(losses.cross_entropy)
 decayed = _bind(optimizers.decayed)
 dropout_factor = _bind(randomness.dropout_factor)
@@ -128,23 +131,23 @@ shuffled_place = _bind(randomness.shuffled_place)
 stream_key = _bind(randomness.stream_key)
 
 
-class Member(ctypes.Structure):
-    """One net's row in a launch's table. Every field of every part is eight bytes."""
-
-    _fields_ = (("net", structs.Net), ("job", structs.Job), ("progress", structs.Progress))
-
-
-MEMBER_WORDS = tl.constexpr(ctypes.sizeof(Member) // 8)
 LAYER_WORDS = tl.constexpr(ctypes.sizeof(structs.Layer) // 8)
+PAUSE_WORDS = tl.constexpr(ctypes.sizeof(structs.Pause) // 8)
 
-_FIELDS = {
-    f"{part}.{name}": ((start + getattr(struct, name).offset) // 8, kind is ctypes.c_double)
-    for part, struct, start in (
-        ("layer", structs.Layer, 0),
-        *((part, struct, getattr(Member, part).offset) for part, struct in Member._fields_),
-    )
-    for name, kind, *_ in struct._fields_
-}
+
+def _flattened(struct: Any, prefix: str = "", start: int = 0) -> Iterator[tuple[str, tuple[int, bool]]]:
+    """For each field's dotted name: which word it is, and whether that holds a float."""
+    for name, kind in struct._fields_:
+        place = start + getattr(struct, name).offset // 8
+        if issubclass(kind, ctypes.Structure):
+            yield from _flattened(kind, f"{prefix}{name}.", place)
+        else:
+            yield prefix + name, (place, kind is ctypes.c_double)
+
+
+_FIELDS = dict(
+    [*_flattened(structs.Member), *_flattened(structs.Layer, "layer."), *_flattened(structs.Pause, "pause.")]
+)
 
 
 @triton.constexpr_function
@@ -159,7 +162,7 @@ def _is_real(name: str) -> bool:
 
 @triton.jit
 def get(row: Value, name: tl.constexpr) -> Value:
-    """A field of a member or a layer, as int64 or float64."""
+    """A field of a member, a layer or a pause, as int64 or float64."""
     value = tl.load(row + _place(name))
     if _is_real(name):
         value = value.to(tl.float64, bitcast=True)
@@ -176,7 +179,14 @@ def put(row: Value, name: tl.constexpr, value: Value) -> None:
 
 @triton.jit
 def count(row: Value, name: tl.constexpr) -> Value:
-    return get(row, name).to(tl.int32)
+    """The low half of a whole number, which takes one register."""
+    return tl.load(row.to(tl.pointer_type(tl.int32)) + 2 * _place(name))
+
+
+@triton.jit
+def quads(row: Value, name: tl.constexpr) -> Value:
+    """A count that is a multiple of four. Knowing that, Triton moves four floats at a time."""
+    return (count(row, name) >> 2) * 4
 
 
 @triton.jit
@@ -186,12 +196,28 @@ def single(row: Value, name: tl.constexpr) -> Value:
 
 @triton.jit
 def floats(row: Value, name: tl.constexpr) -> Value:
-    return get(row, name).to(tl.pointer_type(tl.float32))
+    return tl.multiple_of(get(row, name).to(tl.pointer_type(tl.float32)), 16)
+
+
+@triton.jit
+def doubles(row: Value, name: tl.constexpr) -> Value:
+    return get(row, name).to(tl.pointer_type(tl.float64))
+
+
+@triton.jit
+def words(row: Value, name: tl.constexpr) -> Value:
+    return get(row, name).to(tl.pointer_type(tl.int64))
 
 
 @triton.jit
 def ints(row: Value, name: tl.constexpr) -> Value:
     return get(row, name).to(tl.pointer_type(tl.int32))
+
+
+@triton.jit
+def only_if(condition: Value, mask: Value) -> Value:
+    """`condition & mask`, which the interpreter gets wrong where the condition is a single value."""
+    return mask & (tl.full(mask.shape, 1, tl.int32) == condition.to(tl.int32))
 
 
 @triton.jit

@@ -1,22 +1,13 @@
-"""The card: whether there is one, and the data that stays on it."""
+"""The card: whether there is one."""
 
 import os
-import threading
+import shutil
+from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import numpy as np
-from scipy import sparse
-
-from fleetfit.engines.nets.cpu.inputs import Inputs
 from fleetfit.errors import InputError, import_extra
 
-_NETS_A_MULTIPROCESSOR = 16
-_NETS_IN_THE_INTERPRETER = 8
-_ROWS_A_COPY = 4096
-
-_resident: WeakKeyDictionary[Inputs, Any] = WeakKeyDictionary()
-_lock = threading.Lock()
+_OLDEST_TRITON = (3, 9)  # The assemblers of earlier ones are reported to miscompile the widest tile.
 
 
 def is_interpreted() -> bool:
@@ -29,35 +20,14 @@ def torch_device() -> Any:
     torch = import_extra("torch", "gpu")
     if not (is_interpreted() or torch.cuda.is_available()):
         raise InputError('The device is "cuda", but PyTorch finds no CUDA GPU here. Use "cpu" or "auto".')
-    import_extra("triton", "gpu")
+    _check_tools(is_interpreted())
     return torch.device("cpu" if is_interpreted() else "cuda")
 
 
-def nets_at_once() -> int:
-    """How many nets keep the card busy."""
-    device = torch_device()
-    if is_interpreted():
-        return _NETS_IN_THE_INTERPRETER
-    properties = import_extra("torch", "gpu").cuda.get_device_properties(device)
-    return _NETS_A_MULTIPROCESSOR * properties.multi_processor_count
-
-
-def upload(array: np.ndarray) -> Any:
-    return import_extra("torch", "gpu").tensor(array, device=torch_device())
-
-
-def resident_inputs(inputs: Inputs) -> Any:
-    """Dense rows on the card. They are copied once, and leave when the host's copy does."""
-    with _lock:
-        if inputs not in _resident:
-            _resident[inputs] = upload(inputs.values) if inputs.starts is None else _upload_sparse(inputs)
-        return _resident[inputs]
-
-
-def _upload_sparse(inputs: Inputs) -> Any:
-    torch, shape = import_extra("torch", "gpu"), (inputs.count, inputs.width)
-    matrix = sparse.csr_array((inputs.values, inputs.columns, inputs.starts), shape=shape)
-    rows = torch.empty(shape, dtype=torch.float32, device=torch_device())
-    for first in range(0, inputs.count, _ROWS_A_COPY):
-        rows[first : first + _ROWS_A_COPY] = upload(matrix[first : first + _ROWS_A_COPY].toarray())
-    return rows
+@cache
+def _check_tools(is_interpreted: bool) -> None:
+    version = import_extra("triton", "gpu").__version__
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_TRITON:
+        raise InputError(f"Training on a GPU needs Triton 3.9 or later, not {version}. Upgrade it.")
+    if not (is_interpreted or os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        raise InputError("Training on a GPU needs a C compiler, for Triton. Install gcc or clang, or set CC.")

@@ -1,126 +1,102 @@
-"""Puts nets on the card, launches them together, and brings their state back."""
+"""Compiles the kernel, and launches it on the nets of several tiles side by side."""
 
-import ctypes
-from collections import defaultdict
-from collections.abc import Sequence
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cache
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from fleetfit.engines.nets.cpu.compilation import source_digest
-from fleetfit.engines.nets.cpu.layout import Plan
-from fleetfit.engines.nets.gpu import device
-from fleetfit.engines.nets.gpu.bound import Member
+from fleetfit.engines.nets.cpu.layout import round_up
+from fleetfit.engines.nets.gpu.device import is_interpreted, torch_device
 from fleetfit.engines.nets.gpu.epochs import train
-from fleetfit.engines.nets.state import State
+from fleetfit.engines.nets.gpu.tiles import TILES, Tile
 
-# A launch gives each net this many tile products, so that all end at about the same time, and soon.
-_TILES_A_LAUNCH = 20_000
-_SOURCE = source_digest("cpu", "gpu", "formulas")
+SOURCE = source_digest("cpu", "gpu", "formulas")
+NANOSECONDS_A_LAUNCH = 40_000_000
+STRETCHES_A_LAUNCH = 1 << 20  # The interpreter has no clock.
 
-
-class Tile(NamedTuple):
-    rows: int
-    depth: int
-    units: int
-    warps: int
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """One stage, because loads must not be moved ahead of the barriers that they wait for."""
-        return {"num_warps": self.warps, "num_stages": 1, "enable_fp_fusion": True}
+_NETS_IN_THE_INTERPRETER = 2048
+_PROGRAMS_A_MULTIPROCESSOR, _REGISTERS_A_MULTIPROCESSOR = 32, 65536
+_WARP, _SHARED_BYTES_RESERVED = 32, 1024
 
 
-# The kernel is compiled once for each. Any of them can train any net.
-TILES = (
-    Tile(16, 16, 16, 1),
-    Tile(16, 64, 16, 2),
-    Tile(32, 32, 32, 2),
-    Tile(16, 64, 64, 4),
-    Tile(64, 64, 64, 8),
-)
+def multiprocessors() -> int:
+    return 1 if is_interpreted() else torch.cuda.get_device_properties().multi_processor_count
 
 
-def tile_products(tile: Tile, widths: Sequence[int], batch: int) -> int:
-    """How many tile products one forward pass takes."""
-    tiles = sum(
-        -((inputs + 1) // -tile.depth) * -(outputs // -tile.units) for inputs, outputs in pairwise(widths)
-    )
-    return tiles * -(batch // -tile.rows)
-
-
-def choose_tile(widths: Sequence[int], batch: int) -> Tile:
-    """By the net alone, so that its rounding does not depend on the other nets in a launch."""
-    return min(TILES, key=lambda tile: tile_products(tile, widths, batch) * (tile.warps + 1))
-
-
-class Resident:
-    """A training whose state is on the card."""
-
-    def __init__(self, state: State) -> None:
-        self.state = state
-        planes, job, examples = state.planes, state.job, state.examples
-        plan = Plan(planes, state.activation, state.capacity, None, state.dropout)
-        self.tile = choose_tile(planes.widths, job.batch_size)
-        self.member = Member(plan.net, job, state.progress)
-        self._planes, self._history = device.upload(planes.values), device.upload(state.history)
-        self._others: list[Any] = []
-        net, job = self.member.net, self.member.job
-        net.workspace = self._keep(torch.empty(plan.floats, dtype=torch.float32, device=self._planes.device))
-        net.input_values = self._keep(device.resident_inputs(examples.inputs))
-        net.layers = self._keep(device.upload(np.frombuffer(bytes(plan.layers), np.int64)))
-        job.targets = self._keep(device.upload(examples.targets))
-        job.row_weights = 0 if examples.weights is None else self._keep(device.upload(examples.weights))
-        job.train_rows, job.val_rows = (self._keep(device.upload(rows)) for rows in state.rows[:2])
-        moved = self._planes.data_ptr() - job.weights
-        job.weights, job.averaged, job.best = job.weights + moved, job.averaged + moved, job.best + moved
-        job.history = self._history.data_ptr()
-        job.batches_left = max(
-            1, _TILES_A_LAUNCH // (3 * tile_products(self.tile, planes.widths, job.batch_size))
-        )
-
-    def _keep(self, tensor: Any) -> int:
-        self._others.append(tensor)
-        return tensor.data_ptr()
-
-    def download(self) -> None:
-        state = self.state
-        state.planes.values[:] = self._planes.cpu().numpy()
-        state.history[:] = self._history.cpu().numpy()
-        ctypes.pointer(state.progress)[0] = self.member.progress
-
-
-def launch(residents: Sequence[Resident]) -> None:
-    """Advances every net by its `batches_left`, in one launch for each tile, side by side."""
-    groups: dict[Tile, list[Resident]] = defaultdict(list)
-    for resident in residents:
-        groups[resident.tile].append(resident)
-    tables = {tile: device.upload(_table_of(group)) for tile, group in groups.items()}
-    _synchronize()
-    for tile, table in tables.items():
-        with nullcontext() if device.is_interpreted() else torch.cuda.stream(_stream_of(tile)):
-            train[(len(table),)](table, tile.rows, tile.depth, tile.units, _SOURCE, **tile.options)
-    _synchronize()
-    for tile, table in tables.items():
-        for resident, row in zip(groups[tile], table.cpu().numpy(), strict=True):
-            resident.member = Member.from_buffer_copy(row)
-
-
-def _table_of(group: Sequence[Resident]) -> np.ndarray:
-    return np.frombuffer(b"".join(bytes(resident.member) for resident in group), np.int64).reshape(
-        len(group), -1
-    )
+def compile_kernels() -> None:
+    """Or loads them from Triton's cache."""
+    if not is_interpreted():
+        table = torch.zeros(2, dtype=torch.int64, device=torch_device())
+        with ThreadPoolExecutor(len(TILES)) as pool:
+            list(
+                pool.map(
+                    lambda tile: train.warmup(table, 0, 0, 0, tile, SOURCE, grid=(0,), **tile.options), TILES
+                )
+            )
 
 
 @cache
-def _stream_of(tile: Tile) -> Any:
-    return torch.cuda.Stream()
+def resident_nets(tile: Tile) -> int:
+    """How many programs the card holds at a time, by the registers and shared memory that they really use."""
+    if is_interpreted():
+        return _NETS_IN_THE_INTERPRETER
+    table = torch.zeros(2, dtype=torch.int64, device=torch_device())
+    kernel, card = (
+        train[(0,)](table, 0, 0, 0, tile, SOURCE, **tile.options),
+        torch.cuda.get_device_properties(),
+    )
+    warps = 4 * (_REGISTERS_A_MULTIPROCESSOR // 4 // (_WARP * round_up(kernel.n_regs, 8)))  # in four quarters
+    warps = min(warps, card.max_threads_per_multi_processor // _WARP)
+    by_memory = card.shared_memory_per_multiprocessor // (kernel.metadata.shared + _SHARED_BYTES_RESERVED)
+    return multiprocessors() * max(min(warps // tile.warps, by_memory, _PROGRAMS_A_MULTIPROCESSOR), 1)
 
 
-def _synchronize() -> None:
-    if not device.is_interpreted():
-        torch.cuda.synchronize()
+class Launcher:
+    """Has at most one launch under way, on up to `most_nets`."""
+
+    def __init__(self, most_nets: int) -> None:
+        self._table = torch.empty(1 + most_nets, dtype=torch.int64, device=torch_device())
+        self._streams: dict[Tile, Any] = {}
+        self._count = 0
+
+    def start(self, addresses: Mapping[Tile, Sequence[int]]) -> None:
+        """The tiles that come first get room on the card first."""
+        table = np.concatenate([[np.iinfo(np.int64).max], *addresses.values()])
+        self._table[: len(table)] = torch.from_numpy(table)  # which waits for the blocks to arrive, too
+        self._count, first = len(table), 1
+        for tile, members in addresses.items():
+            self._launch(tile, first, len(members))
+            first += len(members)
+
+    def finish(self) -> list[bool]:
+        """Waits for the launch. Says for each of its nets, in order, whether it has arrived."""
+        _wait_for(self._streams)
+        return (self._table[1 : self._count].cpu().numpy() == 0).tolist()
+
+    def outlive(self, owner: object) -> None:
+        """Memory that `owner` holds is not freed under a running kernel, as after Ctrl-C it would be."""
+        weakref.finalize(owner, _wait_for, self._streams)
+
+    def _launch(self, tile: Tile, first: int, count: int) -> None:
+        with self._on_stream_of(tile):
+            limits = NANOSECONDS_A_LAUNCH, STRETCHES_A_LAUNCH
+            train[(count,)](self._table, first, *limits, tile, SOURCE, **tile.options)
+
+    def _on_stream_of(self, tile: Tile) -> Any:
+        if is_interpreted():
+            return nullcontext()
+        if tile not in self._streams:
+            self._streams[tile] = torch.cuda.Stream()
+        self._streams[tile].wait_stream(torch.cuda.current_stream())
+        return torch.cuda.stream(self._streams[tile])
+
+
+def _wait_for(streams: Mapping[Tile, Any]) -> None:
+    for stream in streams.values():
+        stream.synchronize()

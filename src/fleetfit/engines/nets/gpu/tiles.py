@@ -1,0 +1,46 @@
+"""The shapes that the kernel is compiled for. Any of them can train any net."""
+
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+
+class Tile(NamedTuple):
+    """Products are made `rows` × `depth` × `units` at a time. The first layer has a depth of its own."""
+
+    rows: int
+    first_depth: int
+    depth: int
+    units: int
+    warps: int
+    registers: int  # the most for each thread
+    precision: str = "tf32x3"  # three passes of the tensor cores, which keep the precision of float32
+    stages: int = 1
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """One stage, because loads must not be moved ahead of the barriers that they wait for."""
+        return {"num_warps": self.warps, "maxnreg": self.registers, "num_stages": 1, "enable_fp_fusion": True}
+
+
+TILES = (
+    Tile(8, 16, 16, 16, 1, 64, "ieee"),
+    Tile(16, 64, 16, 16, 1, 255),
+    Tile(32, 32, 32, 32, 2, 128),
+    Tile(16, 32, 32, 128, 8, 128),
+    Tile(64, 64, 64, 64, 8, 255),
+)
+
+
+def tile_products(tile: Tile, widths: tuple[int, ...], batch: int) -> float:
+    """How many tile products one forward pass takes, counting each of the first layer by its size."""
+    (inputs, outputs), *later = pairwise(widths)
+    first = -((inputs + 1) // -tile.first_depth) * -(outputs // -tile.units)
+    others = sum(-((inputs + 1) // -tile.depth) * -(outputs // -tile.units) for inputs, outputs in later)
+    return (first * (tile.first_depth / tile.depth) ** 0.5 + others) * -(batch // -tile.rows)
+
+
+@lru_cache(1024)
+def choose_tile(widths: tuple[int, ...], batch: int) -> Tile:
+    """By the net alone, so that its rounding does not depend on the other nets in a launch."""
+    return min(TILES, key=lambda tile: tile_products(tile, widths, batch) * (tile.warps + 1))
