@@ -1,6 +1,7 @@
 """Times training through `NetClassifier.fit` on one core, beside JAX, PyTorch and scikit-learn.
 
 python benchmarks/engine.py table        the six standard nets
+python benchmarks/engine.py wide         three wide, dense nets, in both precisions
 python benchmarks/engine.py random       20 random nets, drawn from --seed
 python benchmarks/engine.py cores        many nets on two cores, and one large net on two
 python benchmarks/engine.py start        compilation, and the start of a new process
@@ -18,9 +19,12 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import add_data_argument, interleaved_medians, median_seconds, print_table
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("part", choices=["table", "random", "cores", "start"])
+parser.add_argument("part", choices=["table", "wide", "random", "cores", "start"])
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--only-jax", action="store_true", help="leave out the slower peers")
+parser.add_argument(
+    "--mixed", action="store_true", help="mixed precision, and JAX's too, for table and random"
+)
 parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
 add_data_argument(parser)
 options = parser.parse_args()
@@ -35,7 +39,7 @@ if options.avx2:
         MKL_ENABLE_INSTRUCTIONS="AVX2",
         OPENBLAS_CORETYPE="Haswell",
     )
-if options.part in ("table", "random"):
+if options.part in ("table", "wide", "random"):
     # The libraries size their thread pools as they load.
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
@@ -46,9 +50,13 @@ from engine_peers import Case, generated, jax_job, mnist, sklearn_job, torch_job
 
 from fleetfit import NetClassifier  # noqa: E402
 from fleetfit.engines.nets.cpu.compilation import ensure_compiled  # noqa: E402
+from fleetfit.engines.nets.cpu.target import HAS_BFLOAT16  # noqa: E402
 from fleetfit.engines.nets.formulas import ACTIVATIONS  # noqa: E402
 
 VMAPPED_NETS = 8
+JAX_PEERS = {"JAX": (1, False), "JAX vmap": (VMAPPED_NETS, False)}
+if options.mixed:
+    JAX_PEERS |= {"JAX bfloat16": (1, True), "JAX vmap bfloat16": (VMAPPED_NETS, True)}
 SECONDS_A_FIT = 0.25
 SECONDS_A_PEER = 0.15
 
@@ -85,7 +93,7 @@ def random_cases():
         yield Case("", *data, hidden, "adam", batch, activation)
 
 
-def our_job(case, epochs, n_jobs=None):
+def our_job(case, epochs, n_jobs=None, mixed=options.mixed):
     net = NetClassifier(
         case.hidden,
         activation=case.activation,
@@ -94,6 +102,7 @@ def our_job(case, epochs, n_jobs=None):
         epochs=epochs,
         patience=None,
         preprocess=None,
+        precision="mixed" if mixed else "float32",
         n_jobs=n_jobs,
         random_state=0,
     )
@@ -110,10 +119,10 @@ def microseconds_a_step(case, with_slow_peers):
     steps = {"fleetfit": epochs * len(case.X) / case.batch}
     # Peers get as many steps as fill their time, given roughly how much slower they are.
     step = epoch / case.steps
-    for name, nets in (("JAX", 1), ("JAX vmap", VMAPPED_NETS)):
+    for name, (nets, mixed) in JAX_PEERS.items():
         wanted = max(16, round(SECONDS_A_PEER / (3 * step * nets)))
         count, rounds = min(wanted, case.steps), max(1, wanted // case.steps)
-        jobs[name], steps[name] = jax_job(case, count, rounds, nets), count * rounds * nets
+        jobs[name], steps[name] = jax_job(case, count, rounds, nets, mixed), count * rounds * nets
     if with_slow_peers:
         for name, make in (("PyTorch", torch_job), ("scikit-learn", sklearn_job)):
             jobs[name], steps[name] = make(case, 100), 100
@@ -121,13 +130,13 @@ def microseconds_a_step(case, with_slow_peers):
     seconds["fleetfit"] -= seconds["one epoch"]
     times = {name: 1e6 * seconds[name] / count for name, count in steps.items()}
     set_up = seconds["one epoch"] - seconds["fleetfit"] / epochs
-    return times, 1e3 * set_up, min(times["JAX"], times["JAX vmap"]) / times["fleetfit"]
+    return times, 1e3 * set_up, min(map(times.get, JAX_PEERS)) / times["fleetfit"]
 
 
 def table():
     peak = peak_gflops()
     print(f"The core's peak: {peak:.0f} GFLOP/s\n")
-    names = ["fleetfit", "JAX", "JAX vmap", *([] if options.only_jax else ["PyTorch", "scikit-learn"])]
+    names = ["fleetfit", *JAX_PEERS, *([] if options.only_jax else ["PyTorch", "scikit-learn"])]
 
     def row(case):
         times, set_up, ratio = microseconds_a_step(case, not options.only_jax)
@@ -147,6 +156,43 @@ def table():
     print_table(header, map(row, standard_cases()))
 
 
+def wide():
+    generator = np.random.default_rng(0)
+    cases = [
+        Case("300-520-5, relu", *generated(200 * 64, 300, 5, generator), (520,), "adam", 200),
+        Case(
+            "120-256-256-256-5, silu",
+            *generated(256 * 32, 120, 5, generator),
+            (256,) * 3,
+            "adam",
+            256,
+            "silu",
+        ),
+        Case(
+            "512-1024-1024-5, gelu", *generated(512 * 4, 512, 5, generator), (1024,) * 2, "adam", 512, "gelu"
+        ),
+    ]
+    # Without the instruction a peer's bfloat16 is emulated, and would only take long.
+    peers_mix = [False, True] if HAS_BFLOAT16 else [False]
+
+    def row(case):
+        jobs = {}
+        for mixed in (False, True):
+            jobs["one", mixed], jobs["five", mixed] = (our_job(case, n, mixed=mixed) for n in (1, 5))
+        for mixed in peers_mix:
+            jobs["JAX", mixed] = jax_job(case, case.steps, 4, 1, mixed)
+            jobs["PyTorch", mixed] = torch_job(case, 4 * case.steps, mixed=mixed)
+        times = {
+            name: 1e6 * seconds / (4 * case.steps) for name, seconds in interleaved_medians(jobs).items()
+        }
+        ours = [times["five", mixed] - times["one", mixed] for mixed in (False, True)]
+        peers = [times[name, mixed] for mixed in peers_mix for name in ("JAX", "PyTorch")]
+        return case.name, case.batch, *ours, *peers, min(peers) / ours[1]
+
+    peers = [name + " bfloat16" * mixed for mixed in peers_mix for name in ("JAX", "PyTorch")]
+    print_table(["Net", "Batch", "float32", "mixed", *peers, "Mixed over the fastest"], map(row, cases))
+
+
 def random():
     ratios = []
 
@@ -155,7 +201,7 @@ def random():
         ratios.append(ratio)
         return "-".join(map(str, case.widths)), case.activation, case.batch, *times.values(), ratio
 
-    header = ["Net", "Activation", "Batch", "fleetfit", "JAX", "JAX vmap", "Over JAX"]
+    header = ["Net", "Activation", "Batch", "fleetfit", *JAX_PEERS, "Over JAX"]
     print_table(header, map(row, random_cases()))
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
 
@@ -198,4 +244,4 @@ def start():
 
 
 ensure_compiled()
-{"table": table, "random": random, "cores": cores, "start": start}[options.part]()
+{"table": table, "wide": wide, "random": random, "cores": cores, "start": start}[options.part]()

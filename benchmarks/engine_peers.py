@@ -1,6 +1,7 @@
 """The data and the peers of the engine benchmarks. A `_job` function prepares some training steps."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from fleetfit import read_table
 from fleetfit.engines.nets.initialize import initial_layers
 
 RATES = {"adam": 0.001, "sgd": 0.01}
+TORCH_NAMES = {"relu": "ReLU", "silu": "SiLU", "gelu": "GELU"}
 JAX_NAMES = {"linear": "identity", "softsign": "soft_sign"}
 
 
@@ -53,19 +55,22 @@ def mnist(folder):
     return np.multiply(images.to_numpy(), 1 / 255, dtype=np.float32, order="C"), digits
 
 
-def jax_job(case, steps, epochs, nets):
+def jax_job(case, steps, epochs, nets, mixed=False):
     """Each epoch is one jitted `lax.scan` over shuffled batches, `vmap`ped if there are several nets.
 
     The nets share their batches, which lets XLA merge their first layers into one product.
+    If `mixed`, products and the values between layers are bfloat16, and the weights and optimizer float32.
     """
     name = JAX_NAMES.get(case.activation, case.activation)
     activation = (lambda x: jax.nn.gelu(x, approximate=False)) if name == "gelu" else getattr(jax.nn, name)
     rate = RATES[case.optimizer]
 
     def loss(layers, values, labels):
+        if mixed:
+            layers, values = jax.tree.map(lambda part: part.astype(jnp.bfloat16), (layers, values))
         for weights, bias in layers[:-1]:
             values = activation(values @ weights + bias)
-        logs = jax.nn.log_softmax(values @ layers[-1][0] + layers[-1][1])
+        logs = jax.nn.log_softmax((values @ layers[-1][0] + layers[-1][1]).astype(jnp.float32))
         return -jnp.take_along_axis(logs, labels[:, None], axis=1).mean()
 
     def epoch(state, X, y, batches):
@@ -109,10 +114,11 @@ def jax_job(case, steps, epochs, nets):
     return job
 
 
-def torch_job(case, steps, device="cpu"):
-    """A plain loop over tensors in memory, with no DataLoader, and the fused optimizer."""
+def torch_job(case, steps, device="cpu", mixed=False):
+    """A plain loop over tensors in memory, with no DataLoader, and the fused optimizer. `mixed` autocasts."""
+    activation = getattr(torch.nn, TORCH_NAMES[case.activation])
     modules = [
-        module for shape in pairwise(case.widths) for module in (torch.nn.Linear(*shape), torch.nn.ReLU())
+        module for shape in pairwise(case.widths) for module in (torch.nn.Linear(*shape), activation())
     ]
     net = torch.nn.Sequential(*modules[:-1]).to(device)
     kind = torch.optim.Adam if case.optimizer == "adam" else torch.optim.SGD
@@ -122,7 +128,9 @@ def torch_job(case, steps, device="cpu"):
     def job():
         for rows in torch.randint(len(X), (steps, case.batch), device=device):
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(net(X[rows]), y[rows]).backward()
+            with torch.autocast(X.device.type, torch.bfloat16) if mixed else nullcontext():
+                loss = torch.nn.functional.cross_entropy(net(X[rows]), y[rows])
+            loss.backward()
             optimizer.step()
         next(net.parameters()).cpu()  # waits for a GPU
 

@@ -8,7 +8,7 @@ import ctypes
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -105,6 +105,16 @@ class FoldScore:
     checkpoints: Checkpoints = ()
     curves: Mapping[str, Any] = field(default_factory=dict)  # arrays of one length, a value for each step
     train_scores: Mapping[str, float] = field(default_factory=dict)  # by name, if they were asked for
+
+    def __getstate__(self) -> list[Any]:
+        """As a stored search holds it."""
+        return [
+            dict(self.curves) if each.name == "curves" else getattr(self, each.name) for each in fields(self)
+        ]
+
+    def __setstate__(self, values: list[Any]) -> None:
+        for each, value in zip(fields(self), values, strict=False):
+            setattr(self, each.name, value)
 
 
 @dataclass(slots=True)

@@ -79,9 +79,9 @@ def test_an_honest_fit_never_reads_the_held_targets():
 def test_candidates_share_a_fold_and_folds_share_their_images():
     learner, _ = learner_for(NetClassifier(**SMALL), *load_digits(return_X_y=True))
     tasks = task(), task(hidden=(3,)), task(fold=1)
-    first, same_fold, other_fold = (learner.encoded_fold(each, learner.settings(each)) for each in tasks)
+    first, same_fold, other_fold = (learner.start(each).training.split for each in tasks)
     assert first is same_fold
-    assert first.prepared.examples.inputs is other_fold.prepared.examples.inputs
+    assert first.examples.inputs is other_fold.examples.inputs
 
 
 def test_the_final_fit_trains_on_all_rows_for_the_folds_best_length():
@@ -92,12 +92,15 @@ def test_the_final_fit_trains_on_all_rows_for_the_folds_best_length():
 
 @pytest.mark.parametrize("final_rate", [1e-9, 1e9])
 def test_a_final_fit_that_learns_nothing_or_diverges_gives_way_to_a_fold_s_model(monkeypatch, final_rate):
-    settings = NetEstimatorLearner.settings
+    start = NetEstimatorLearner.start
 
     def spoiled(learner, given):
-        return settings(learner, task(learning_rate=final_rate) if given.fold == FINAL else given)
+        return start(
+            learner,
+            task(FINAL, steps=given.steps, learning_rate=final_rate) if given.fold == FINAL else given,
+        )
 
-    monkeypatch.setattr(NetEstimatorLearner, "settings", spoiled)
+    monkeypatch.setattr(NetEstimatorLearner, "start", spoiled)
     search = SearchCV(NetRegressor(optimizer="sgd", **SMALL), {}, cv=0.3, n_jobs=1, random_state=0)
     with pytest.warns(UserWarning, match="trained badly"):
         search.fit(X, y)

@@ -169,7 +169,7 @@ class NetLearner(Learner):
             prepared = prepare(data, encoder, target, factors)
         memory, examples = self.problem.memory, prepared.examples
         is_light = not memory.is_tight and 2 * examples.nbytes * len(self.problem.folds) <= memory.cache_bytes
-        scorer = _scorer(self.problem.scoring.main, target, val, truths, weights)
+        scorer = _scorer(self.problem.scoring.main, target, val, truths, weights) if len(val) > 1 else None
         return EncodedFold(prepared, Split(examples, train, watched), val, watches_val, scorer, is_light)
 
 
@@ -182,7 +182,7 @@ def _scorer(
 ) -> Scorer | None:
     """For the cases in which the engines give the metric's own value."""
     is_known = isinstance(metric, Metric) and metric.name in racing.METRICS
-    if not is_known or metric.formula is not METRICS[metric.name].formula or len(rows) < 2:
+    if not is_known or metric.formula is not METRICS[metric.name].formula:
         return None
     if target is None:
         return None if metric.needs == "values" else Scorer(metric.name, rows, truths, weights)

@@ -38,6 +38,7 @@ _RECIPE_PARAMETERS = (
     "patience",
     "min_delta",
     "shuffle",
+    "precision",
 )
 _SMALLEST_BATCH, _LARGEST_BATCH = 8, 256
 _STEPS_PER_EPOCH = 32

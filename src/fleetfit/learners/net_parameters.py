@@ -72,6 +72,9 @@ class NetParameters(BaseEstimator):
         That of `loss="tweedie"`, between 1 and 2.
     class_weight : dict or "balanced", default=None
         For the classifier: each class's weight in the loss.
+    precision : {"float32", "mixed"}, default="float32"
+        "mixed" trains wide layers with bfloat16 products where the processor makes those faster (AMD's since
+        Zen 4), and is float32 elsewhere. Sums, weights, the optimizer and predictions stay in float32.
     device : {"auto", "cpu", "cuda"}, default="auto"
         Where to train. "auto" is the CPU.
     log_dir : path, default=None
@@ -126,6 +129,7 @@ class NetParameters(BaseEstimator):
         quantile: float = 0.5,
         power: float = 1.5,
         class_weight: Any = None,
+        precision: str = "float32",
         device: str = "auto",
         log_dir: str | os.PathLike[str] | None = None,
         n_jobs: int | None = None,
@@ -160,6 +164,7 @@ class NetParameters(BaseEstimator):
         self.quantile = quantile
         self.power = power
         self.class_weight = class_weight
+        self.precision = precision
         self.device = device
         self.log_dir = log_dir
         self.n_jobs = n_jobs

@@ -136,6 +136,7 @@ class NetPortfolio(Portfolio):
             "averaging": epochs / 16,
             "optimizer": "adamw",
             "schedule": "warmup_cosine",
+            "precision": "mixed",
             "batch_size": _batch_size(self.shape.rows),
             **({} if self.shape.is_classification else self.shape.loss.net_params()),
         }

@@ -79,7 +79,11 @@ class Blueprint:
                 team, plan = 1, plan_for(widths, capacity, None)
             else:
                 entries = choices.staged_entries(inputs, widths[1], batch // team)
-                plan = plan_for(widths, capacity, entries, team, choices.deferring_pays(inputs, widths[1]))
+                defers = choices.deferring_pays(inputs, widths[1])
+                mixing = (
+                    choices.mixing_layers(widths, inputs, batch) if self.recipe.precision == "mixed" else ()
+                )
+                plan = plan_for(widths, capacity, entries, team, defers, mixing)
             self._headers[key] = header = Header(self._filled(plan, batch, team, step_cost), plan, step_cost)
         return header
 

@@ -16,6 +16,7 @@ from fleetfit.errors import InputError, unknown_name
 Layer = tuple[np.ndarray, np.ndarray]
 
 DEVICES = ("cpu", "cuda")
+PRECISIONS = ("float32", "mixed")
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,14 @@ class Recipe:
     shuffle: bool = True
     device: str = "cpu"
     loss_parameter: float = 0.0
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         check_name("loss", self.loss, LOSSES)
         check_name("activation", self.activation, ACTIVATIONS)
         check_name("optimizer", self.optimizer, OPTIMIZERS)
         check_name("device", self.device, DEVICES)
+        check_name("precision", self.precision, PRECISIONS)
         check_name("schedule", self.schedule, SCHEDULES)
         for name in ("momentum", "input_dropout", "label_smoothing"):
             check_amount(name, getattr(self, name), below=1)

@@ -1,7 +1,10 @@
-"""How a step is shared, and how it takes compressed rows. The bounds are measured, and change no result."""
+"""How a step is shared and multiplied. The bounds are measured, and only mixing changes a result."""
 
+from itertools import pairwise
+
+from fleetfit.engines.nets.cpu import mixed
 from fleetfit.engines.nets.cpu.inputs import Inputs
-from fleetfit.engines.nets.cpu.target import LANES
+from fleetfit.engines.nets.cpu.target import LANES, MIXES
 
 # Below this many multiply-adds in a step for each thread, a team waits more than it gains.
 _WORK_A_THREAD = 6_000_000
@@ -32,3 +35,11 @@ def staged_entries(inputs: Inputs, units: int, batch: int) -> int | None:
 def deferring_pays(inputs: Inputs, units: int) -> bool:
     """When the layer is too large for the second-level cache, and a batch touches little of it."""
     return inputs.width * units >= 1 << 18 and inputs.density <= 0.005
+
+
+def mixing_layers(widths: tuple[int, ...], inputs: Inputs, batch: int) -> tuple[int, ...]:
+    """Those that can gain from bfloat16. Compressed rows gain more from their zeros."""
+    if not MIXES:
+        return ()
+    shapes = list(enumerate(pairwise(widths)))[inputs.starts is not None :]
+    return tuple(index for index, shape in shapes if min(*shape, batch) >= mixed.SMALLEST)

@@ -12,7 +12,7 @@ from numba import types
 
 from fleetfit.engines.caching import compile_cached
 from fleetfit.engines.nets.cpu import entries
-from fleetfit.engines.nets.cpu.target import LANES
+from fleetfit.engines.nets.cpu.target import LANES, MIXES
 
 _lock = threading.Lock()
 
@@ -33,7 +33,7 @@ def ensure_compiled() -> float:
 @cache
 def _compile(entry: Any) -> Any:
     # Numba names cache files after the function, and notices changes to that function's own file only.
-    entry.__qualname__ = f"{entry.__name__}_{LANES}_{source_digest('cpu', 'formulas')}"
+    entry.__qualname__ = f"{entry.__name__}_{LANES}{'m' * MIXES}_{source_digest('cpu', 'formulas')}"
     signature = types.int64(*[types.int64] * entry.__code__.co_argcount)
     return compile_cached(entry, [signature], "the net engine")
 

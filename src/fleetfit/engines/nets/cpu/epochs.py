@@ -5,6 +5,7 @@ Every thread of a team runs it. They share a batch's rows, then its weights; thr
 
 import math
 
+from fleetfit.engines.nets.cpu import mixed
 from fleetfit.engines.nets.cpu.jit import inline, keep_rolled, kernel, pasted
 from fleetfit.engines.nets.cpu.lazy_updates import catch_up, open_books, record_step
 from fleetfit.engines.nets.cpu.memory import (
@@ -100,6 +101,7 @@ def train(net: Value, job: Value, progress: Value, thread: int) -> None:
         set_bias_inputs(net, net.capacity)
         open_books(net)
         _clear_window(job)
+        mixed.pack_all_weights(net, job)
     while True:
         if thread == 0:
             _prepare_batch(net, job, progress)
@@ -109,6 +111,8 @@ def train(net: Value, job: Value, progress: Value, thread: int) -> None:
         batch = _run_batch(net, job, progress, thread)
         wait_for_team(job.barrier, job.team)
         if thread == 0:
+            if net.packed_rows and progress.phase == TRAINING:
+                mixed.choose_products(net, job, progress.step + 1, batch)
             _record_batch(job, progress, batch)
 
 

@@ -14,7 +14,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from fleetfit.engines.nets.cpu import lazy_updates, masked_products, structs
+from fleetfit.engines.nets.cpu import lazy_updates, masked_products, mixed, structs
 from fleetfit.engines.nets.cpu.inputs import Inputs
 from fleetfit.engines.nets.cpu.memory import CACHE_LINE
 from fleetfit.engines.nets.cpu.staging import ORDER_PADDING
@@ -96,10 +96,13 @@ def widths_of(layers: Sequence[Layer]) -> tuple[int, ...]:
     return (layers[0][0].shape[0], *(weights.shape[1] for weights, _ in layers))
 
 
-def _scratch_floats(widths: Sequence[int], capacity: int) -> int:
+def _scratch_floats(widths: Sequence[int], capacity: int, mixes: bool) -> int:
     """One thread's scratch serves the loss, the backward pass, the update and `masked_products` in turn."""
     transposed_panel = _row_stride(max(widths[1:])) * PANEL  # also holds two transposed sets of outputs
     gradient = GRADIENT_FLOATS + LANES + 2 * capacity
+    if mixes:
+        transposed_panel += LANES * PANEL
+        gradient = max(gradient, mixed.PIECE_FLOATS + capacity // 2 * PANEL)
     return round_up(
         max(transposed_panel, gradient, masked_products.scratch_floats(max(capacity, *widths))), _LINE
     )
@@ -113,7 +116,8 @@ def window_size(capacity: int) -> int:
 class Plan:
     """The workspace's layout for `capacity` rows: dense, or sparse with at most `longest_row` entries.
 
-    With `defers`, the first layer is updated as `lazy_updates` describes.
+    With `defers`, the first layer is updated as `lazy_updates` describes. The layers in `mixing` have room
+    for what `mixed` packs.
     """
 
     def __init__(
@@ -123,6 +127,7 @@ class Plan:
         longest_row: int | None,
         team: int = 1,
         defers: bool = False,
+        mixing: tuple[int, ...] = (),
     ) -> None:
         (offsets, _), capacity = plane_layout(widths), round_up(capacity, LANES)
         self.floats = 0
@@ -137,7 +142,7 @@ class Plan:
                 inputs, outputs, weights, source, source_stride, values, deltas, stride
             )
             source, source_stride = values, stride
-        scratch_size = _scratch_floats(widths, capacity)
+        scratch_size = _scratch_floats(widths, capacity, bool(mixing))
         self.net = structs.Net(
             layers=ctypes.addressof(self.layers),
             layer_count=len(self.layers),
@@ -154,8 +159,19 @@ class Plan:
             scratch=self._reserve(team * scratch_size),
             scratch_size=scratch_size,
         )
+        if mixing:
+            self._add_packed([self.layers[index] for index in mixing], capacity)
         if defers:
             self._add_bands(widths[0], widths[1], capacity * self.layers[0].source_stride)
+
+    def _add_packed(self, layers: Sequence[structs.Layer], capacity: int) -> None:
+        longest = max(max(layer.inputs + 1, layer.outputs) for layer in layers)
+        self.net.packed_stride = _row_stride(longest // 2)
+        self.net.packed_rows = self._reserve(capacity * self.net.packed_stride)
+        for layer in layers:
+            layer.packed_weights = self._reserve((layer.inputs // 2 + 1) * round_up(layer.outputs, PANEL))
+            layer.packed_sources = self._reserve(round_up(layer.inputs + 1, mixed.BLOCK) * capacity // 2)
+            layer.mixes_forward = layer.mixes_backward = True
 
     def _add_bands(self, inputs: int, units: int, staged_entries: int) -> None:
         net, rows = self.net, lazy_updates.BAND_FLOATS // min(PANEL, round_up(units, QUAD))

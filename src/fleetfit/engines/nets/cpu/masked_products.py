@@ -165,21 +165,26 @@ def scratch_floats(depth: int) -> int:
 
 
 @inline
-def skipping_pays(matrix: Value, stride: int, batch: int, width: int, units: int, transposed: bool) -> bool:
-    """For a product of `matrix`, which is batch × width, or of its transpose, that is `units` wide."""
+def skipping_pays(
+    matrix: Value, stride: int, batch: int, width: int, units: int, transposed: bool, cycles: float = 0.52
+) -> bool:
+    """For a product of `matrix`, which is batch × width, or of its transpose, that is `units` wide.
+
+    `cycles` is what the other way takes for each multiply-add of a vector.
+    """
     if units < _MIN_UNITS or min(batch, width) < _MIN_ROWS:
         return False
     rows, depth = (width, batch) if transposed else (batch, width)
-    return _is_cheaper(sampled_density(matrix, stride, batch, width), rows, depth, vectors_in(units))
+    return _is_cheaper(sampled_density(matrix, stride, batch, width), rows, depth, vectors_in(units), cycles)
 
 
 @kernel
-def _is_cheaper(density: float, rows: int, depth: int, vectors: int) -> bool:
+def _is_cheaper(density: float, rows: int, depth: int, vectors: int, cycles: float) -> bool:
     """Compares the cycles that a row takes, as measured."""
     strips, blocks = (vectors + STRIP_VECTORS - 1) // STRIP_VECTORS, (depth + DEPTH - 1) // DEPTH
     terms = density * depth * (0.42 * vectors + 0.9 * strips)
     overhead = 25 * blocks * strips + 2 * (vectors + depth / LANES) + 1.5 * depth * vectors / rows
-    return terms + overhead < 0.52 * depth * vectors
+    return terms + overhead < cycles * depth * vectors
 
 
 @inline

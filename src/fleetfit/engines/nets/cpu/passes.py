@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fleetfit.engines.nets.cpu import mixed
 from fleetfit.engines.nets.cpu.jit import (
     inline,
     keep_apart,
@@ -124,7 +125,10 @@ def _forward_wide(
     sparse = is_sparse(net, index)
     stride, rows = layer.source_stride, last - first
     source = shift(space, layer.source + first * stride)
-    if not sparse and skipping_pays(source, stride, rows, layer.inputs, layer.outputs, False):
+    mixes = layer.mixes_forward != 0 and draw[1] > 0
+    if mixes:
+        mixed.pack_sources(net, layer, first, last)
+    elif not sparse and skipping_pays(source, stride, rows, layer.inputs, layer.outputs, False):
         out = net, index, weights, first, draw
         _skipping_forward(out, source, stride, (layer, weights), rows, layer.inputs, layer.outputs, scratch)
         return
@@ -134,6 +138,8 @@ def _forward_wide(
             rows, out = min(_ROW_BLOCK, last - row), shift(space, layer.values + row * layer.stride + column)
             if sparse:
                 multiply_sparse(net, out, panel, row, row + rows, width)
+            elif mixes:
+                mixed.multiply_panel(net, layer, out, row, rows, column)
             else:
                 source = shift(space, layer.source + row * stride)
                 vectors, depth = vectors_in(width), layer.inputs + 1
@@ -185,6 +191,8 @@ def backward(net: Value, weights: Value, scratch: Value, first: int, last: int) 
             panel, width = shift(weights, layer.weights), panel_width(layer.outputs, 0)
             transpose(scratch, LANES, panel, width, layer.inputs, layer.outputs)
             multiply_shallow_gated(slopes, deltas, scratch, LANES, rows, layer.outputs)
+        elif layer.mixes_backward:
+            mixed.backward_layer(net, index, weights, scratch, first, rows)
         else:
             _backward_wide(layer, weights, scratch, deltas, slopes, rows)
 

@@ -56,9 +56,9 @@ def tile_height(rows: int, most: int) -> int:
     return (rows + 2) // 3 if rows <= 3 * most else most
 
 
-def _dense_product(transposed: bool = False, gated: bool = False) -> Any:
+def dense_product(transposed: bool = False, gated: bool = False, paired: bool = False) -> Any:
     """`tiles.dense_tile` for any number of rows."""
-    multiply_tile, most_rows = dense_tile(transposed, gated), dense_rows(transposed)
+    multiply_tile, most_rows = dense_tile(transposed, gated, paired), dense_rows(transposed)
 
     @pasted
     def multiply(
@@ -84,9 +84,9 @@ def _dense_product(transposed: bool = False, gated: bool = False) -> Any:
     return multiply
 
 
-multiply = _dense_product()
-multiply_gated = _dense_product(gated=True)
-multiply_transposed = _dense_product(transposed=True)
+multiply = dense_product()
+multiply_gated = dense_product(gated=True)
+multiply_transposed = dense_product(transposed=True)
 multiply_shallow = shallow_tile(gated=False)
 multiply_shallow_gated = shallow_tile(gated=True)
 

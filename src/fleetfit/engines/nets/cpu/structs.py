@@ -19,9 +19,16 @@ class Layer(ctypes.Structure):
     """`weights` is an offset into a plane of weights; `source`, `values` and `deltas` into the workspace.
 
     The forward pass leaves the activation's slopes in `deltas`, and the backward pass multiplies into them.
+    The other whole numbers are for `mixed`.
     """
 
-    _fields_ = _fields("inputs outputs weights source source_stride values deltas stride", "dropout")
+    _fields_ = _fields(
+        """
+        inputs outputs weights source source_stride values deltas stride
+        packed_weights packed_sources mixes_forward mixes_backward
+        """,
+        "dropout",
+    )
 
 
 class Net(ctypes.Structure):
@@ -32,7 +39,7 @@ class Net(ctypes.Structure):
         layers layer_count activation
         sparse input_values input_columns input_starts next_rows next_count
         workspace capacity staged_columns staged_lengths staged_weights staged_targets order tallies
-        scratch scratch_size bands band_bits books
+        scratch scratch_size bands band_bits books packed_rows packed_stride
         """
     )
 

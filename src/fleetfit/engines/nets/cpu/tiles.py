@@ -22,6 +22,7 @@ from fleetfit.engines.nets.cpu.codegen import (
 )
 from fleetfit.engines.nets.cpu.jit import each_case, instruction
 from fleetfit.engines.nets.cpu.memory import FloatPointer, IntPointer, emit_load, emit_store
+from fleetfit.engines.nets.cpu.pairs import add_pair_products
 from fleetfit.engines.nets.cpu.target import LANES, PANEL, PANEL_VECTORS, QUAD, REGISTERS
 from fleetfit.engines.nets.cpu.vectors import (
     FLOAT,
@@ -68,7 +69,12 @@ def _each_shape(
 
 
 def _sum_products(
-    builder: Any, height: int, width: int, depth: Any, terms: Callable[[Any], Iterator[tuple[Any, list[Any]]]]
+    builder: Any,
+    height: int,
+    width: int,
+    depth: Any,
+    terms: Callable[[Any], Iterator[tuple[Any, list[Any]]]],
+    add: Callable[..., None] = add_products,
 ) -> list[list[Any]]:
     """Sums over depth. `terms(k)` gives, for each row, a number and the vectors that it multiplies."""
     sums = [
@@ -76,15 +82,17 @@ def _sum_products(
     ]
     with loop(builder, depth) as k:
         for row_sums, (number, vectors) in zip(sums, terms(k), strict=True):
-            add_products(builder, row_sums, number, vectors)
+            add(builder, row_sums, number, vectors)
     return [[builder.load(total) for total in row_sums] for row_sums in sums]
 
 
-def dense_tile(transposed: bool, gated: bool) -> Any:
+def dense_tile(transposed: bool, gated: bool, paired: bool) -> Any:
     """An instruction for out = left · right, with `left` transposed if asked; or if `gated`, out *= the same.
 
     Rows are stored in order, so `out_stride` may be less than the tile's width.
+    If `paired`, both matrices hold `pairs` along the depth, and `depth` counts those.
     """
+    add = add_pair_products if paired else add_products
 
     @instruction(types.void, *(FloatPointer, _Size) * 3, _Size, _Size, _Size)
     def multiply_tile(
@@ -109,7 +117,7 @@ def dense_tile(transposed: bool, gated: bool) -> Any:
                     return ((builder.load(row_at(builder, column, row, 1)), shared) for row in range(height))
                 return ((builder.load(row_at(builder, row, k, 1)), shared) for row in starts)
 
-            tile = _sum_products(builder, height, width, depth, terms)
+            tile = _sum_products(builder, height, width, depth, terms, add)
             for row, sums in zip(rows_of(builder, out, out_stride, height), tile, strict=True):
                 _store_sums(builder, row, sums, gated)
 

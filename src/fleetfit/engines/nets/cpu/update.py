@@ -1,5 +1,6 @@
 """The weight update. Each piece of the gradient is used while in the first-level cache, and never kept."""
 
+from fleetfit.engines.nets.cpu import mixed
 from fleetfit.engines.nets.cpu.jit import inline, keep_apart, kernel, pasted, variable
 from fleetfit.engines.nets.cpu.lazy_updates import update_bands
 from fleetfit.engines.nets.cpu.masked_products import skipping_pays, skipping_product
@@ -74,6 +75,10 @@ def _update_wide(
     layer, space = layer_at(net.layers, index), floats_at(net.workspace)
     sparse = is_sparse(net, index)
     source, stride, deltas = shift(space, layer.source), layer.source_stride, shift(space, layer.deltas)
+    if layer.mixes_forward:
+        _apply_pile(job, scratch, pile)
+        mixed.update_layer(net, job, layer, scratch, batch, thread)
+        return 0, 0
     if not sparse and skipping_pays(source, stride, batch, layer.inputs, layer.outputs, True):
         _apply_pile(job, scratch, pile)
         first, last = _share_of_panel(layer, 0, False, thread, job.team)
