@@ -61,11 +61,11 @@ def is_net(estimator: Any) -> bool:
 
 
 def compile_for(estimator: Any) -> None:
-    """Compile the engines of the nets that the estimator holds."""
-    for net in filter(is_net, (estimator, *estimator.get_params().values())):
-        from fleetfit.engines.nets.training import compile_engine
+    """Compile the engine if the estimator holds a net."""
+    if any(map(is_net, (estimator, *estimator.get_params().values()))):
+        from fleetfit.engines.nets.cpu.compilation import ensure_compiled
 
-        compile_engine(net.device)
+        ensure_compiled()
 
 
 def check_estimator_and_names(estimator: Any, names: Iterable[str]) -> None:

@@ -136,6 +136,7 @@ class NetLearner(Learner):
         of the rows.
         """
         settings = self._settings(task.candidate, "cpu")
+        settings = replace(settings, recipe=replace(settings.recipe, device="cpu"))
         fold = self._encoded_fold(task, _Candidate(task.candidate, settings, is_honest=False))
         stops_early, prepared, split = settings.recipe.patience is not None, fold.prepared, fold.split
         epochs = task.steps if stops_early and task.steps else settings.recipe.epochs

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -150,6 +150,10 @@ class Session:
         budget = self.budget
         if self._problem.memory.is_tight:
             release_free_memory()  # that of splitting the rows
+        if evaluator.device == "cuda" and self.client is None:
+            from fleetfit.engines.nets.training import compile_engine
+
+            self.compile(partial(compile_engine, "cuda"))
         workers = open_workers(
             evaluator, self.n_workers, self.client, budget.is_timed, budget.trial_timeout is None
         )

@@ -29,7 +29,9 @@ def open_workers(
     if needs_processes(evaluator, count, is_timed):
         return ProcessWorkers(evaluator, count, cores_each(count))
     return (
-        ThreadWorkers(evaluator, count, 1, may_queue) if evaluator.interruptible else ThreadWorkers(evaluator)
+        ThreadWorkers(evaluator, count, 1, True, may_queue)
+        if evaluator.interruptible
+        else ThreadWorkers(evaluator)
     )
 
 

@@ -18,6 +18,7 @@ from fleetfit.errors import FleetfitError, import_extra
 from fleetfit.learners.evaluator import failure
 from fleetfit.records import Result, Task
 from fleetfit.workers.base import Evaluator
+from fleetfit.workers.threads import device_of
 
 import_extra("distributed", "dask")
 
@@ -50,7 +51,7 @@ class DaskWorkers:
 
     def __init__(self, evaluator: Evaluator, client: Any, may_queue: bool = True) -> None:
         self._link = Link(evaluator, client)
-        self._may_queue = may_queue
+        self._may_queue, self._is_for_gpus = may_queue, device_of(evaluator) == "cuda"
         self._lanes: dict[str, int] = {}  # for each ready worker, how many packs it runs at once
         self._packs: dict[str, _Pack] = {}
         self._waiting: deque[Task] = deque()
@@ -91,6 +92,8 @@ class DaskWorkers:
         self._link.close()
 
     def _pack_size(self) -> int:
+        if self._is_for_gpus:  # A pack's nets all train at once there.
+            return _LARGEST_PACK
         if not self._may_queue:
             return 1
         shortest, longest = _PACK_SECONDS
@@ -99,7 +102,9 @@ class DaskWorkers:
 
     def _open_slots(self) -> list[str]:
         """A worker for each pack that could be sent now, the idlest first."""
-        depth = 2 if self._may_queue and self._task_seconds < _SHORT_TASK_SECONDS else 1
+        depth = (
+            2 if self._may_queue and self._task_seconds < _SHORT_TASK_SECONDS and not self._is_for_gpus else 1
+        )
         load = Counter(pack.worker for pack in self._packs.values())
         closed = {self._quarantine(load)}
         slots = [

@@ -50,46 +50,48 @@ class SearchPlugin(WorkerPlugin):
         """Not part of `setup`, which would hold up the worker's event loop."""
         import sklearn
 
-        from fleetfit.workers.threads import ThreadWorkers
+        from fleetfit.workers.threads import ThreadWorkers, device_of
 
         with self._loading:
             if self._evaluator is not None:
                 return
             (self._evaluator, config), self._pickled_evaluator = pickle.loads(self._pickled_evaluator), b""
             if "fleetfit.learners.net" in sys.modules:  # No trial should be charged for the compilation.
-                from fleetfit.engines.nets.cpu.compilation import ensure_compiled
+                from fleetfit.engines.nets.training import compile_engine
 
-                ensure_compiled()
+                compile_engine(device_of(self._evaluator) or "cpu")
             with sklearn.config_context(**config):
                 for _ in range(self._n_threads):
-                    self._idle_lanes.put(ThreadWorkers(self._evaluator, inner_threads=1))
+                    self._idle_lanes.put(ThreadWorkers(self._evaluator, inner_threads=1, uses_fleets=True))
 
     def cancel(self, packs_and_trials: Collection[tuple[str, int]]) -> None:
         self._cancelled.update(packs_and_trials)
 
     def run(self, pack: str, tasks: list[Task]) -> Delivery:
+        """The fits have a thread of their own, so that a cancelled one frees Dask's even if it hangs."""
         lane = self._idle_lanes.get()
         started, n_started = time.perf_counter(), 0
         results: list[Result] = []
+        running: dict[tuple[int, int], Task] = {}
         try:
-            while n_started < len(tasks) and time.perf_counter() - started < _LONGEST_PACK_SECONDS:
-                results += self._run_task(lane, pack, tasks[n_started])
-                n_started += 1
+            while running or (
+                n_started < len(tasks) and time.perf_counter() - started < _LONGEST_PACK_SECONDS
+            ):
+                taken = tasks[n_started : n_started + lane.free()]
+                n_started += len(taken)
+                lane.submit(wanted := [task for task in taken if self._is_wanted(pack, task)])
+                running |= {(task.trial, task.fold): task for task in wanted}
+                for result in lane.collect(_POLL_SECONDS if running else 0):
+                    results.append(result)
+                    running.pop((result.trial, result.outcome.fold), None)
+                for task in [each for each in running.values() if not self._is_wanted(pack, each)]:
+                    lane.cancel(task.trial)
+                    del running[task.trial, task.fold]
         finally:
             self._idle_lanes.put(lane)
             if self._is_over:
                 lane.close()
         return Delivery(pickled_results(results), n_started, time.perf_counter() - started)
-
-    def _run_task(self, lane: Any, pack: str, task: Task) -> list[Result]:
-        """The fit has a thread of its own, so that a cancelled one frees Dask's thread even if it hangs."""
-        lane.submit([task] if self._is_wanted(pack, task) else [])
-        results = []
-        while not lane.free():
-            results += lane.collect(_POLL_SECONDS)
-            if not self._is_wanted(pack, task):
-                lane.cancel(task.trial)
-        return results
 
     def _is_wanted(self, pack: str, task: Task) -> bool:
         return not self._is_over and (pack, task.trial) not in self._cancelled

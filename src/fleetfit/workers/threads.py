@@ -32,6 +32,11 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 Order = tuple[Task, Stop]
 
 
+def device_of(evaluator: Evaluator) -> str | None:
+    """Where it trains nets in fleets, if it can."""
+    return evaluator.device if isinstance(evaluator, FitEvaluator) else None
+
+
 class _Lane(threading.Thread):
     """Runs one batch after another. With a thread for each, the allocator would keep memory for many more."""
 
@@ -45,7 +50,7 @@ class _Lane(threading.Thread):
 
 
 class ThreadWorkers:
-    """Runs tasks in up to `count` threads. For a GPU there is one, which keeps the card full.
+    """Runs tasks in up to `count` threads. If it `uses_fleets` on a GPU, one thread keeps the card full.
 
     A cancelled task gives up its place at once. If its fit does not heed `Stop`, it runs on until it returns.
     `inner_threads` limits BLAS and OpenMP in each; None keeps the caller's. Without `may_queue` no task waits
@@ -53,10 +58,15 @@ class ThreadWorkers:
     """
 
     def __init__(
-        self, evaluator: Evaluator, count: int = 1, inner_threads: int | None = None, may_queue: bool = True
+        self,
+        evaluator: Evaluator,
+        count: int = 1,
+        inner_threads: int | None = None,
+        uses_fleets: bool = False,
+        may_queue: bool = True,
     ) -> None:
         self._evaluator, self._may_queue = evaluator, may_queue
-        self._device = evaluator.device if isinstance(evaluator, FitEvaluator) else None
+        self._device = device_of(evaluator) if uses_fleets else None
         self._count = 1 if self._device == "cuda" else count
         self._lanes: list[_Lane] = []
         self._running: set[_Lane] = set()

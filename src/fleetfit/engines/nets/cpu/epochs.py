@@ -37,7 +37,7 @@ from fleetfit.engines.nets.cpu.structs import (
     TRAINING,
     VALIDATING,
 )
-from fleetfit.engines.nets.cpu.target import LANES
+from fleetfit.engines.nets.cpu.target import LANES, MIXES
 from fleetfit.engines.nets.cpu.threads import read_shared, wait_for_team
 from fleetfit.engines.nets.cpu.update import update_weights
 from fleetfit.engines.nets.cpu.vector_math import on_scalars, on_vectors
@@ -111,7 +111,7 @@ def train(net: Value, job: Value, progress: Value, thread: int) -> None:
         batch = _run_batch(net, job, progress, thread)
         wait_for_team(job.barrier, job.team)
         if thread == 0:
-            if net.packed_rows and progress.phase == TRAINING:
+            if MIXES and net.packed_rows and progress.phase == TRAINING:
                 mixed.choose_products(net, job, progress.step + 1, batch)
             _record_batch(job, progress, batch)
 

@@ -79,12 +79,12 @@ def _load_first(source: Value, offset: int, count: int) -> Value:
 def pack_along(out: Value, out_stride: int, source: Value, stride: int, rows: int, columns: int) -> None:
     """Pairs the neighbours in each row. Zeros fill the last vector."""
     keep_apart()
-    whole = columns & -2 * LANES
+    whole, rest = columns & -2 * LANES, columns & 2 * LANES - 1
     for _ in range(rows):
         for column in range(0, whole, 2 * LANES):
             keep_rolled()
             store(out, column >> 1, _pair_neighbours(load(source, column), load(source, column + LANES)))
-        if rest := columns - whole:
+        if rest:
             first, second = _load_first(source, whole, rest), _load_first(source, whole + LANES, rest - LANES)
             store(out, whole >> 1, _pair_neighbours(first, second))
         out, source = shift(out, out_stride), shift(source, stride)

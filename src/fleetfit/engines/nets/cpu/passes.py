@@ -29,7 +29,7 @@ from fleetfit.engines.nets.cpu.products import (
 )
 from fleetfit.engines.nets.cpu.sparse import multiply_sparse
 from fleetfit.engines.nets.cpu.structs import layer_at
-from fleetfit.engines.nets.cpu.target import LANES, PANEL
+from fleetfit.engines.nets.cpu.target import LANES, MIXES, PANEL
 from fleetfit.engines.nets.cpu.vector_math import on_vectors
 from fleetfit.engines.nets.cpu.vectors import as_floats, as_words, lane_numbers, where
 from fleetfit.engines.nets.formulas import ACTIVATIONS, randomness
@@ -125,7 +125,7 @@ def _forward_wide(
     sparse = is_sparse(net, index)
     stride, rows = layer.source_stride, last - first
     source = shift(space, layer.source + first * stride)
-    mixes = layer.mixes_forward != 0 and draw[1] > 0
+    mixes = MIXES and layer.mixes_forward != 0 and draw[1] > 0
     if mixes:
         mixed.pack_sources(net, layer, first, last)
     elif not sparse and skipping_pays(source, stride, rows, layer.inputs, layer.outputs, False):
@@ -191,7 +191,7 @@ def backward(net: Value, weights: Value, scratch: Value, first: int, last: int) 
             panel, width = shift(weights, layer.weights), panel_width(layer.outputs, 0)
             transpose(scratch, LANES, panel, width, layer.inputs, layer.outputs)
             multiply_shallow_gated(slopes, deltas, scratch, LANES, rows, layer.outputs)
-        elif layer.mixes_backward:
+        elif MIXES and layer.mixes_backward:
             mixed.backward_layer(net, index, weights, scratch, first, rows)
         else:
             _backward_wide(layer, weights, scratch, deltas, slopes, rows)

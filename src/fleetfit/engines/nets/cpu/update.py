@@ -19,7 +19,7 @@ from fleetfit.engines.nets.cpu.products import (
 )
 from fleetfit.engines.nets.cpu.sparse import sparse_gradient
 from fleetfit.engines.nets.cpu.structs import layer_at
-from fleetfit.engines.nets.cpu.target import LANES, PANEL, QUAD
+from fleetfit.engines.nets.cpu.target import LANES, MIXES, PANEL, QUAD
 from fleetfit.engines.nets.formulas.primitives import Value
 
 # A piece of the gradient fills about half the first-level cache. A sparse panel that is not much larger is
@@ -75,7 +75,7 @@ def _update_wide(
     layer, space = layer_at(net.layers, index), floats_at(net.workspace)
     sparse = is_sparse(net, index)
     source, stride, deltas = shift(space, layer.source), layer.source_stride, shift(space, layer.deltas)
-    if layer.mixes_forward:
+    if MIXES and layer.mixes_forward:
         _apply_pile(job, scratch, pile)
         mixed.update_layer(net, job, layer, scratch, batch, thread)
         return 0, 0
