@@ -118,3 +118,14 @@ def test_a_column_of_many_levels_is_deferred_and_pixels_are_not():
         ).plan.net.bands
 
     assert bands(5000, 0.002) > 0 and bands(5000, 0.2) == 0
+
+
+@settings(max_examples=10)
+@given(st.integers(256, 500), st.integers(64, 140), st.integers(256, 300), st.sampled_from([1, 2]))
+def test_a_large_dense_layer_has_the_plain_gradient(inputs, outputs, rows, threads):
+    layers, examples, (X, y, _) = make_case((inputs, outputs), "squared_error", rows)
+    recipe = Recipe("squared_error", optimizer="sgd", learning_rate=1000.0, batch_size=rows)
+    training = new_training(recipe, layers, examples, threads=threads)
+    training.advance()
+    gradient = (flat(layers) - flat(training.layers())) / 1000
+    np.testing.assert_allclose(gradient, flat(relu_gradient(layers, X, y)), atol=2e-6)

@@ -24,7 +24,7 @@ class BoostedTrees(Predictor):
     @classmethod
     def of(cls, text: str, classes: np.ndarray | None) -> Self:
         """From LightGBM's model text."""
-        is_log = bool(re.search(r"^objective=(poisson|tweedie|gamma)$", text, re.M))
+        is_log = any(f"\nobjective={name}\n" in text for name in ("poisson", "tweedie", "gamma"))
         return cls(from_lightgbm(text.encode()), 0 if classes is None else len(classes), is_log)
 
     @staticmethod

@@ -19,7 +19,7 @@ from fleetfit.engines.nets.cpu.inputs import Inputs
 from fleetfit.engines.nets.cpu.memory import CACHE_LINE
 from fleetfit.engines.nets.cpu.staging import ORDER_PADDING
 from fleetfit.engines.nets.cpu.target import LANES, PANEL, QUAD
-from fleetfit.engines.nets.cpu.update import GRADIENT_FLOATS
+from fleetfit.engines.nets.cpu.update import GRADIENT_FLOATS, is_large, large_layer_floats
 from fleetfit.engines.nets.formulas.activations import ACTIVATION_NUMBERS
 from fleetfit.engines.nets.recipe import Layer
 
@@ -100,6 +100,8 @@ def _scratch_floats(widths: Sequence[int], capacity: int, mixes: bool) -> int:
     """One thread's scratch serves the loss, the backward pass, the update and `masked_products` in turn."""
     transposed_panel = _row_stride(max(widths[1:])) * PANEL  # also holds two transposed sets of outputs
     gradient = GRADIENT_FLOATS + LANES + 2 * capacity
+    if any(is_large(*shape, capacity) for shape in pairwise(widths)):
+        gradient = max(gradient, large_layer_floats(capacity))
     if mixes:
         transposed_panel += LANES * PANEL
         gradient = max(gradient, mixed.PIECE_FLOATS + capacity // 2 * PANEL)

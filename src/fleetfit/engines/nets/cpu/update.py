@@ -28,6 +28,20 @@ _PIECE_FLOATS = 6144
 GRADIENT_FLOATS = 13312
 # How many rows fit, by a panel's width in quads. A multiple of four rows is a whole number of vectors.
 _GRADIENT_ROWS = (0, *(_PIECE_FLOATS // width & -4 for width in range(QUAD, PANEL + 1, QUAD)))
+_STRIP, _STRIP_STRIDE = 192, 208  # inputs that are copied together; an odd number of cache lines
+
+
+def is_large(inputs: int, outputs: int, batch: int) -> bool:
+    """Whether the gradient's operands would fall out of the cache where they lie."""
+    return outputs >= 64 and min(inputs, batch) >= 128 and batch * inputs >= 1 << 16
+
+
+_is_large = inline(is_large)
+
+
+def large_layer_floats(batch: int) -> int:
+    """Of scratch."""
+    return _PIECE_FLOATS + PANEL + batch * (PANEL + _STRIP_STRIDE)
 
 
 @kernel
@@ -86,6 +100,10 @@ def _update_wide(
         left = shift(source, first)
         _skipping_gradient(out, left, stride, right, last - first, batch, layer.outputs, scratch)
         return 0, 0
+    if not sparse and _is_large(layer.inputs, layer.outputs, batch):
+        _apply_pile(job, scratch, pile)
+        _update_large(job, layer, source, deltas, scratch, batch, thread)
+        return 0, 0
     for column in range(0, layer.outputs, PANEL):
         width = panel_width(layer.outputs, column)
         row, last = _share_of_panel(layer, column, sparse, thread, job.team)
@@ -102,6 +120,31 @@ def _update_wide(
                 _dense_gradient(gradient, layer, inputs, units, (rows, width, batch), scratch)
             row += rows
     return pile
+
+
+@pasted
+def _update_large(
+    job: Value, layer: Value, source: Value, deltas: Value, scratch: Value, batch: int, thread: int
+) -> None:
+    """From copies of a strip of inputs and of a panel of deltas, whose rows lie together."""
+    right = shift(scratch, _PIECE_FLOATS + PANEL)
+    left, stride = shift(right, batch * PANEL), variable(_STRIP_STRIDE)
+    first, last = _share_of_panel(layer, 0, False, thread, job.team)
+    for top in range(first, last, _STRIP):
+        height = min(_STRIP, last - top)
+        copy_rows(left, stride, shift(source, top), layer.source_stride, batch, vectors_in(height))
+        for column in range(0, layer.outputs, PANEL):
+            width = panel_width(layer.outputs, column)
+            vectors, most = vectors_in(width), _GRADIENT_ROWS[width // QUAD]
+            copy_rows(right, vectors * LANES, shift(deltas, column), layer.stride, batch, vectors)
+            for row in range(0, height, most):
+                rows, start = min(most, height - row), panel_offset(layer, column) + (top + row) * width
+                shape = rows, vectors, batch
+                multiply_transposed_apart(
+                    scratch, width, shift(left, row), stride, right, vectors * LANES, shape
+                )
+                store(scratch, rows * width, 0.0)
+                _apply_pile(job, scratch, (start, start + rows * width))
 
 
 @pasted
