@@ -63,7 +63,7 @@ class ThreadWorkers:
         count: int = 1,
         inner_threads: int | None = None,
         uses_fleets: bool = False,
-        may_queue: bool = True,
+        may_queue: bool = False,
     ) -> None:
         self._evaluator, self._may_queue = evaluator, may_queue
         self._device = device_of(evaluator) if uses_fleets else None
@@ -92,7 +92,7 @@ class ThreadWorkers:
         return self._count - len(self._running)
 
     def spare(self) -> int:
-        if self._device != "cpu" or not self._may_queue:
+        if self._coordinator is not None or not self._may_queue:
             return 0
         return self.free() * max(min(int(_SECONDS_A_BATCH / self._task_seconds), _LARGEST_BATCH) - 1, 0)
 
