@@ -3,9 +3,11 @@
 These run in Triton's interpreter. With TRITON_INTERPRET=0 they run on a GPU.
 """
 
+import gc
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +28,7 @@ from fleetfit.records import Stop
 
 torch = pytest.importorskip("torch", reason="the gpu extra is not installed")
 pytest.importorskip("triton", reason="the gpu extra is not installed")
-from fleetfit.engines.nets.gpu import fleet, launches, memory, tiles  # noqa: E402
+from fleetfit.engines.nets.gpu import device, fleet, launches, memory, tiles  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy, in masked lanes
 
@@ -245,6 +247,30 @@ def test_a_search_on_the_gpu_gives_the_cpu_scores_and_a_plain_model(scoring, tmp
     assert np.array_equal(load(tmp_path / "model").predict_proba(X), gpu.predict_proba(X))
 
 
+def test_one_thread_feeds_a_search_whose_first_wave_is_small(monkeypatch):
+    threads, sizes, start = set(), [], launches.Launcher.start
+
+    def counted_start(self, addresses):
+        threads.add(threading.get_ident())
+        sizes.append(sum(map(len, addresses.values())))
+        start(self, addresses)
+
+    monkeypatch.setattr(launches.Launcher, "start", counted_start)
+    monkeypatch.setattr("fleetfit.search.session._NETS_IN_FIRST_WAVE", 2)
+    _, _, (X, y, _) = make_case((3, 2), "cross_entropy", rows=10)
+    net, thresholds = NetClassifier((), epochs=1, batch_size=8, device="cuda"), gc.get_threshold()
+    space = {"learning_rate": np.linspace(0.01, 0.1, 14).tolist()}
+    SearchCV(net, space, sampler="grid", cv=0.3, n_jobs=2, random_state=0).fit(X, y)
+    assert len(threads) == 1 and sum(sizes) == 14 and sizes[0] <= 2 < max(sizes)
+    assert gc.get_threshold() == thresholds
+
+
+def test_an_old_triton_is_refused(monkeypatch):
+    monkeypatch.setattr("triton.__version__", "3.6.0")
+    with pytest.raises(FleetfitError, match=r"Triton 3\.9"):
+        device._check_tools.__wrapped__(is_interpreted=True)
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_asking_for_cuda_without_a_gpu_is_a_clear_error(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "0")
@@ -255,16 +281,23 @@ def test_asking_for_cuda_without_a_gpu_is_a_clear_error(monkeypatch):
 
 
 COMPILE_FOR_HOPPER = """
+from types import SimpleNamespace
+
 import triton
 from triton.backends.compiler import GPUTarget
-from fleetfit.engines.nets.gpu.launches import SOURCE, TILES, train
 
-for tile in TILES:
-    constants = {"TILE": tile, "SOURCE": SOURCE}
-    signature = {"table": "*i64", "first": "i32", "nanoseconds": "i32", "stretches": "i32"}
-    signature |= dict.fromkeys(constants, "constexpr")
-    source = triton.compiler.ASTSource(train, signature, constants)
-    kernel = triton.compile(source, GPUTarget("cuda", 90, 32), tile.options)
+triton.runtime.driver.set_active(
+    SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+)
+from fleetfit.engines.nets.gpu import launches
+
+launches.torch_device = lambda: "cpu"
+launches.compile_kernels()
+for kernel in launches.train.device_caches[0][0].values():
     print(len(kernel.asm["cubin"]), kernel.metadata.shared)
 """
 

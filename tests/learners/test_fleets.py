@@ -97,6 +97,15 @@ def test_batches_change_no_result(metric, sampler, monkeypatch):
     assert max(sizes) == 3 if sampler == "tpe" else max(sizes) > 3
 
 
+@pytest.mark.parametrize("sampler", ["random", "tpe"])
+def test_tasks_that_are_handed_back_change_no_result(sampler, monkeypatch):
+    one_at_a_time = search("rmse", sampler=sampler, prune=False, trial_timeout=1000)
+    monkeypatch.setattr("fleetfit.workers.threads._SECONDS_A_BATCH", 0.0)
+    monkeypatch.setattr("fleetfit.workers.threads.ThreadWorkers.spare", lambda self: 7 * self.free())
+    monkeypatch.setattr("fleetfit.engines.nets.cpu.fleet._MOST_NETS", 1)
+    assert_same_search(one_at_a_time, search("rmse", sampler=sampler, prune=False))
+
+
 def test_a_net_that_diverges_in_a_fleet_fails_alone(monkeypatch):
     monkeypatch.setattr("fleetfit.workers.threads._SECONDS_A_BATCH", 100.0)
     net = NetRegressor((8,), optimizer="sgd", epochs=3, random_state=0)

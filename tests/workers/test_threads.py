@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import closing
 
 from fleetfit.records import Candidate, FoldScore, Result, Task
@@ -41,3 +42,27 @@ def test_a_cancelled_task_frees_its_place_at_once_and_only_once():
         gate.set()
         assert [result.outcome.state for result in workers.collect(600)] == ["stopped"]
         assert workers.free() == 1
+
+
+class Uneven:
+    """Takes no time, except on one trial."""
+
+    interruptible = True
+
+    def evaluate(self, task, stop):
+        time.sleep(0.1 if task.trial == 2 else 0)
+        return Result(task.trial, FoldScore(task.fold, "complete"))
+
+
+def test_a_batch_that_takes_long_hands_back_its_other_tasks():
+    with closing(ThreadWorkers(Uneven(), may_queue=True)) as workers:
+        workers._task_seconds = 1e-3
+        assert workers.free() + workers.spare() >= 6
+        workers.submit(tasks(6))
+        results = []
+        while not workers.free():
+            results += workers.collect(600)
+    states = {result.trial: result.outcome.state for result in results}
+    assert (
+        len(results) == 6 and states[0] == "complete" and {states[each] for each in (3, 4, 5)} == {"stopped"}
+    )

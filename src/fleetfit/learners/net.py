@@ -14,7 +14,6 @@ from fleetfit.engines.nets.blueprint import Blueprint
 from fleetfit.engines.nets.examples import Examples, Split
 from fleetfit.engines.nets.formulas import racing
 from fleetfit.engines.nets.race import Race
-from fleetfit.engines.nets.recipe import DEVICES
 from fleetfit.engines.nets.scorer import Scorer
 from fleetfit.engines.nets.training import Training
 from fleetfit.errors import unknown_name
@@ -74,18 +73,12 @@ class _Candidate:
 
 
 class NetLearner(Learner):
-    """Fits the nets that differ from `params`, or else from the defaults, by a candidate's parameters.
+    """Fits the nets that differ from `params`, or else from the defaults, by a candidate's parameters."""
 
-    `auto_device` is where those with `device="auto"` train on the folds.
-    """
-
-    def __init__(
-        self, problem: Problem, params: Mapping[str, Any] | None = None, auto_device: str = "cpu"
-    ) -> None:
+    def __init__(self, problem: Problem, params: Mapping[str, Any] | None = None) -> None:
         super().__init__(problem)
         self._params = NetParameters().get_params(deep=False) | dict(params or {})
-        self._auto_device = auto_device
-        self.device = self._params["device"] if self._params["device"] in DEVICES else auto_device
+        self.device = "cuda" if self._params["device"] == "cuda" else "cpu"
         self._folds = FoldCache(problem.memory, _size_of)
         # These outlast the folds, so that one which was evicted is encoded again but not learned again.
         self._encoders: FoldCache[Encoder] = remembering(_MAX_ENCODERS_KEPT)
@@ -111,16 +104,16 @@ class NetLearner(Learner):
         fitting = Fitting(training, fold.prepared, params["log_dir"] if is_only_fit else None)
         return NetFit(fold, fitting, training.recipe.epochs, partial(self.model, task))
 
-    def _settings(self, candidate: Candidate, auto_device: str) -> NetSettings:
+    def _settings(self, candidate: Candidate) -> NetSettings:
         params = {**self._params, **candidate.params}
         if len(params) > len(self._params):
             raise unknown_name("net parameter", list(params)[len(self._params)], self._params)
-        return NetSettings.of(params, self.problem.data.classes is not None, auto_device)
+        return NetSettings.of(params, self.problem.data.classes is not None)
 
     def _remembered(self, candidate: Candidate) -> _Candidate:
         if len(self._candidates) >= _MAX_CANDIDATES_KEPT:
             self._candidates = {}
-        settings = self._settings(candidate, self._auto_device)
+        settings = self._settings(candidate)
         self._candidates[id(candidate)] = shared = _Candidate(candidate, settings, self.problem.honest)
         return shared
 
@@ -135,7 +128,7 @@ class NetLearner(Learner):
         The last epoch may be an unlucky one, so the weights kept are those with the lowest loss on a sample
         of the rows.
         """
-        settings = self._settings(task.candidate, "cpu")
+        settings = self._settings(task.candidate)
         settings = replace(settings, recipe=replace(settings.recipe, device="cpu"))
         fold = self._encoded_fold(task, _Candidate(task.candidate, settings, is_honest=False))
         stops_early, prepared, split = settings.recipe.patience is not None, fold.prepared, fold.split
@@ -247,9 +240,9 @@ def _size_of(fold: EncodedFold) -> int:
 class NetEstimatorLearner(NetLearner):
     """Its models are fitted clones of a `NetClassifier` or `NetRegressor`."""
 
-    def __init__(self, problem: Problem, estimator: Any, auto_device: str = "cpu") -> None:
+    def __init__(self, problem: Problem, estimator: Any) -> None:
         params = {name: getattr(estimator, name) for name in NetParameters().get_params()}
-        super().__init__(problem, params, auto_device)
+        super().__init__(problem, params)
         self._estimator = clone(estimator)
 
     def model(self, task: Task, fitting: Fitting) -> Any:

@@ -67,7 +67,7 @@ class NetSettings:
     recipe: Recipe  # its batch size is settled by `recipe_for`
 
     @classmethod
-    def of(cls, params: Mapping[str, Any], is_classifier: bool, auto_device: str = "cpu") -> "NetSettings":
+    def of(cls, params: Mapping[str, Any], is_classifier: bool) -> "NetSettings":
         check_name("device", params["device"], ("auto", *DEVICES))
         hidden = _widths(params["hidden"])
         _check_others(params, is_classifier)
@@ -78,7 +78,8 @@ class NetSettings:
             loss_parameter=loss.parameter,
             dropout=_dropout_rates(params["dropout"], len(hidden)),
             batch_size=_SMALLEST_BATCH if params["batch_size"] == "auto" else params["batch_size"],
-            device=auto_device if params["device"] == "auto" else params["device"],
+            # No measurement yet says where a GPU is faster.
+            device="cpu" if params["device"] == "auto" else params["device"],
             **{name: params[name] for name in _RECIPE_PARAMETERS},
         )
         encoding = EncodingOptions(

@@ -5,6 +5,7 @@ import gc
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
@@ -16,7 +17,7 @@ import sklearn
 from fleetfit.engines.threads import thread_pools
 from fleetfit.learners.evaluator import FitEvaluator
 from fleetfit.learners.memory import pinning
-from fleetfit.records import Result, Stop, Task
+from fleetfit.records import FoldScore, Result, Stop, Task
 from fleetfit.workers.base import Evaluator
 
 if TYPE_CHECKING:
@@ -37,6 +38,13 @@ def device_of(evaluator: Evaluator) -> str | None:
     return evaluator.device if isinstance(evaluator, FitEvaluator) else None
 
 
+class _Wanted:
+    """A trial's unanswered tasks in one lane."""
+
+    def __init__(self) -> None:
+        self.stop, self.count = Stop(), 0
+
+
 class _Lane(threading.Thread):
     """Runs one batch after another. With a thread for each, the allocator would keep memory for many more."""
 
@@ -44,7 +52,7 @@ class _Lane(threading.Thread):
         super().__init__(target=copy_context().run, args=(work, self), daemon=True)
         self.inbox: SimpleQueue[list[Order] | None] = SimpleQueue()
         self.fleet = fleet
-        self.trials: dict[int, list] = {}  # for each that is wanted, its `Stop` and how many tasks are here
+        self.trials: defaultdict[int, _Wanted] = defaultdict(_Wanted)
         self.n_wanted = self.n_unanswered = 0
         self.task_seconds = math.inf  # the mean in its last batch
 
@@ -67,7 +75,7 @@ class ThreadWorkers:
     ) -> None:
         self._evaluator, self._may_queue = evaluator, may_queue
         self._device = device_of(evaluator) if uses_fleets else None
-        self._count = 1 if self._device == "cuda" else count
+        self._count = count
         self._lanes: list[_Lane] = []
         self._running: set[_Lane] = set()
         self._idle: list[_Lane] = []  # The rest run tasks that were cancelled.
@@ -104,7 +112,9 @@ class ThreadWorkers:
             self._running.add(lane)
             lane.n_wanted += len(batch)
             lane.n_unanswered += len(batch)
-            lane.inbox.put([(task, _counted(lane, task.trial)) for task in batch])
+            for task in batch:
+                lane.trials[task.trial].count += 1
+            lane.inbox.put([(task, lane.trials[task.trial].stop) for task in batch])
 
     def collect(self, timeout: float) -> list[Result]:
         results = []
@@ -119,26 +129,26 @@ class ThreadWorkers:
 
     def cancel(self, trial: int) -> None:
         for lane in [each for each in self._running if trial in each.trials]:
-            stop, count = lane.trials.pop(trial)
-            stop.set()
-            lane.n_wanted -= count
+            wanted = lane.trials.pop(trial)
+            wanted.stop.set()
+            lane.n_wanted -= wanted.count
             if not lane.n_wanted:
                 self._running.remove(lane)
 
     def close(self) -> None:
         for lane in self._lanes:
-            for stop, _ in lane.trials.values():
-                stop.set()
+            for wanted in lane.trials.values():
+                wanted.stop.set()
             lane.inbox.put(None)
         _join(self._lanes, _SECONDS_TO_STOP)
         self._restore.close()
 
     def _settle(self, lane: _Lane, results: list[Result]) -> None:
         for result in results:
-            if (entry := lane.trials.get(result.trial)) is not None:
-                entry[1] -= 1
+            if (wanted := lane.trials.get(result.trial)) is not None:
+                wanted.count -= 1
                 lane.n_wanted -= 1
-                if not entry[1]:
+                if not wanted.count:
                     del lane.trials[result.trial]
         lane.n_unanswered -= len(results)
         if not lane.n_wanted:
@@ -171,19 +181,24 @@ class ThreadWorkers:
     def _answer(self, lane: _Lane, batch: list[Order]) -> None:
         """Results go back a few times a batch at most, as each time two threads contend for the GIL."""
         started = sent = time.perf_counter()
-        unsent: list[Result] = []
-        for results in self._evaluated(lane, batch):
+        waiting, unsent = batch[::-1], list[Result]()
+        for results in self._evaluated(lane, waiting):
             unsent += results
-            if unsent and (now := time.perf_counter()) - sent > _SECONDS_A_BATCH:
-                lane.task_seconds = (now - started) / len(batch)
+            now = time.perf_counter()
+            lane.task_seconds = (now - started) / max(len(batch) - len(waiting), 1)
+            if now - started > 2 * _SECONDS_A_BATCH and lane is not self._coordinator:
+                # They were not so short after all. The loop will share out those that have not begun.
+                unsent += [Result(task.trial, FoldScore(task.fold, "stopped")) for task, _ in waiting]
+                batch, waiting[:] = batch[: len(batch) - len(waiting)], []
+            if unsent and now - sent > _SECONDS_A_BATCH:
                 self._answers.put((lane, unsent))
                 unsent, sent = [], now
         if unsent:
-            lane.task_seconds = (time.perf_counter() - started) / len(batch)
             self._answers.put((lane, unsent))
 
-    def _evaluated(self, lane: _Lane, batch: list[Order]) -> Iterator[list[Result]]:
-        evaluator, waiting = self._evaluator, batch[::-1]
+    def _evaluated(self, lane: _Lane, waiting: list[Order]) -> Iterator[list[Result]]:
+        """Takes the tasks from the end of the list."""
+        evaluator = self._evaluator
 
         def take() -> Order | None:
             if not waiting and lane is self._coordinator and not lane.inbox.empty():
@@ -193,18 +208,11 @@ class ThreadWorkers:
             return waiting.pop() if waiting else None
 
         if lane.fleet is None or not isinstance(evaluator, FitEvaluator):
-            yield from ([evaluator.evaluate(*order)] for order in batch)
+            yield from ([evaluator.evaluate(*order)] for order in iter(take, None))
             return
         # With several fits in hand, a thread could wait for room that only it can make.
-        with pinning(len(batch) == 1 and lane is not self._coordinator):
+        with pinning(len(waiting) == 1 and lane is not self._coordinator):
             yield from evaluator.evaluate_many(lane.fleet, take)
-
-
-def _counted(lane: _Lane, trial: int) -> Stop:
-    if (entry := lane.trials.get(trial)) is None:
-        lane.trials[trial] = entry = [Stop(), 0]
-    entry[1] += 1
-    return entry[0]
 
 
 def _join(threads: Iterable[threading.Thread], seconds: float) -> None:

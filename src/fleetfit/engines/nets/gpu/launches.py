@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import triton
 
 from fleetfit.engines.nets.cpu.compilation import source_digest
 from fleetfit.engines.nets.cpu.layout import round_up
@@ -33,12 +34,9 @@ def compile_kernels() -> None:
     """Or loads them from Triton's cache."""
     if not is_interpreted():
         table = torch.zeros(2, dtype=torch.int64, device=torch_device())
-        with ThreadPoolExecutor(len(TILES)) as pool:
-            list(
-                pool.map(
-                    lambda tile: train.warmup(table, 0, 0, 0, tile, SOURCE, grid=(0,), **tile.options), TILES
-                )
-            )
+        with ThreadPoolExecutor(len(TILES)) as pool, triton.AsyncCompileMode(pool):
+            for tile in TILES:
+                train.warmup(table, 0, 0, 0, tile, SOURCE, grid=(0,), **tile.options)
 
 
 @cache
@@ -46,12 +44,10 @@ def resident_nets(tile: Tile) -> int:
     """How many programs the card holds at a time, by the registers and shared memory that they really use."""
     if is_interpreted():
         return _NETS_IN_THE_INTERPRETER
-    table = torch.zeros(2, dtype=torch.int64, device=torch_device())
-    kernel, card = (
-        train[(0,)](table, 0, 0, 0, tile, SOURCE, **tile.options),
-        torch.cuda.get_device_properties(),
-    )
-    warps = 4 * (_REGISTERS_A_MULTIPROCESSOR // 4 // (_WARP * round_up(kernel.n_regs, 8)))  # in four quarters
+    table, card = torch.zeros(2, dtype=torch.int64, device=torch_device()), torch.cuda.get_device_properties()
+    kernel = train[(0,)](table, 0, 0, 0, tile, SOURCE, **tile.options)  # which loads it, and runs nothing
+    # Each quarter of a multiprocessor has its own registers, and gives them to a thread eight at a time.
+    warps = 4 * (_REGISTERS_A_MULTIPROCESSOR // 4 // (_WARP * round_up(kernel.n_regs, 8)))
     warps = min(warps, card.max_threads_per_multi_processor // _WARP)
     by_memory = card.shared_memory_per_multiprocessor // (kernel.metadata.shared + _SHARED_BYTES_RESERVED)
     return multiprocessors() * max(min(warps // tile.warps, by_memory, _PROGRAMS_A_MULTIPROCESSOR), 1)

@@ -137,7 +137,7 @@ def _forward_layer(
         for first_unit in tl.range(0, layer.padded, TILE.units, disable_licm=True):
             units = first_unit + tl.arange(0, TILE.units)[None, :]
             values = tl.full((TILE.rows, TILE.units), 0.0, tl.float32)
-            for first_input in tl.range(0, layer.height, DEPTH, num_stages=TILE.stages):
+            for first_input in range(0, layer.height, DEPTH):
                 inputs = first_input + tl.arange(0, DEPTH)
                 places, exist = _weight_places(layer, inputs[:, None], units)
                 sources = _load_sources(batch, layer, starts, rows, inputs[None, :])
@@ -189,7 +189,7 @@ def backward(batch: Batch, TILE: tl.constexpr) -> None:
                 places_below = cells(batch, below, "layer.deltas", rows, inputs[None, :])
                 slopes = tl.load(places_below, real, 0.0)
                 total = tl.full((TILE.rows, TILE.units), 0.0, tl.float32)
-                for first_unit in tl.range(0, layer.padded, TILE.depth, num_stages=TILE.stages):
+                for first_unit in range(0, layer.padded, TILE.depth):
                     units = first_unit + tl.arange(0, TILE.depth)[None, :]
                     places, exist = _weight_places(layer, inputs[:, None], units)
                     weights = tl.trans(tl.load(batch.weights + places, exist, 0.0))

@@ -15,7 +15,12 @@ class Tile(NamedTuple):
     warps: int
     registers: int  # the most for each thread
     precision: str = "tf32x3"  # three passes of the tensor cores, which keep the precision of float32
-    stages: int = 1
+
+    @property
+    def cost(self) -> float:
+        """A guess for one product, from the floats that each thread moves and the registers that it holds."""
+        floats = self.rows * self.depth + self.depth * self.units + self.rows * self.units
+        return (16 + floats / (32 * self.warps)) * (self.warps * self.registers) ** 0.75
 
     @property
     def options(self) -> dict[str, Any]:
@@ -23,11 +28,12 @@ class Tile(NamedTuple):
         return {"num_warps": self.warps, "maxnreg": self.registers, "num_stages": 1, "enable_fp_fusion": True}
 
 
+# Each has about as many registers as keep its optimizer's values out of memory.
 TILES = (
-    Tile(8, 16, 16, 16, 1, 64, "ieee"),
-    Tile(16, 64, 16, 16, 1, 255),
-    Tile(32, 32, 32, 32, 2, 128),
-    Tile(16, 32, 32, 128, 8, 128),
+    Tile(8, 16, 16, 16, 1, 128, "ieee"),
+    Tile(16, 64, 16, 16, 2, 168),
+    Tile(32, 32, 32, 32, 2, 255),
+    Tile(16, 16, 16, 128, 8, 128),
     Tile(64, 64, 64, 64, 8, 255),
 )
 
@@ -43,4 +49,4 @@ def tile_products(tile: Tile, widths: tuple[int, ...], batch: int) -> float:
 @lru_cache(1024)
 def choose_tile(widths: tuple[int, ...], batch: int) -> Tile:
     """By the net alone, so that its rounding does not depend on the other nets in a launch."""
-    return min(TILES, key=lambda tile: tile_products(tile, widths, batch) * (tile.warps + 1))
+    return min(TILES, key=lambda tile: tile_products(tile, widths, batch) * tile.cost)
