@@ -127,6 +127,7 @@ def train_with_torch(recipe, layers, X, y):
         lr=recipe.rate,
         weight_decay=recipe.weight_decay,
         **({"momentum": recipe.momentum} if recipe.optimizer == "sgd" else {}),
+        **({"betas": (0.9, recipe.beta2)} if "adam" in recipe.optimizer else {}),
     )
     batches = list(zip(*(torch.tensor(part).split(recipe.batch_size) for part in (X, y)), strict=True))
     steps = recipe.epochs * len(batches)

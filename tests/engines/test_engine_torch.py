@@ -33,6 +33,11 @@ def test_weight_decay_and_momentum(optimizer):
     check_against_torch(optimizer=optimizer, weight_decay=0.1, momentum=0.9)
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "adamax", "nadam"])
+def test_beta2(optimizer):
+    check_against_torch(optimizer=optimizer, beta2=0.8)
+
+
 @pytest.mark.parametrize("schedule", ["cosine", "linear", "exponential"])
 def test_schedules(schedule):
     check_against_torch(schedule=schedule, rows=80)

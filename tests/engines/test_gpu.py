@@ -36,6 +36,7 @@ TRAIN, VAL = np.arange(21), np.arange(21, 30)
 EVERYTHING_ON = Recipe(
     optimizer="nadam",
     learning_rate=0.01,
+    beta2=0.9,
     weight_decay=0.01,
     dropout=(0.2,),
     input_dropout=0.1,

@@ -28,6 +28,7 @@ _RECIPE_PARAMETERS = (
     "optimizer",
     "learning_rate",
     "momentum",
+    "beta2",
     "weight_decay",
     "input_dropout",
     "input_noise",

@@ -22,6 +22,8 @@ class NetParameters(BaseEstimator):
         None is 0.01 for sgd and adagrad, 1 for adadelta, 0.002 for adamax and nadam, and otherwise 0.001.
     momentum : float, default=0
         For sgd.
+    beta2 : float, default=0.999
+        For adam, adamw, adamax and nadam: how much of the average of squared gradients each step keeps.
     weight_decay : float, default=0
         On weights and biases, as in `torch.optim`. It is decoupled under adamw.
     dropout : float or tuple of float, default=0
@@ -105,6 +107,7 @@ class NetParameters(BaseEstimator):
         optimizer: str = "adam",
         learning_rate: float | None = None,
         momentum: float = 0.0,
+        beta2: float = 0.999,
         weight_decay: float = 0.0,
         dropout: Any = 0.0,
         batch_size: int | str = "auto",
@@ -140,6 +143,7 @@ class NetParameters(BaseEstimator):
         self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.momentum = momentum
+        self.beta2 = beta2
         self.weight_decay = weight_decay
         self.dropout = dropout
         self.batch_size = batch_size

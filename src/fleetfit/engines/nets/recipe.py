@@ -48,6 +48,7 @@ class Recipe:
     device: str = "cpu"
     loss_parameter: float = 0.0
     precision: str = "float32"
+    beta2: float = 0.999
 
     def __post_init__(self) -> None:
         check_name("loss", self.loss, LOSSES)
@@ -56,7 +57,7 @@ class Recipe:
         check_name("device", self.device, DEVICES)
         check_name("precision", self.precision, PRECISIONS)
         check_name("schedule", self.schedule, SCHEDULES)
-        for name in ("momentum", "input_dropout", "label_smoothing"):
+        for name in ("momentum", "beta2", "input_dropout", "label_smoothing"):
             check_amount(name, getattr(self, name), below=1)
         for rate in self.dropout:
             check_amount("dropout", rate, below=1)
@@ -96,6 +97,8 @@ class Recipe:
             "shuffles": bool(self.shuffle),
             "rate": self.rate,
             "momentum": self.momentum,
+            "log_beta2": math.log(max(self.beta2, 1e-300)),
+            "fade": 1.0 - self.beta2,
             "coupled_decay": 0.0 if decoupled else self.weight_decay,
             "decoupled_decay": self.weight_decay if decoupled else 0.0,
             "input_dropout": self.input_dropout,

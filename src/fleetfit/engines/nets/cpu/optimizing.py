@@ -25,12 +25,13 @@ def _optimizer_loop(formula: Any, states: int) -> Any:
             as_floats(factors[3]),
         )
         coupled, shrink = as_floats(job.coupled_decay), as_floats(1.0 - factors[0] * job.decoupled_decay)
+        fade = as_floats(job.fade)
         for i in range(0, count, LANES):
             keep_rolled()
             weight, gradient = _decayed(load(weights, i), load(gradients, i), coupled, shrink)
             first = load(firsts, i) if states > 0 else gradient
             second = load(seconds, i) if states > 1 else gradient
-            change, first, second = formula(gradient, first, second, a, b, c)
+            change, first, second = formula(gradient, first, second, a, b, c, fade)
             store(weights, i, weight - rate * change)
             if states > 0:
                 store(firsts, i, first)
@@ -59,5 +60,5 @@ def step_factors(job: Value) -> tuple[float, float, float, float]:
 def set_step_factors(job: Value, progress: Value) -> None:
     done = (progress.epoch + progress.cursor / job.split.train_count) / job.schedule_epochs
     job.step_rate = job.rate * _schedule(job.schedule, min(done, 1.0))
-    factors = _factors(job.rule, progress.step + 1.0, job.momentum, progress.carry)
+    factors = _factors(job.rule, progress.step + 1.0, job.momentum, job.log_beta2, progress.carry)
     job.factor_a, job.factor_b, job.factor_c, progress.carry = factors

@@ -69,8 +69,8 @@ class Job(ctypes.Structure):
             running step_number open_steps window_start
             """,
             """
-            rate momentum coupled_decay decoupled_decay input_dropout input_noise label_smoothing
-            averaging average_span loss_parameter min_delta init_bias
+            rate momentum log_beta2 fade coupled_decay decoupled_decay input_dropout input_noise
+            label_smoothing averaging average_span loss_parameter min_delta init_bias
             step_rate factor_a factor_b factor_c
             """,
         ),

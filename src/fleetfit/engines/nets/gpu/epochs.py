@@ -158,7 +158,7 @@ def _fill_order(member: Value, rows: Value, length: Value, training: Value, RUN:
 
 @triton.jit
 def _fill_factors(member: Value) -> None:
-    """For each step of the stretch: the rate, the optimizer's three factors, and the two of weight decay."""
+    """For each step: the rate, the optimizer's three factors, weight decay's two, and `fade`."""
     lanes, batch_size = tl.arange(0, _STEPS), get(member, "job.batch_size")
     cursors, rows = get(member, "progress.cursor") + lanes * batch_size, get(member, "job.split.train_count")
     done = (get(member, "progress.epoch") + cursors.to(tl.float64) / rows) / get(
@@ -178,8 +178,8 @@ def _fill_factors(member: Value) -> None:
     rate = get(member, "job.rate") * factor
     out = floats(member, "net.workspace") + count(member, "net.scratch") + 8 * lanes
     coupled, shrink = ones * get(member, "job.coupled_decay"), 1.0 - rate * get(member, "job.decoupled_decay")
-    numbers = rate, a, b, c, coupled, shrink
-    for index in tl.static_range(6):
+    numbers = rate, a, b, c, coupled, shrink, ones * get(member, "job.fade")
+    for index in tl.static_range(7):
         tl.store(out + index, numbers[index].to(tl.float32))
     last = (
         tl.minimum(
@@ -197,5 +197,5 @@ def _factors(member: Value, steps: Value, carry: Value) -> Value:
     a, b, c, momentum = steps, steps, steps, steps * 0.0 + get(member, "job.momentum")
     for number in tl.static_range(RULE_COUNT):
         if get(member, "job.rule") == number:
-            a, b, c, carry = factors_formula(number)(steps, momentum, carry)
+            a, b, c, carry = factors_formula(number)(steps, momentum, get(member, "job.log_beta2"), carry)
     return a, b, c, carry

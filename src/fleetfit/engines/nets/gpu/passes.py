@@ -200,7 +200,7 @@ def backward(batch: Batch, TILE: tl.constexpr) -> None:
 
 @triton.jit
 def update(batch: Batch, factors: Value, TILE: tl.constexpr) -> None:
-    """`factors` points at this step's six numbers: see `epochs._fill_factors`."""
+    """`factors` points at this step's seven numbers: see `epochs._fill_factors`."""
     _update_layer(batch, 0, factors, TILE, TILE.first_depth, True)
     for index in range(1, count(batch.member, "net.layer_count")):
         _update_layer(batch, index, factors, TILE, TILE.depth, False)
@@ -236,8 +236,9 @@ def _update_layer(
                 gradient = _multiply(sources, _load_deltas(batch, layer, rows, units), gradient, TILE)
             weight, gradient = decayed(weight, gradient, tl.load(factors + 4), tl.load(factors + 5))
             a, b, c = tl.load(factors + 1), tl.load(factors + 2), tl.load(factors + 3)
+            fade = tl.load(factors + 6)
             change, first, second = _change(
-                count(member, "job.rule"), gradient, first, second, a, b, c, 0, RULE_COUNT
+                count(member, "job.rule"), gradient, first, second, a, b, c, fade, 0, RULE_COUNT
             )
             tl.store(weights, weight - tl.load(factors) * change, exist)
             tl.store(weights + plane, first, only_if(states > 0, exist))
@@ -253,13 +254,14 @@ def _change(
     a: Value,
     b: Value,
     c: Value,
+    fade: Value,
     LOW: tl.constexpr,
     HIGH: tl.constexpr,
 ) -> Value:
     if HIGH == LOW + 1:
-        change, first, second = update_formula(LOW)(gradient, first, second, a, b, c)
+        change, first, second = update_formula(LOW)(gradient, first, second, a, b, c, fade)
     elif rule < (LOW + HIGH) // 2:
-        change, first, second = _change(rule, gradient, first, second, a, b, c, LOW, (LOW + HIGH) // 2)
+        change, first, second = _change(rule, gradient, first, second, a, b, c, fade, LOW, (LOW + HIGH) // 2)
     else:
-        change, first, second = _change(rule, gradient, first, second, a, b, c, (LOW + HIGH) // 2, HIGH)
+        change, first, second = _change(rule, gradient, first, second, a, b, c, fade, (LOW + HIGH) // 2, HIGH)
     return change, first, second
