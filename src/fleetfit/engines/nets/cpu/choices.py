@@ -1,4 +1,4 @@
-"""How a step is shared and multiplied. The bounds are measured, and only mixing changes a result."""
+"""How a step is shared and multiplied. Only mixing changes a result, and only its bound is not measured."""
 
 from itertools import pairwise
 

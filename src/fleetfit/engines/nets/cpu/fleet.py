@@ -13,7 +13,7 @@ import numpy as np
 from fleetfit.engines.nets.cpu import entries
 from fleetfit.engines.nets.cpu.compilation import compiled
 from fleetfit.engines.nets.cpu.layout import aligned_bytes
-from fleetfit.engines.nets.fleet import Fleet, table_of
+from fleetfit.engines.nets.fleet import Fleet, prepare, table_of
 
 if TYPE_CHECKING:
     from fleetfit.engines.nets.training import Training
@@ -32,7 +32,7 @@ class CpuFleet(Fleet):
         self._aboard: list[Training] = []
         self._work = 0
         self._workspace, self._workspace_address = np.empty(0), 0
-        self._prepare, self._train = compiled(entries.prepare), compiled(entries.train)
+        self._train = compiled(entries.train)
 
     def has_room(self) -> bool:
         return self._work < _WORK_ABOARD and len(self._aboard) < _MOST_NETS
@@ -53,7 +53,7 @@ class CpuFleet(Fleet):
             self._workspace, self._workspace_address = aligned_bytes(needed, np.empty)
         table, steps_before = table_of(nets), [net.progress.step for net in nets]
         started = time.perf_counter()
-        self._prepare(*table.buffer_info())
+        prepare(nets)
         train = partial(self._train, *table.buffer_info(), self._workspace_address)
         if (team := nets[0].job.team) == 1:
             train(0)

@@ -155,9 +155,7 @@ class Plan:
             staged_weights=self._reserve(capacity),
             staged_targets=self._reserve(capacity * widths[-1]),
             order=self._reserve(window_size(capacity) + ORDER_PADDING + LANES),
-            tallies=self._reserve(
-                (team + 1) * _LINE
-            ),  # a line for the barrier, and one for each thread's sums
+            tallies=self._reserve((team + 1) * _LINE),  # the barrier's line, and each thread's sums
             scratch=self._reserve(team * scratch_size),
             scratch_size=scratch_size,
         )

@@ -70,10 +70,11 @@ def _start_weights(address: int) -> None:
                 column = unit & -PANEL
                 biases = panel_offset(layer, column) + layer.inputs * panel_width(layer.outputs, column)
                 weights[biases + unit - column] += np.float32(job.init_bias)
-    for i in range(0, job.plane, LANES):
-        keep_rolled()
-        store(floats_at(address + block.averaged), i, load(weights, i))
-        store(floats_at(address + block.best), i, load(weights, i))
+    # The averaged and the best weights have planes of their own only where the recipe needs them.
+    for place, earlier in ((block.averaged, block.weights), (block.best, block.averaged)):
+        for i in range(0, job.plane if place != earlier else 0, LANES):
+            keep_rolled()
+            store(floats_at(address + place), i, load(weights, i))
 
 
 @inline

@@ -66,6 +66,6 @@ on_vectors = Binder(
 )
 on_scalars = Binder(
     {"absolute": abs, "maximum": max, "minimum": min, "where": _choose}
-    | {name: getattr(math, name) for name in ("cos", "exp", "expm1", "log", "sqrt")},
+    | {name: getattr(math, name) for name in ("cos", "exp", "log", "sqrt")},
     inline,
 )

@@ -40,7 +40,7 @@ class _Berth(NamedTuple):
 class _Resident(NamedTuple):
     training: "Training"
     berth: _Berth
-    memory: Any  # its block on the card, and then its workspace
+    block: Any  # on the card: a view, which also keeps the workspace that follows it
     address: int
     boarded: float
 
@@ -55,8 +55,7 @@ class GpuFleet(Fleet):
         self._launcher.outlive(self)
         self._berth = lru_cache(1024)(_berth)
         self._waiting: deque[tuple[Training, _Berth]] = deque()
-        self._aboard: dict[Tile, list[_Resident]] = {}
-        self._launched: list[_Resident] = []
+        self._aboard: dict[Tile, list[_Resident]] = {}  # those of the launch that is under way
         self._inputs: Counter[Inputs] = Counter()  # how many nets, waiting or aboard, use each
         self._count, self._load, self._typical_load = 0, 0.0, 1 / launches.multiprocessors()
         self._card_bytes_left, self._host_bytes_left = (
@@ -86,7 +85,6 @@ class GpuFleet(Fleet):
         if self._aboard:
             first = next(iter(self._aboard))
             self._aboard[first] = self._aboard.pop(first)  # so that no tile always comes last
-            self._launched = [each for group in self._aboard.values() for each in group]
             self._launcher.start(
                 {tile: [each.address for each in group] for tile, group in self._aboard.items()}
             )
@@ -118,10 +116,7 @@ class GpuFleet(Fleet):
                 refused.append(training)
             self._waiting.popleft()
         prepare([each.training for each in boarded])
-        blocks = [each.training.block for each in boarded]
-        self._ferry.upload(
-            blocks, [each.memory[: len(block)] for each, block in zip(boarded, blocks, strict=True)]
-        )
+        self._ferry.upload([each.training.block for each in boarded], [each.block for each in boarded])
         return boarded, refused
 
     def _allocated(self, training: "Training", berth: _Berth, now: float) -> _Resident:
@@ -134,23 +129,22 @@ class GpuFleet(Fleet):
         memory = torch.empty(size + berth.workspace_bytes, dtype=torch.uint8, device=self._device)
         member.block.address = address = memory.data_ptr()
         member.net.workspace, job.batches_a_call = address + size, berth.batches_a_stretch
-        return _Resident(training, berth, memory, address, now)
+        return _Resident(training, berth, memory[: len(training.block)], address, now)
 
     def _release(self) -> list["Training"]:
         """Waits for the launch, and brings back the nets that have arrived or were stopped."""
-        if not self._launched:
+        if not self._aboard:
             return []
-        leaving, self._aboard = [], {}
-        for resident, has_arrived in zip(self._launched, self._launcher.finish(), strict=True):
+        arrivals = self._launcher.finish()
+        launched, leaving = [each for group in self._aboard.values() for each in group], []
+        self._aboard = {}
+        for resident, has_arrived in zip(launched, arrivals, strict=True):
             if has_arrived or resident.training.stop.is_set():
                 leaving.append(resident)
             else:
                 self._aboard.setdefault(resident.berth.tile, []).append(resident)
-        self._launched, now = [], time.perf_counter()
-        blocks = [each.training.block for each in leaving]
-        self._ferry.download(
-            [each.memory[: len(block)] for each, block in zip(leaving, blocks, strict=True)], blocks
-        )
+        now = time.perf_counter()
+        self._ferry.download([each.block for each in leaving], [each.training.block for each in leaving])
         for training, berth, _, _, boarded in leaving:
             training.seconds += now - boarded
             self._account(training, berth, -1)

@@ -1,6 +1,5 @@
 """The shapes that the kernel is compiled for. Any of them can train any net."""
 
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -46,7 +45,6 @@ def tile_products(tile: Tile, widths: tuple[int, ...], batch: int) -> float:
     return (first * (tile.first_depth / tile.depth) ** 0.5 + others) * -(batch // -tile.rows)
 
 
-@lru_cache(1024)
 def choose_tile(widths: tuple[int, ...], batch: int) -> Tile:
     """By the net alone, so that its rounding does not depend on the other nets in a launch."""
     return min(TILES, key=lambda tile: tile_products(tile, widths, batch) * tile.cost)
