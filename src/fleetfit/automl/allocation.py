@@ -182,12 +182,15 @@ class Allocator:
             return
         account.note_share(trial.share)
         account.learn(params, self._loss_of(trial))
+        setup = account.portfolio.setup_seconds(params, rows) * len(trial.folds)
+        is_set_up = account.ended == 1 or account.portfolio.shape.source is not None
+        for each in self._accounts.values() if account.portfolio.shape.source and not self._views else ():
+            each.portfolio.generated_rows = rows
         account.portfolio.observe(trial, rows)
         foreseen = self._foreseen(trial)
         account.seconds += self.seconds_of(trial)
         if self._schedule.is_timed and foreseen:
-            setup = account.portfolio.setup_seconds(params, rows) * len(trial.folds) * (account.ended == 1)
-            slowness = trial.seconds / (foreseen + setup + 0.002 * len(trial.folds))
+            slowness = trial.seconds / (foreseen + setup * is_set_up + 0.002 * len(trial.folds))
             trust = min(0.7, 4 * trial.seconds)
             account.slowness *= (slowness / account.slowness) ** trust
 

@@ -128,7 +128,7 @@ class AutoSearch:
         self._is_plain = options.model == "net" or options.single
         shape = Shape.of(data, self._loss)
         self._portfolios = portfolios_for(
-            options.model, replace(shape, is_skewed=False) if self._is_plain else shape
+            options.model, replace(shape, is_skewed=False) if self._is_plain else shape, self._is_plain
         )
         plan, folds = self._folds(data, scoring, horizon)
         problem = session.admit(session.problem(data, scoring, folds), is_automatic=True)

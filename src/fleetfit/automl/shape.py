@@ -11,11 +11,16 @@ from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.scaling import SharedScale
 from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.learners.derived import most_kept
+from fleetfit.learners.features import MAX_LEVELS_KEPT, expected_columns
 
 _SAMPLED_ROWS = 500
 _MIN_SKEW = 0.75
 _FEW_ROWS = 50_000
 _MIN_COLUMNS_SCREENED, _USUALLY_KEPT = 256, 32
+_MANY_LEVELS = 100
+_MIN_ROWS, _MAX_COLUMNS, _MAX_OUTPUTS, _MAX_OUTPUTS_WITH_LEVELS = 200, 400, 10, 100  # for generated features
+
+SCREENED, GENERATED = "_screened", "_generated"
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,12 @@ class Shape:
     is_large: bool = False  # so that memory allows only one prepared copy for each family
     is_screened: bool = False  # see `learners.derived`
     loss: Loss = SQUARED_ERROR  # of a regression
+    level_counts: tuple[int, ...] = ()
+    # The other counts leave out the texts' terms.
+    terms: int = 0
+    terms_a_row: float = 0.0
+    common_words: int = 0
+    source: "Shape | None" = None  # if features were generated, the table that they came from
 
     @classmethod
     def of(cls, data: Dataset, loss: Loss = SQUARED_ERROR) -> Self:
@@ -60,6 +71,32 @@ class Shape:
             and _is_skewed(target),
             is_large=data.is_large,
             loss=loss,
+            level_counts=table.level_counts,
+            terms=sum(each.held.shape[1] for each in table.terms),
+            terms_a_row=sum(each.held.nnz for each in table.terms) / len(table),
+            common_words=sum(each.n_common for each in table.terms),
+        )
+
+    @property
+    def variant(self) -> str:
+        """What a family's label adds to its name."""
+        return SCREENED if self.is_screened else GENERATED if self.source else ""
+
+    @property
+    def has_many_levels(self) -> bool:
+        """Or texts, whose terms are as many."""
+        return bool(self.terms) or max(self.level_counts, default=0) > _MANY_LEVELS
+
+    @property
+    def takes_features(self) -> bool:
+        """Whether they can be generated, and may pay."""
+        is_few_outputs = self.outputs <= (_MAX_OUTPUTS_WITH_LEVELS if self.has_many_levels else _MAX_OUTPUTS)
+        is_table = not (self.is_pixels or self.is_sparse or self.is_wide) and self.columns <= _MAX_COLUMNS
+        return (
+            is_table
+            and is_few_outputs
+            and self.rows >= _MIN_ROWS
+            and (self.columns > 1 or self.has_many_levels)
         )
 
     @property
@@ -76,6 +113,22 @@ class Shape:
         dropped = self.numbers - min(most_kept(self.numbers), _USUALLY_KEPT)
         counts = {name: getattr(self, name) - dropped for name in ("numbers", "columns", "filled", "inputs")}
         return replace(self, **counts, is_screened=True, is_large=self.is_long)
+
+    def generated(self) -> Self:
+        """What it is expected to become with generated features."""
+        kept = tuple(count for count in self.level_counts if count <= MAX_LEVELS_KEPT)
+        numbers = self.numbers + expected_columns(self.rows, self.numbers, self.level_counts)
+        return replace(
+            self,
+            numbers=numbers,
+            columns=numbers + len(kept),
+            filled=numbers + len(kept),
+            inputs=numbers + sum(kept),
+            level_counts=kept,
+            terms=self.common_words,
+            terms_a_row=min(self.terms_a_row / 10, self.common_words),
+            source=self,
+        )
 
 
 def _is_skewed(values: np.ndarray) -> bool:

@@ -36,7 +36,7 @@ def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float)
     starts = [
         (portfolio, params)
         for portfolio in portfolios
-        if portfolio.ranges()
+        if portfolio.ranges() and not portfolio.shape.source
         for params in portfolio.starts()[:3]
         if params != UNTUNED
     ]

@@ -68,6 +68,7 @@ def data_options(
     drop: Annotated[list[str] | None, option("COL", "Leave this column out.")] = None,
     keep: Annotated[list[str] | None, option("COL", "Use this column though it looks like an id.")] = None,
     categorical: Annotated[list[str] | None, option("COL", "Read this column as categories.")] = None,
+    text: Annotated[list[str] | None, option("COL", "Learn from this column's words.")] = None,
 ) -> None:
     """What is learned, and from which columns."""
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from fleetfit.data import dates, levels, numerals
 from fleetfit.data.numerals import Numerals, matches
+from fleetfit.io.limits import MAX_CELL_CHARACTERS
 from fleetfit.io.sources import MIN_CODE, cell_text
 
 MISSING_WORDS = (
@@ -46,6 +47,9 @@ _OPEN_MARK = Problem("could have a decimal mark or a thousands mark", "--decimal
 _OPEN_ORDER = Problem(
     "leaves the order of day, month and year open", "--date-order dmy, --date-order mdy or --date-order ymd"
 )
+_TOO_LONG = Problem(
+    f"starts a cell of over {MAX_CELL_CHARACTERS:,} characters, which is the limit", "--drop COL in training"
+)
 
 
 class CellError(Exception):
@@ -74,6 +78,7 @@ class Column:
     )
     notation: Literal["any", "plain", "percent", "time", "interval"] = "any"  # "any": with or without %
     max_fraction: float | None = None  # for percentages: a larger stored number must have lost its sign
+    has_words: bool = False  # for text: whether a model learns from its words, or it is an id
 
     def __post_init__(self) -> None:
         for name in ("levels", "missing"):  # So that a column equals its stored form.
@@ -161,6 +166,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 def parse_column(column: Column, cells: pa.ChunkedArray, trusts_grouping: bool = True) -> Values:
     """New cells by a column's rules, each on its own. Without `trusts_grouping`, 1,234 is never 1234."""
+    check_lengths(cells)
     if column.kind == "text":
         texts = pa.chunked_array(map(as_text, cells.chunks), pa.string())
         return _blanked(texts, ["", *column.missing]).to_pandas().array
@@ -178,6 +184,24 @@ def parse_column(column: Column, cells: pa.ChunkedArray, trusts_grouping: bool =
             is_word = pa.array(is_one_of(texts.values, [word]))
             texts = replace(texts, values=pc.if_else(is_word, digit, texts.values))
     return from_texts(column, texts, trusts_grouping)
+
+
+def check_lengths(cells: pa.ChunkedArray) -> None:
+    if not is_text(cells.type) or cells.get_total_buffer_size() <= MAX_CELL_CHARACTERS:
+        return
+    if (too_long := np.concatenate([_are_too_long(each) for each in cells.chunks])).any():
+        raise CellError({_TOO_LONG: too_long})
+
+
+def _are_too_long(cells: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(cells.type):
+        return np.append(_are_too_long(as_text(cells.dictionary)), False)[
+            cells.indices.fill_null(-1).to_numpy()
+        ]
+    too_long = (
+        pc.binary_length(cells).fill_null(0).to_numpy() > MAX_CELL_CHARACTERS
+    )  # Bytes are quicker to count.
+    return pc.utf8_length(cells).fill_null(0).to_numpy() > MAX_CELL_CHARACTERS if too_long.any() else too_long
 
 
 def check_fractions(column: Column, values: np.ndarray) -> None:

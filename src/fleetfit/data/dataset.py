@@ -1,6 +1,5 @@
 """Rows with their target, weights, groups and times: what every search and fit is given."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -11,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from fleetfit.data.reading import type_frame
+from fleetfit.data.roles import NO_REQUESTS, Requested
 from fleetfit.data.schema import Schema
 from fleetfit.data.splits import Rows
 from fleetfit.data.table import Table, count_rows, take_rows
@@ -80,12 +80,12 @@ class Dataset:
         groups: Any = None,
         times: Any = None,
         *,
-        keep: Collection[str] | None = None,
+        requested: Requested = NO_REQUESTS,
     ) -> Self:
         """Without the rows of weight 0, and with a schema learned from the others. See `Schema.learn`."""
         y = label_vector(y) if is_classification else regression_target(y)
         data = cls.of(X, y, None, sample_weight, groups, times).without_weightless_rows()
-        schema, table = Schema.learn(data.X, keep)
+        schema, table = Schema.learn(data.X, requested)
         return replace(data, schema=schema, table=table).with_encoded_target(is_classification)
 
     def __len__(self) -> int:
@@ -100,8 +100,9 @@ class Dataset:
     @cached_property
     def n_cells(self) -> int:
         """Rows times columns, or the stored values of a sparse matrix."""
-        X, n_codes = (self.X, 0) if self.table is None else (self.table.numbers, self.table.codes.size)
-        return n_codes + (X.nnz if sparse.issparse(X) else prod(getattr(X, "shape", [len(self)])))
+        if self.table is not None:
+            return self.table.n_cells
+        return self.X.nnz if sparse.issparse(self.X) else prod(getattr(self.X, "shape", [len(self)]))
 
     @property
     def is_large(self) -> bool:

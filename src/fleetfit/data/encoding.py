@@ -1,6 +1,6 @@
 """Turn a plain table into a net's inputs, with statistics from the training rows only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fleetfit.data.scaling import ColumnScale, SharedScale, learn_scale
-from fleetfit.data.table import Matrix, Table, dense, pays_to_compress, row_blocks, without_missing
+from fleetfit.data.table import Matrix, Table, Terms, dense, pays_to_compress, row_blocks, without_missing
 from fleetfit.errors import InputError, unknown_name
 
 SCALINGS = ("standard", "robust")
@@ -26,6 +26,7 @@ class EncodingOptions:
     scaling: str = "standard"
     clip: float | None = None
     embedding_bins: int = 0
+    max_terms: int = 20_000
 
     def __post_init__(self) -> None:
         if self.preprocess not in ("auto", None):
@@ -39,6 +40,8 @@ class EncodingOptions:
             raise InputError(
                 f"embedding_bins must be an integer from 0 to {MAX_EMBEDDING_BINS}, not {bins!r}."
             )
+        if not (isinstance(self.max_terms, Integral) and self.max_terms >= 0):
+            raise InputError(f"max_terms must be an integer of 0 or more, not {self.max_terms!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +77,28 @@ def _slots_of_levels(counts: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
+class TfIdf:
+    """A weight for each of the commonest terms of one kind. A row's weights are scaled to a length of 1."""
+
+    weights: np.ndarray
+
+    @classmethod
+    def learn(cls, terms: Terms, rows: np.ndarray, count: int) -> "TfIdf":
+        is_training = np.bincount(rows, minlength=terms.held.shape[0]).astype(np.int32)
+        holders = (is_training @ terms.held)[:count]
+        return cls(np.where(holders > 1, 1 + np.log((1 + len(rows)) / (1 + holders)), 0).astype(np.float32))
+
+    def apply(self, terms: Terms) -> Matrix:
+        held = terms.held if terms.held.shape[1] == len(self.weights) else terms.held[:, : len(self.weights)]
+        weighted = sparse.csr_array((self.weights.take(held.indices), held.indices, held.indptr), held.shape)
+        lengths = np.sqrt(weighted @ self.weights)
+        weighted.data /= np.maximum(lengths, 1).repeat(np.diff(held.indptr))
+        return weighted
+
+
+@dataclass(frozen=True, eq=False)
 class Encoder:
-    """Scaled numbers, then one-hot categories.
+    """Scaled numbers, then one-hot categories, then the terms of texts.
 
     The net's inputs are `transform(table) * scale`. The factor is left to the caller so that
     images are never copied: the engine reads their bytes as they are.
@@ -84,6 +107,7 @@ class Encoder:
     numbers: SharedScale | ColumnScale
     categories: OneHot
     fills_missing: bool = True
+    terms: tuple[TfIdf, ...] = ()
 
     @classmethod
     def learn(cls, table: Table, rows: np.ndarray | None, options: EncodingOptions) -> "Encoder":
@@ -94,16 +118,18 @@ class Encoder:
                 raise InputError('X has text or date columns, which need preprocess="auto".')
             return cls(SharedScale(table.numbers.shape[1], 1.0), OneHot.learn(table, rows), False)
         numbers = learn_scale(table, rows, options.scaling, options.clip, options.embedding_bins)
-        return cls(numbers, OneHot.learn(table, rows))
+        counts = _shared_out(options.max_terms, [each.held.shape[1] for each in table.terms])
+        terms = (TfIdf.learn(each, rows, count) for each, count in zip(table.terms, counts, strict=True))
+        return cls(numbers, OneHot.learn(table, rows), terms=tuple(terms) if options.max_terms else ())
 
     @cached_property
     def width(self) -> int:
-        return self.numbers.width + self.categories.width
+        return self.numbers.width + self.categories.width + sum(len(each.weights) for each in self.terms)
 
     @cached_property
     def passes_through(self) -> bool:
         """Whether `transform` gives the table's own numbers."""
-        return isinstance(self.numbers, SharedScale) and not len(self.categories.starts)
+        return isinstance(self.numbers, SharedScale) and not (len(self.categories.starts) or self.terms)
 
     @property
     def scale(self) -> float:
@@ -115,6 +141,10 @@ class Encoder:
             raise InputError('X has missing values (NaN), which need preprocess="auto".')
         if self.passes_through:
             return without_missing(table.numbers) if table.has_missing else table.numbers
+        if self.terms:
+            parts = (each.apply(terms) for each, terms in zip(self.terms, table.terms, strict=True))
+            others = replace(self, terms=())._to_sparse(replace(table, terms=()))
+            return sparse.hstack([others, *parts], "csr")
         if not isinstance(table.numbers, np.ndarray):
             return self._from_sparse(table)
         is_large = len(table) * self.width > _MAX_VALUES_ALWAYS_DENSE
@@ -124,6 +154,8 @@ class Encoder:
 
     def to_dense(self, table: Table) -> np.ndarray:
         """The inputs as float32 in row order, with `scale` applied."""
+        if self.terms:
+            return self.transform(table).toarray()
         inputs = (np.zeros if self.categories.width else np.empty)((len(table), self.width), np.float32)
         first_slot = self.numbers.width
         for block in row_blocks(len(table), first_slot + table.codes.shape[1]):
@@ -171,3 +203,10 @@ class Encoder:
         for block in row_blocks(len(values), 1):
             values[block] = given.data[block] * self.numbers.factors.take(given.indices[block])
         return sparse.csr_array((values, given.indices, given.indptr), given.shape)
+
+
+def _shared_out(total: int, wanted: list[int]) -> list[int]:
+    """Equal shares, except that what one does not want goes to the others."""
+    ordered = np.sort(wanted)
+    shares = (total - (ordered.cumsum() - ordered)) // np.arange(len(wanted), 0, -1)
+    return [min(each, int(shares.max())) for each in wanted]

@@ -23,6 +23,7 @@ def type_column(given: Column, cells: pa.ChunkedArray, is_category: bool) -> tup
 
     `given` has the missing words, and the decimal mark and date order for cells that leave them open.
     """
+    columns.check_lengths(cells)
     if is_category:
         column = _as_category(given, texts := Texts.of(cells, given.missing), "marked as a category")
         return column, from_texts(column, texts)

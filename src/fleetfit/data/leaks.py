@@ -9,7 +9,9 @@ from scipy import sparse
 from scipy.special import chdtri
 
 from fleetfit.data.dataset import Dataset
+from fleetfit.data.ngrams import scrambled
 from fleetfit.data.roles import is_named_like_an_id
+from fleetfit.data.table import row_blocks
 from fleetfit.errors import listed
 
 _MIN_ROWS, _MAX_ROWS = 30, 5000
@@ -31,7 +33,10 @@ def column_warnings(
     rows = np.random.default_rng(0).permutation(len(data))
     rows = rows[: np.clip(_MAX_CELLS // len(schema.columns), 500, _MAX_ROWS)]
     table, target = data.table.take(rows), data.encoded[rows]
-    keys = [*table.numbers.T[: len(schema.numbers)], *table.numbers.T[len(schema.numbers) :: 2]]
+    keys = [
+        *table.numbers.T[: len(schema.numbers)],
+        *(table.numbers[:, each["days"]] for each in schema.date_parts()),
+    ]
     keys += [*table.codes.T[: len(schema.categories)]]
     by_name = dict(
         zip((each.name for each in (*schema.numbers, *schema.dates, *schema.categories)), keys, strict=True)
@@ -78,8 +83,12 @@ def row_hashes(data: Dataset) -> np.ndarray:
     step = max(_CELLS_A_BLOCK // max(table.numbers.shape[1], 1), 1)  # Hashing copies the rows.
     blocks = (table.numbers[start : start + step] for start in range(0, len(data), step))
     numbers = np.concatenate([_array_hashes(block) for block in blocks])
+    for terms in table.terms:
+        numbers = scrambled(numbers) + np.concatenate(
+            [_array_hashes(terms.held[rows]) for rows in row_blocks(len(data), terms.held.nnz // len(data))]
+        )
     target = _array_hashes(y) if y.dtype.kind in "biuf" else pd.util.hash_array(y.astype(str).astype(object))
-    return _scrambled((numbers * np.uint64(31) + _array_hashes(table.codes)) * np.uint64(31) + target)
+    return scrambled((numbers * np.uint64(31) + _array_hashes(table.codes)) * np.uint64(31) + target)
 
 
 def is_among(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -92,9 +101,9 @@ def _array_hashes(array: Any) -> np.ndarray:
         words = sparse.csr_array(
             (_words(array.data).astype(np.uint64), array.indices, array.indptr), array.shape
         )
-        return words @ _scrambled(np.arange(1, array.shape[1] + 1, dtype=np.uint64))
+        return words @ scrambled(np.arange(1, array.shape[1] + 1, dtype=np.uint64))
     words = _words(array).reshape(len(array), array[0].size)
-    factors = _scrambled(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
+    factors = scrambled(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
     return np.einsum("ij,j->i", words, factors, dtype=np.uint64)
 
 
@@ -103,13 +112,6 @@ def _words(values: np.ndarray) -> np.ndarray:
     floats = np.add(values, 0, dtype=np.float32, casting="unsafe")
     floats[np.isnan(floats)] = np.nan
     return floats.view(np.uint32)
-
-
-def _scrambled(words: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64."""
-    words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return words ^ words >> np.uint64(31)
 
 
 def _drifts(days: np.ndarray, target: np.ndarray, is_classification: bool) -> bool:

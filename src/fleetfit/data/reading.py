@@ -134,18 +134,23 @@ def read_cells(cells: Cells, options: ReadOptions) -> TypedFrame:
     return TypedFrame(pd.DataFrame(values), columns)
 
 
-def type_frame(table: TableLike) -> TypedFrame:
+def type_frame(table: TableLike, categorical: Sequence[str] = ()) -> TypedFrame:
     """Type a table in memory as a file would be, row for row. Stored numbers are not copied."""
     table, names = sources.as_table(table)
     check_names(names, "X")
-    if _holds_only_numbers(table) and not (table.select_dtypes(["i8", "u8"]).max() >= MIN_CODE).any():
+    marked = find_columns(categorical, names)
+    if (
+        not marked
+        and _holds_only_numbers(table)
+        and not (table.select_dtypes(["i8", "u8"]).max() >= MIN_CODE).any()
+    ):
         return TypedFrame(_renamed(table, names), {name: number_column(name) for name in names})
     columns, values, strays = {}, {}, _Strays()
     for name, raw in zip(names, sources.columns_of(table), strict=True):
-        if (numbers := _stored_numbers(raw)) is not None and not _are_codes(raw):
+        if name not in marked and (numbers := _stored_numbers(raw)) is not None and not _are_codes(raw):
             columns[name], values[name] = number_column(name), numbers
             continue
-        is_category = sources.is_categorical(sources.type_of(raw))
+        is_category = name in marked or sources.is_categorical(sources.type_of(raw))
         with strays.of(name, raw):
             columns[name], typed = type_column(Column(name, "text", "."), to_cells(raw), is_category)
             values[name] = _whole_as_integers(typed)

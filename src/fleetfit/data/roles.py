@@ -1,12 +1,16 @@
-"""Which columns are worth learning from, and whether a target holds classes or quantities."""
+"""Which columns to learn from and which hold words, and whether a target holds classes or quantities."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from fleetfit.data.columns import Column
+from fleetfit.data.text import MIN_ROWS_A_LEVEL, MIN_ROWS_A_TERM
+from fleetfit.errors import InputError
 from fleetfit.io.options import find_columns
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
@@ -19,6 +23,91 @@ _COUNT_NAME = re.compile(
     r"(^|[\W_])(counts?|cnt|qty|quantity)$|^(n|num|nb|number[\W_]of)[\W_]", re.IGNORECASE
 )
 _FEW_VALUES = 10
+_MIN_RARE_TEXTS, _MIN_SHARE_OF_RARE_TEXTS = 20, 0.25
+_TEXTS_SAMPLED, _CHARACTERS_SAMPLED = 1000, 80
+# Four characters of a word, or two of a script that needs no more for one.
+_PIECE = re.compile(
+    r"(?=([\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af]{2}|[^\x00-/:-@[-`{-\x7f]{4}))"
+)
+_PHRASE = re.compile(r"[^\s\d]{2,} [^\s\d]+ [^\s\d]{2,}")
+
+
+@dataclass(frozen=True)
+class Requested:
+    """The columns that a user names for each use. With `keep`, other ids and constants are dropped."""
+
+    keep: Sequence[str] | None = None
+    text: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, **names: str | Sequence[str]) -> "Requested":
+        return cls(
+            **{use: [each] if isinstance(each, str) else list(map(str, each)) for use, each in names.items()}
+        )
+
+
+NO_REQUESTS = Requested()
+
+
+def with_words(
+    names: list[str], frame: pd.DataFrame, columns: Mapping[str, Column], requested: Requested
+) -> dict[str, Column]:
+    """The columns, with those marked whose words a model should learn from. Requests are for `names`."""
+    text, categorical = (set(find_columns(each, names)) for each in (requested.text, requested.categorical))
+    if both := text & categorical:
+        raise InputError(f"The column {min(both)!r} is named in both --text and --categorical.")
+    reasons = {
+        name: "marked as text" if name in text else _reason_for_words(column, frame[name])
+        for name, column in columns.items()
+        if column.kind in ("category", "text") and name not in categorical
+    }
+    return dict(columns) | {
+        name: Column(
+            name,
+            "text",
+            why=f"{why}: its words and their fragments",
+            missing=columns[name].missing,
+            has_words=True,
+        )
+        for name, why in reasons.items()
+        if why
+    }
+
+
+def _reason_for_words(column: Column, values: pd.Series) -> str | None:
+    """Words help where many values are too rare to learn one by one, but have something in common."""
+    if column.kind == "text":
+        texts = values.dropna()
+    elif len(column.levels) >= _MIN_RARE_TEXTS:
+        counts = values.value_counts()
+        if counts.between(1, MIN_ROWS_A_LEVEL - 1).sum() < max(
+            _MIN_RARE_TEXTS, _MIN_SHARE_OF_RARE_TEXTS * len(counts)
+        ):
+            return None
+        texts = pd.Series(column.levels)
+    else:
+        return None
+    sample = texts.iloc[
+        np.random.default_rng(0).choice(len(texts), min(len(texts), _TEXTS_SAMPLED), replace=False)
+    ]
+    if not _share_words({text[:_CHARACTERS_SAMPLED].lower() for text in sample}):
+        return None
+    return "free text" if column.kind == "text" else f"{len(column.levels):,} labels, many of them rare"
+
+
+def _share_words(texts: Collection[str]) -> bool:
+    """Random ids share no run of letters, unless it is a prefix that nearly all have."""
+    if sum("_" in text and " " not in text for text in texts) > len(texts) / 2:
+        return False  # Such names come from a program's fixed list.
+    if sum(bool(_PHRASE.search(text)) for text in texts) > len(texts) / 2:
+        return True
+    counts = Counter(piece for text in texts for piece in set(_PIECE.findall(text)))
+    telling = {piece: count for piece, count in counts.items() if count < 0.9 * len(texts)}
+    shared = (
+        count for piece, count in telling.items() if count >= MIN_ROWS_A_TERM and not re.search(r"\d", piece)
+    )
+    return sum(shared) > 0.2 * max(sum(telling.values()), len(texts))
 
 
 def columns_to_drop(
@@ -32,7 +121,7 @@ def columns_to_drop(
 
 def _reason_to_drop(column: Column, values: pd.Series) -> str | None:
     if column.kind == "text":
-        return "an id or free text: nearly all different"
+        return None if column.has_words else "an id: nearly all different, with no words in common"
     head = np.asarray(values.array[:200])
     if len(pd.unique(head)) == 1 and values.nunique(dropna=False) == 1:
         return "empty" if pd.isna(head[0]) else "constant"

@@ -1,6 +1,6 @@
 """What a table's columns are, and how rows from a file, a frame or an array become a numeric table."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import isnan, prod
@@ -12,9 +12,10 @@ from scipy import sparse
 
 from fleetfit.data.columns import Column
 from fleetfit.data.reading import parse_frame, type_frame
-from fleetfit.data.roles import columns_to_drop
+from fleetfit.data.roles import NO_REQUESTS, Requested, columns_to_drop, with_words
 from fleetfit.data.scaling import pixel_peak
 from fleetfit.data.table import Matrix, Table, dense
+from fleetfit.data.text import Vocabulary
 from fleetfit.errors import InputError
 
 DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
@@ -30,7 +31,8 @@ _BLANK_TO_PANDAS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", 
 class Schema:
     """How each input column is read, and which are left out. It holds no statistics, so all folds share one.
 
-    In a table, number columns come first and then the dates' numbers; likewise for the codes.
+    In a table, number columns come first, then the dates' numbers, then the texts' measures. The codes are
+    those of categories and whole texts, then those of dates.
 
     Attributes
     ----------
@@ -44,6 +46,8 @@ class Schema:
         The reason for leaving out each of the others, by name.
     pixel_peak : float or None
         If the numbers are pixels, as whole numbers or from 0 to 1: the value of a full one.
+    vocabularies : tuple of Vocabulary
+        One for each text column.
     """
 
     width: int
@@ -51,30 +55,38 @@ class Schema:
     columns: list[Column] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)
     pixel_peak: float | None = None
+    vocabularies: tuple[Vocabulary, ...] = ()
 
     @classmethod
-    def learn(cls, X: Any, keep: Collection[str] | None = None) -> tuple[Self, Table]:
-        """The schema of raw rows, and their table.
-
-        If `keep` is given, ids, free text and constants are dropped, except for the columns that it names.
-        """
+    def learn(cls, X: Any, requested: Requested = NO_REQUESTS) -> tuple[Self, Table]:
+        """The schema of raw rows, and their table."""
         data = _frame_or_matrix(X)
         if not isinstance(data, pd.DataFrame):
             schema = cls(prod(data.shape[1:]))
             return schema._with_pixels(schema._table_of_matrix(data))
-        typed = type_frame(data)
-        dropped = {} if keep is None else columns_to_drop(typed.frame, typed.columns, keep)
-        return cls.of(typed.frame, typed.columns.values(), dropped if len(dropped) < data.shape[1] else {})
+        named = [*requested.text, *requested.categorical]
+        typed = type_frame(data, named)
+        columns, keep = with_words(list(typed.columns), typed.frame, typed.columns, requested), requested.keep
+        dropped = {} if keep is None else columns_to_drop(typed.frame, columns, [*keep, *named])
+        return cls.of(typed.frame, columns.values(), dropped if len(dropped) < data.shape[1] else {})
 
     @classmethod
     def of(
         cls, frame: pd.DataFrame, columns: Iterable[Column], dropped: Mapping[str, str]
     ) -> tuple[Self, Table]:
-        """From typed rows and the rules that typed them. Only the levels in these rows are kept."""
+        """From typed rows and the rules that typed them. Levels and terms come from these rows."""
         rules = {column.name: column for column in columns}
         used = [column for name, column in rules.items() if name not in dropped]
-        used = [_with_levels(each, frame) if each.kind in ("category", "text") else each for each in used]
-        schema = cls(len(rules), list(rules), used, dict(dropped))
+        vocabularies, n_texts = [], sum(each.has_words for each in used)
+        for position, column in enumerate(used):
+            if column.has_words:
+                missing = sorted({*column.missing, *_BLANK_TO_PANDAS})
+                vocabulary, levels = Vocabulary.learn(frame[column.name], missing, n_texts)
+                used[position] = replace(column, missing=missing, levels=levels)
+                vocabularies.append(vocabulary)
+            elif column.kind in ("category", "text"):
+                used[position] = _with_levels(column, frame)
+        schema = cls(len(rules), list(rules), used, dict(dropped), vocabularies=tuple(vocabularies))
         return schema._with_pixels(schema.table_of(frame))
 
     def relearned(self, frame: pd.DataFrame) -> tuple[Self, Table]:
@@ -88,7 +100,12 @@ class Schema:
 
     @cached_property
     def categories(self) -> list[Column]:
-        return [column for column in self.columns if column.kind == "category"]
+        """Texts count too: those that recur are their levels."""
+        return [column for column in self.columns if column.kind in ("category", "text")]
+
+    @cached_property
+    def texts(self) -> list[Column]:
+        return [column for column in self.columns if column.has_words]
 
     @cached_property
     def dates(self) -> list[Column]:
@@ -165,19 +182,28 @@ class Schema:
 
     def table_of(self, frame: pd.DataFrame) -> Table:
         """Rows that are typed already. Columns that pandas holds as one matrix of floats are not copied."""
-        codes = [_codes(frame[column.name], column) for column in self.categories]
-        date_numbers = []
+        texts = {
+            column.name: vocabulary.encode(frame[column.name], column)
+            for column, vocabulary in zip(self.texts, self.vocabularies, strict=True)
+        }
+        codes = [
+            texts[each.name].codes if each.has_words else _codes(frame[each.name], each)
+            for each in self.categories
+        ]
+        derived = []
         for column in self.dates:
             numbers, date_codes = _date_parts(pd.DatetimeIndex(frame[column.name]))
-            date_numbers += numbers
+            derived += numbers
             codes += date_codes
         names = [column.name for column in self.numbers]
-        matrix = _number_matrix(_selected(frame, names), date_numbers)
+        derived += [measure for text in texts.values() for measure in text.measures.T]
+        matrix = _number_matrix(_selected(frame, names), derived)
         counts = [len(each.levels) for each in self.categories] + [*DATE_CATEGORIES.values()] * len(
             self.dates
         )
         return Table(
-            matrix, _side_by_side(codes, len(frame), np.int32), tuple(counts), self._has_missing(matrix)
+            *(matrix, _side_by_side(codes, len(frame), np.int32), tuple(counts), self._has_missing(matrix)),
+            terms=tuple(terms for text in texts.values() for terms in text.terms),
         )
 
     def to_plain(self) -> dict[str, Any]:
@@ -306,9 +332,9 @@ def _selected(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return frame if names == frame.columns.tolist() else frame[names]
 
 
-def _number_matrix(frame: pd.DataFrame, date_numbers: list[np.ndarray]) -> np.ndarray:
+def _number_matrix(frame: pd.DataFrame, derived: list[np.ndarray]) -> np.ndarray:
     dtypes = set(frame.dtypes.tolist())
-    if dtypes and not date_numbers and all(map(_is_plain, dtypes)):
+    if dtypes and not derived and all(map(_is_plain, dtypes)):
         widest = np.result_type(*dtypes)
         if widest in _PLAIN_DTYPES and widest in dtypes:
             return frame.to_numpy(widest)
@@ -319,7 +345,7 @@ def _number_matrix(frame: pd.DataFrame, date_numbers: list[np.ndarray]) -> np.nd
         values.to_numpy() if _is_plain(values.dtype) else values.to_numpy(np.float64, na_value=np.nan)
         for _, values in frame.items()
     ]
-    return _side_by_side(columns + date_numbers, len(frame), _narrowest_dtype(columns + date_numbers))
+    return _side_by_side(columns + derived, len(frame), _narrowest_dtype(columns + derived))
 
 
 def _sum_of_squares(values: np.ndarray) -> float:

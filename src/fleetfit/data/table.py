@@ -18,6 +18,14 @@ _MIN_ROWS_A_BLOCK = 16
 
 
 @dataclass(frozen=True, eq=False)
+class Terms:
+    """Which terms of one kind each row's text holds, as a boolean CSR array. The commonest come first."""
+
+    held: Matrix
+    n_common: int = 0  # so many of them are also columns of `Table.matrix`
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
     """Rows as plain arrays, which may be the caller's own and are never written to.
 
@@ -34,6 +42,8 @@ class Table:
         Whether `numbers` may hold NaN.
     is_image : bool
         Whether the rows were flattened from two or more dimensions.
+    terms : tuple of Terms
+        Each text column's words, and its character n-grams.
     """
 
     numbers: Matrix
@@ -41,13 +51,19 @@ class Table:
     level_counts: tuple[int, ...] = ()
     has_missing: bool = False
     is_image: bool = False
+    terms: tuple[Terms, ...] = ()
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
 
     @property
     def nbytes(self) -> int:
-        return count_bytes(self.numbers) + self.codes.nbytes
+        return count_bytes((self.numbers, self.codes, *(each.held for each in self.terms)))
+
+    @property
+    def n_cells(self) -> int:
+        """Of a sparse part, only the stored values count."""
+        return self.numbers.size + self.codes.size + sum(each.held.nnz for each in self.terms)
 
     @property
     def category_positions(self) -> list[int]:
@@ -56,7 +72,10 @@ class Table:
         return list(range(first, first + len(self.level_counts)))
 
     def take(self, rows: np.ndarray | slice) -> "Table":
-        return replace(self, numbers=take_rows(self.numbers, rows), codes=take_rows(self.codes, rows))
+        terms = tuple(replace(each, held=each.held[rows]) for each in self.terms)
+        return replace(
+            self, numbers=take_rows(self.numbers, rows), codes=take_rows(self.codes, rows), terms=terms
+        )
 
     def narrowed(self, numbers: np.ndarray, categories: np.ndarray | None = None) -> "Table":
         """With only these of the number columns, and these of the categories or else all."""
@@ -74,12 +93,17 @@ class Table:
             else np.vstack(parts)
         )
         codes = np.vstack([self.codes, other.codes])
-        return replace(self, numbers=numbers, codes=codes, has_missing=self.has_missing or other.has_missing)
+        terms = tuple(
+            replace(first, held=sparse.vstack([first.held, second.held], "csr"))
+            for first, second in zip(self.terms, other.terms, strict=True)
+        )
+        has_missing = self.has_missing or other.has_missing
+        return replace(self, numbers=numbers, codes=codes, has_missing=has_missing, terms=terms)
 
     def fingerprints(self) -> np.ndarray:
         """A number for each row, which equal rows share and others almost never do."""
-        matrix = without_missing(self.matrix())
-        return matrix @ np.sqrt(np.arange(matrix.shape[1]) + np.pi)
+        parts = without_missing(self.matrix()), *(each.held for each in self.terms)
+        return sum(each @ np.sqrt(np.arange(each.shape[1]) + np.pi) for each in parts)
 
     def joined(self) -> np.ndarray:
         """Numbers, then codes as they are, in one dense float array."""
@@ -87,16 +111,21 @@ class Table:
         return np.hstack([numbers, self.codes], dtype=np.result_type(numbers.dtype, np.float32))
 
     def matrix(self) -> Matrix:
-        """Numbers, then codes, as one float matrix for trees. Missing and unknown levels are NaN."""
+        """Numbers, codes and common words as one float matrix. Missing and unknown levels are NaN."""
         dtype, width = np.result_type(self.numbers.dtype, np.float32), self.numbers.shape[1]
-        if not self.level_counts:
+        if not (self.level_counts or self.terms):
             return self.numbers.astype(dtype, copy=False)
-        matrix = np.empty_like(self.numbers, dtype, shape=(len(self), width + len(self.level_counts)))
-        matrix[:, :width] = self.numbers
+        words, end = self.common_words(), width + len(self.level_counts)
+        matrix = np.empty_like(self.numbers, dtype, shape=(len(self), end + words.shape[1]))
+        matrix[:, :width], matrix[:, end:] = self.numbers, words
         for block in row_blocks(len(self), len(self.level_counts)):
             codes = self.codes[block]
-            matrix[block, width:] = np.where((codes >= 0) & (codes < self.level_counts), codes, np.nan)
+            matrix[block, width:end] = np.where((codes >= 0) & (codes < self.level_counts), codes, np.nan)
         return matrix
+
+    def common_words(self) -> np.ndarray:
+        parts = (each.held[:, : each.n_common].toarray() for each in self.terms if each.n_common)
+        return np.hstack([np.empty((len(self), 0), bool), *parts])
 
 
 def dense(matrix: Matrix) -> np.ndarray:

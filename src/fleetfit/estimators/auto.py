@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from fleetfit.automl.search import AutoOptions, AutoSearch
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.leaks import column_warnings, row_hashes
+from fleetfit.data.roles import Requested
 from fleetfit.data.targets import label_vector, regression_target
 from fleetfit.errors import DataWarning, InputError, listed, with_keywords
 from fleetfit.estimators.base import (
@@ -60,7 +61,9 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
     quantile : float, default=None
         For the regressor: predict this quantile of the target, such as 0.9, and score by its pinball loss.
     keep : list of str, default=()
-        Columns to use though they look like ids, free text or constants.
+        Columns to use though they look like ids or constants.
+    text, categorical : list of str, default=()
+        Columns to learn from by their words, or as plain categories. The others are told by their values.
     client : distributed.Client or str, default=None
         A Dask cluster, or its scheduler's address, to run the trials on.
     verbose : int, default=None
@@ -98,6 +101,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         max_latency: float | None = None,
         quantile: float | None = None,
         keep: Sequence[str] = (),
+        text: Sequence[str] = (),
+        categorical: Sequence[str] = (),
         client: Any = None,
         verbose: int | None = None,
     ) -> None:
@@ -113,6 +118,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         self.max_latency = max_latency
         self.quantile = quantile
         self.keep = keep
+        self.text = text
+        self.categorical = categorical
         self.client = client
         self.verbose = verbose
 
@@ -176,8 +183,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
     def _dataset(self, X: Any, y: Any, *by_row: Any) -> Dataset:
         if not is_classifier(self) and (y := regression_target(y)).shape[1:] == (1,):
             y = y[:, 0]
-        keep = [self.keep] if isinstance(self.keep, str) else self.keep
-        data = Dataset.typed(X, y, is_classifier(self), *by_row, keep=keep)
+        requested = Requested.of(keep=self.keep, text=self.text, categorical=self.categorical)
+        data = Dataset.typed(X, y, is_classifier(self), *by_row, requested=requested)
         # Weights can stand for repeats only where the folds are given, or a row's copies would be parted.
         return data.in_standard_order() if isinstance(self.cv, Iterable) else data
 

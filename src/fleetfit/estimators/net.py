@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.encoding import Encoder
+from fleetfit.data.roles import Requested
 from fleetfit.data.schema import Schema
 from fleetfit.data.splits import holdout
 from fleetfit.data.table import count_rows
@@ -64,7 +65,9 @@ class BaseNet(NetParameters, ModelEstimator):
             Rows held back then form whole groups, or are the latest.
         """
         settings, seed = self._settings(), seed_of(self.random_state)
-        data = Dataset.typed(X, y, is_classifier(self), sample_weight, groups, times)
+        data = Dataset.typed(
+            X, y, is_classifier(self), sample_weight, groups, times, requested=self._requested()
+        )
         data.check_classes()
         if X_val is None and y_val is None:
             data, train, val = self._hold_back(data)
@@ -141,7 +144,12 @@ class BaseNet(NetParameters, ModelEstimator):
             raise InputError("partial_fit cannot know the classes' shares: give class_weight as a dict.")
         settings, net = self._settings(), self._net() if hasattr(self, "model_") else None
         data = _like(
-            None if net is None else self.features_, classes, X, y, is_classifier(self), sample_weight
+            self._requested() if net is None else self.features_,
+            classes,
+            X,
+            y,
+            is_classifier(self),
+            sample_weight,
         )
         data.check_classes()
         rows = np.arange(len(data))
@@ -182,12 +190,19 @@ def _carried_on(earlier: TargetScale, latest: TargetScale) -> TargetScale:
 
 
 def _like(
-    schema: Schema | None, classes: np.ndarray | None, X: Any, y: Any, has_classes: bool, weights: Any = None
+    schema: Schema | Requested,
+    classes: np.ndarray | None,
+    X: Any,
+    y: Any,
+    has_classes: bool,
+    weights: Any = None,
 ) -> Dataset:
     """Rows by a schema and classes that are known already, where they are."""
     y = label_vector(y) if has_classes else regression_target(y)
     data = Dataset.of(X, y, None, weights).without_weightless_rows()
-    schema, table = Schema.learn(data.X) if schema is None else (schema, schema.transform(data.X))
+    schema, table = (
+        Schema.learn(data.X, schema) if isinstance(schema, Requested) else (schema, schema.transform(data.X))
+    )
     data = replace(data, schema=schema, table=table)
     if classes is None:
         return data.with_encoded_target(has_classes)

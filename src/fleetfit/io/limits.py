@@ -16,6 +16,7 @@ LIMITS = {
     "layers in a net": 1_000,
     "weights in a net": 100_000_000,
 }
+MAX_CELL_CHARACTERS = 1_000_000
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By a line's controllers (none in cgroup v2): the folder, the limit, the use and the reclaimable cache.
 _CGROUP_FILES = {

@@ -8,36 +8,23 @@ A kernel model consists of its training rows. So what is kept is a model of rand
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from fleetfit.data.encoding import Encoder, EncodingOptions
 from fleetfit.data.table import row_blocks
 from fleetfit.learners.base import Fit, Learner
+from fleetfit.learners.linear import fit_link
 from fleetfit.learners.problem import Problem
-from fleetfit.models.kernel import RandomFeatures, link_terms, matern, random_features
+from fleetfit.models.kernel import RandomFeatures, matern, random_features
 from fleetfit.records import Stop, Task
 
 _ENCODING = EncodingOptions(clip=3.0)
 _WEIGHT_RANGE = (1e-9, 30)  # beyond it, float32 could not factor the matrix
 _RELEVANCE_POWER = 0.35
-_PLAIN_LINK = np.array([0.0, 1.0, 0.0])  # the fitted shares, as they are
-_LINK_PENALTY = 0.3
 _MAX_PLANES = 512
 _OFFSET_SPREAD = 0.5  # of the planes from the centre, relative to the rows' own
 _SAMPLES_PER_PLANE = 4
 _JITTER = 0.3  # times the difference of two rows
 _DISTILLATION_RIDGE = 0.04
-
-
-def _fit_link(terms: np.ndarray, indicators: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    def loss_and_slope(link: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, departure = log_softmax(terms @ link, axis=1), link - _PLAIN_LINK
-        loss = -weights @ (logs * indicators).sum(axis=1) + _LINK_PENALTY / 2 * departure @ departure
-        slope = np.einsum("i,ij,ijk->k", weights, np.exp(logs) - indicators, terms)
-        return loss, slope + _LINK_PENALTY * departure
-
-    return minimize(loss_and_slope, _PLAIN_LINK, jac=True, method="L-BFGS-B").x
 
 
 def distillation_sizes(rows: int) -> tuple[int, int]:
@@ -139,7 +126,7 @@ class KernelFit(Fit):
         inverse, _ = lapack.strtri(factor, lower=True, overwrite_c=True)
         indicators = self._targets + self._base
         left_out = indicators - self._coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
-        return _fit_link(link_terms(left_out, self._base), indicators, self._weights)
+        return fit_link(left_out, self._base, indicators, self._weights)
 
 
 class KernelLearner(Learner):

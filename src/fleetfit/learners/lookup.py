@@ -40,7 +40,9 @@ def dataset_for(
     if y is None and classifies(estimator) is not None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     if not has_fit_params and _trains_as_net(estimator, searched):
-        return Dataset.typed(X, y, bool(classifies(estimator)), **by_row)
+        data = Dataset.typed(X, y, bool(classifies(estimator)), **by_row, requested=estimator._requested())
+        if not data.schema.texts:  # A vocabulary of all rows is not the one that a fold's own fit would have.
+            return data
     return Dataset.of(X, target_for(estimator, y), classifies(estimator), **by_row)
 
 
@@ -48,7 +50,8 @@ def _trains_as_net(estimator: Any, searched: Iterable[str]) -> bool:
     """A subclass does too, unless it changes how a net fits or predicts."""
     foreign = (each for each in type(estimator).__mro__ if _package_of(each) not in ("fleetfit", "sklearn"))
     is_unchanged = all(_BEHAVIOUR.isdisjoint(vars(each)) for each in foreign)
-    return is_net(estimator) and is_unchanged and set(searched) <= NetParameters().get_params().keys()
+    may_vary = NetParameters().get_params().keys() - {"text", "categorical"}
+    return is_net(estimator) and is_unchanged and set(searched) <= may_vary
 
 
 def _package_of(value: Any) -> str:

@@ -84,7 +84,11 @@ class NetSettings:
             **{name: params[name] for name in _RECIPE_PARAMETERS},
         )
         encoding = EncodingOptions(
-            params["preprocess"], params["scaling"], params["clip"], params["embedding_bins"]
+            params["preprocess"],
+            params["scaling"],
+            params["clip"],
+            params["embedding_bins"],
+            params["max_terms"],
         )
         return cls(params, hidden, encoding, loss, recipe)
 

@@ -1,9 +1,12 @@
 """The parameters of the net classifier and regressor."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn.base import BaseEstimator
+
+from fleetfit.data.roles import Requested
 
 
 class NetParameters(BaseEstimator):
@@ -59,6 +62,10 @@ class NetParameters(BaseEstimator):
         Bend each scaled number `x` to `x / sqrt(1 + (x / clip)²)`, so that it stays within ± this value.
     embedding_bins : int, default=0
         Add a piecewise-linear embedding of each number, over this many quantile bins (1,024 at most).
+    text, categorical : list of str, default=()
+        Columns to learn from by their words, or as plain categories. The others are told by their values.
+    max_terms : int, default=20000
+        How many of the texts' commonest words and character n-grams are inputs.
     input_dropout, input_noise : float, default=0
         The share of inputs dropped, and the standard deviation of noise added to them, in training.
     label_smoothing : float, default=0
@@ -124,6 +131,9 @@ class NetParameters(BaseEstimator):
         scaling: str = "standard",
         clip: float | None = None,
         embedding_bins: int = 0,
+        text: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        max_terms: int = 20_000,
         input_dropout: float = 0.0,
         input_noise: float = 0.0,
         label_smoothing: float = 0.0,
@@ -160,6 +170,9 @@ class NetParameters(BaseEstimator):
         self.scaling = scaling
         self.clip = clip
         self.embedding_bins = embedding_bins
+        self.text = text
+        self.categorical = categorical
+        self.max_terms = max_terms
         self.input_dropout = input_dropout
         self.input_noise = input_noise
         self.label_smoothing = label_smoothing
@@ -173,3 +186,6 @@ class NetParameters(BaseEstimator):
         self.log_dir = log_dir
         self.n_jobs = n_jobs
         self.random_state = random_state
+
+    def _requested(self) -> Requested:
+        return Requested.of(text=self.text, categorical=self.categorical)

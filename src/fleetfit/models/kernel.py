@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from fleetfit.data.encoding import Encoder
 from fleetfit.data.table import Table, row_blocks
+from fleetfit.models.linear import link_terms
 from fleetfit.models.predictor import Predictor
 
 
@@ -73,9 +74,3 @@ def matern(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray
     np.exp(decays, out=decays)
     distances += 1
     return np.multiply(distances, decays, out=distances), decays
-
-
-def link_terms(fitted: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """A class's logit is a weighted sum of these. A ridge fit of its indicator may lie outside 0 to 1."""
-    shares = np.broadcast_to(shares + 1e-4, fitted.shape)
-    return np.stack([fitted, np.log(fitted.clip(0, 1) + 0.1 * shares), np.log(shares)], axis=-1)

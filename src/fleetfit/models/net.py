@@ -74,7 +74,7 @@ class NetPredictor(Predictor):
     def _folded_scale(self) -> ColumnScale | None:
         """The scaling, if it is all the preprocessing and the first layer can do it at no cost."""
         scale = self.encoder.numbers
-        if isinstance(scale, ColumnScale) and scale.is_foldable and not self.encoder.categories.width:
+        if isinstance(scale, ColumnScale) and scale.is_foldable and self.encoder.width == scale.width:
             return scale
         return None
 

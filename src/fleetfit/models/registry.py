@@ -5,19 +5,26 @@ from typing import Any
 
 # Classes are imported on use, so that a model of trees loads without the net engine's compiler.
 KINDS = {
+    "arithmetic": "fleetfit.models.features.Arithmetic",
     "blend": "fleetfit.models.blend.Blend",
     "blend_recipe": "fleetfit.models.provenance.BlendRecipe",
     "boosted_trees": "fleetfit.models.trees.BoostedTrees",
     "calibration": "fleetfit.models.blend.Calibration",
     "column_scale": "fleetfit.data.scaling.ColumnScale",
     "difficulty": "fleetfit.models.intervals.Difficulty",
+    "discrete": "fleetfit.models.features.Discrete",
     "encoder": "fleetfit.data.encoding.Encoder",
     "estimator_predictor": "fleetfit.models.third_party.EstimatorPredictor",
     "extra_trees": "fleetfit.models.trees.ExtraTrees",
     "extrapolated": "fleetfit.models.extrapolation.Extrapolated",
+    "generated": "fleetfit.models.features.Generated",
+    "group_distances": "fleetfit.models.features.GroupDistances",
     "in_time": "fleetfit.models.extrapolation.InTime",
     "intervals": "fleetfit.models.intervals.Intervals",
     "kernel_ridge": "fleetfit.models.kernel.KernelRidge",
+    "level_statistics": "fleetfit.models.features.LevelStatistics",
+    "linear": "fleetfit.models.linear.Linear",
+    "lookup": "fleetfit.models.features.Lookup",
     "member": "fleetfit.models.blend.Member",
     "member_recipe": "fleetfit.models.provenance.MemberRecipe",
     "model": "fleetfit.models.model.Model",
@@ -33,8 +40,10 @@ KINDS = {
     "shared_scale": "fleetfit.data.scaling.SharedScale",
     "skops": "fleetfit.models.third_party.SkopsArchive",
     "target_scale": "fleetfit.data.targets.TargetScale",
+    "tf_idf": "fleetfit.data.encoding.TfIdf",
     "trees": "fleetfit.engines.trees.arrays.Trees",
     "trend": "fleetfit.models.extrapolation.Trend",
+    "vocabulary": "fleetfit.data.text.Vocabulary",
 }
 # The estimators that a stored `Model` can name as its origin.
 ESTIMATORS = {

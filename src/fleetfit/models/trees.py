@@ -45,16 +45,19 @@ class BoostedTrees(Predictor):
         return np.exp(sums[:, 0]) if self.is_log else sums[:, 0]
 
     def _inputs(self, table: Table, rows: slice) -> np.ndarray:
-        """LightGBM saw the numbers, then the codes. No split's set holds a missing or unknown level."""
+        """LightGBM saw `Table.matrix`. No split's set holds a missing or unknown level."""
         used, n_numbers = self.trees.used, table.numbers.shape[1]
-        cut = used.searchsorted(n_numbers)
+        first_word = n_numbers + table.codes.shape[1]
+        cut, end = used.searchsorted([n_numbers, first_word])
         numbers = table.numbers[rows][:, used[:cut]]
         inputs = np.empty((numbers.shape[0], len(used)), order="F")
         if isinstance(numbers, np.ndarray):
             inputs[:, :cut] = numbers
         else:
             numbers.astype(np.float64, copy=False).toarray(out=inputs[:, :cut])
-        inputs[:, cut:] = table.codes[rows, used[cut:] - n_numbers]
+        inputs[:, cut:end] = table.codes[rows, used[cut:end] - n_numbers]
+        if end < len(used):
+            inputs[:, end:] = table.take(rows).common_words()[:, used[end:] - first_word]
         return inputs
 
 

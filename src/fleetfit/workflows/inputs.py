@@ -11,7 +11,7 @@ from fleetfit.data.columns import Column, Texts
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.numerals import matches
 from fleetfit.data.reading import TypedFrame, parse_batches, read_cells
-from fleetfit.data.roles import CLASSIFICATION, REGRESSION, columns_to_drop
+from fleetfit.data.roles import CLASSIFICATION, REGRESSION, Requested, columns_to_drop, with_words
 from fleetfit.data.schema import Schema
 from fleetfit.data.targets import is_one_hot
 from fleetfit.errors import InputError, unknown_name
@@ -153,9 +153,12 @@ def _from_table(options: DataOptions, likely_task: str | None, stored: Sequence[
     special = _special_columns(cells, options)
     options = _as_stored(options, [use for use in stored if use.name in cells.names])
     dropped = find_columns(options.reading.drop, cells.names)
-    table = read_cells(
-        cells, replace(options.reading, drop=[name for name in dropped if name not in special.values()])
-    )
+    requested = Requested(options.keep, options.text, options.reading.categorical)
+    if clash := set(find_columns(options.text, cells.names)) & {*special.values(), *dropped}:
+        raise InputError(f"--text names {min(clash)!r}, which is not a column that the model learns from.")
+    unread = [name for name in dropped if name not in special.values()]
+    named = [*requested.categorical, *requested.text]
+    table = read_cells(cells, replace(options.reading, drop=unread, categorical=named))
     inputs = Inputs(len(table.frame), [], cells.notes, special.get("target"), special=special)
     if inputs.target in table.columns and table.columns[inputs.target].notation == "interval":
         _read_as_classes(
@@ -163,14 +166,15 @@ def _from_table(options: DataOptions, likely_task: str | None, stored: Sequence[
         )  # Those of `pandas.cut` are classes, not midpoints.
     if inputs.target is not None:
         _decide_task(inputs, table, cells, options, likely_task)
-    inputs.columns = table.columns
-    kept = {*find_columns([*options.keep, *options.reading.categorical], cells.names), *special.values()}
+    features = {name: each for name, each in table.columns.items() if name not in special.values()}
+    inputs.columns = table.columns | with_words(cells.names, table.frame, features, requested)
+    kept = {*find_columns([*options.keep, *named], cells.names), *special.values()}
     reasons = columns_to_drop(
-        table.frame, {name: each for name, each in table.columns.items() if name not in kept}
+        table.frame, {name: each for name, each in inputs.columns.items() if name not in kept}
     )
     for name in cells.names:
         if name in table.columns:
-            use = _use_of(table.columns[name], table.frame[name], special, name in dropped)
+            use = _use_of(inputs.columns[name], table.frame[name], special, name in dropped)
             inputs.uses.append(replace(use, role=DROPPED, why=reasons[name]) if name in reasons else use)
         elif name in dropped:
             inputs.uses.append(ColumnUse(name, "unread", 0.0, DROPPED, "named in --drop"))

@@ -20,7 +20,9 @@ def inspect(data: Any, target: str | None = None, **options: Unpack[DataKeywords
     task : {"classification", "regression"}, default=None
         None infers it from the target.
     keep : list of str, default=()
-        Columns to use though they look like ids, free text or constants.
+        Columns to use though they look like ids or constants.
+    text : list of str, default=()
+        Columns to learn from by their words, whatever they hold. `categorical` does the opposite.
     group : str, default=None
         A column whose equal values mark rows that stay together in every split.
     time_column : str, default=None

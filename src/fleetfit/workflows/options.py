@@ -49,6 +49,7 @@ class DataKeywords(RowKeywords, total=False):
     task: str | None
     drop: str | Sequence[str]
     keep: str | Sequence[str]
+    text: str | Sequence[str]
     categorical: str | Sequence[str]
 
 
@@ -82,6 +83,7 @@ class DataOptions:
     target: str | None = None
     task: str | None = None
     keep: Sequence[str] = ()
+    text: Sequence[str] = ()
     group: str | None = None
     time_column: str | None = None
     weight: str | None = None
@@ -95,11 +97,12 @@ class DataOptions:
             raise InputError(
                 "--target, --group, --time-column and --weight take a column's name, not its values."
             )
-        keep, task = keywords.get("keep") or (), keywords.get("task")
+        keep, text, task = keywords.get("keep") or (), keywords.get("text") or (), keywords.get("task")
         return cls(
             os.fspath(source) if isinstance(source, os.PathLike) else source,
             task=task and task.lower(),
             keep=[keep] if isinstance(keep, str) else keep,
+            text=[text] if isinstance(text, str) else text,
             reading=_group(ReadOptions, reading),
             **{role: None if name is None else str(name) for role, name in named.items()},
         )

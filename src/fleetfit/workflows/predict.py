@@ -169,7 +169,11 @@ def _encoded_levels(step: Any) -> Iterator[tuple[str, list[str]]]:
 
 def _count_unseen(table: Table, schema: Schema) -> dict[str, int]:
     columns = zip(schema.categories, table.codes.T, strict=False)
-    return {column.name: int(np.sum(codes >= len(column.levels))) for column, codes in columns}
+    return {
+        column.name: int(np.sum(codes >= len(column.levels)))
+        for column, codes in columns
+        if not column.has_words
+    }
 
 
 def _predictions(model: Any, rows: Any, with_probabilities: bool) -> tuple[np.ndarray, Sequence[np.ndarray]]:

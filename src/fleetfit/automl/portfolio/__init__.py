@@ -10,25 +10,37 @@ from fleetfit.automl.portfolio.boosting import BoostPortfolio
 from fleetfit.automl.portfolio.forests import ForestPortfolio
 from fleetfit.automl.portfolio.kernel_ridge import KernelPortfolio
 from fleetfit.automl.portfolio.nets import NetPortfolio
-from fleetfit.automl.shape import Shape
+from fleetfit.automl.portfolio.ridge import LinearPortfolio
+from fleetfit.automl.shape import GENERATED, SCREENED, Shape
 from fleetfit.errors import InputError
 from fleetfit.learners.base import Fit, Learner
 from fleetfit.learners.derived import MakeLearner, ScreenedColumns, ScreenedLearner, StandardisedLearner
 from fleetfit.learners.evaluator import FitEvaluator
+from fleetfit.learners.features import GeneratedFolds, GeneratedLearner
 from fleetfit.learners.memory import FoldCache, remembering
 from fleetfit.learners.problem import Problem
 from fleetfit.learners.time_views import TimeView, TimeViewLearner, TimeViews, pop_view
 from fleetfit.records import Task
 
-PORTFOLIOS: tuple[type[Portfolio], ...] = (BoostPortfolio, NetPortfolio, ForestPortfolio, KernelPortfolio)
+PORTFOLIOS: tuple[type[Portfolio], ...] = (
+    BoostPortfolio,
+    NetPortfolio,
+    LinearPortfolio,
+    ForestPortfolio,
+    KernelPortfolio,
+)
 
 
-def portfolios_for(model: str, shape: Shape) -> list[Portfolio]:
-    """The families that take part. Nets alone are meant for export, so they screen no columns."""
+def portfolios_for(model: str, shape: Shape, is_plain: bool = False) -> list[Portfolio]:
+    """The families that take part. Nets alone are meant for export, so they see the table as it is."""
     shapes = [shape.screened(), shape] if shape.is_wide and model != "net" else [shape]
     portfolios = [
         portfolio(each) for each in shapes for portfolio in PORTFOLIOS if model in ("auto", portfolio.name)
     ]
+    if shape.takes_features and model != "net":
+        portfolios.insert(1, BoostPortfolio(shape.generated()))
+        if shape.has_many_levels and model == "auto" and not is_plain:
+            portfolios.append(NetPortfolio(shape.generated()))
     if suited := [portfolio for portfolio in portfolios if portfolio.starts()]:
         return suited
     raise InputError(f'The model {model!r} cannot predict a target of several columns. Use "auto" or "net".')
@@ -36,14 +48,16 @@ def portfolios_for(model: str, shape: Shape) -> list[Portfolio]:
 
 def portfolio_of(family: str, shape: Shape) -> Portfolio:
     """By its label, whether or not it would take part."""
-    portfolio = next(each for each in PORTFOLIOS if each.name == family.removesuffix("_screened"))
-    return portfolio(shape if portfolio.name == family else shape.screened())
+    portfolio = next(each for each in PORTFOLIOS if family.startswith(each.name))
+    variants = {SCREENED: shape.screened, GENERATED: shape.generated, "": lambda: shape}
+    return portfolio(variants[family.removeprefix(portfolio.name)]())
 
 
 def evaluator_for(problem: Problem, portfolios: Iterable[Portfolio], views: TimeViews) -> FitEvaluator:
-    screened = ScreenedColumns(problem)
+    screened, generated = ScreenedColumns(problem), GeneratedFolds(problem)
     return FitEvaluator(
-        problem, {each.label: PortfolioLearner(problem, each, screened, views) for each in portfolios}
+        problem,
+        {each.label: PortfolioLearner(problem, each, screened, generated, views) for each in portfolios},
     )
 
 
@@ -57,10 +71,15 @@ class PortfolioLearner(Learner):
     """Fits a portfolio's configurations as they are recorded."""
 
     def __init__(
-        self, problem: Problem, portfolio: Portfolio, screened: ScreenedColumns, views: TimeViews
+        self,
+        problem: Problem,
+        portfolio: Portfolio,
+        screened: ScreenedColumns,
+        generated: GeneratedFolds,
+        views: TimeViews,
     ) -> None:
         super().__init__(replace(problem, memory=problem.memory.share(portfolio.cache_share)))
-        self._portfolio, self._screened, self._views = portfolio, screened, views
+        self._portfolio, self._screened, self._generated, self._views = portfolio, screened, generated, views
         self._learners: FoldCache[Learner] = remembering(1 if problem.data.is_large else 2)
 
     def start(self, task: Task) -> Fit:
@@ -76,6 +95,8 @@ class PortfolioLearner(Learner):
             make = partial(StandardisedLearner, make, loss=portfolio.shape.loss, on_roots=on_roots)
         if portfolio.shape.is_screened:
             make = partial(ScreenedLearner, make, self._screened, view)
+        if portfolio.shape.source:
+            make = partial(GeneratedLearner, make, self._generated, view)
         if view is not None:
             make = partial(TimeViewLearner, make, self._views, view)
         return make(self.problem)

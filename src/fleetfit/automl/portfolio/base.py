@@ -27,7 +27,8 @@ class Portfolio(ABC):
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.label = self.name + "_screened" * shape.is_screened  # a trial's `family`
+        self.label = self.name + shape.variant  # a trial's `family`
+        self.generated_rows = 0  # how many of a fold's rows have their features ready
 
     @abstractmethod
     def starts(self) -> list[Params]:
@@ -57,6 +58,26 @@ class Portfolio(ABC):
     def step_seconds(self, params: Params, rows: int) -> float: ...
 
     def setup_seconds(self, params: Params, rows: int) -> float:
+        """Before a fold's first step."""
+        return self.encoding_seconds(params, rows) + (
+            self.generating_seconds(rows) if rows != self.generated_rows else 0
+        )
+
+    def generating_seconds(self, rows: int) -> float:
+        if (source := self.shape.source) is None:
+            return 0.0
+        targets = 1 if source.outputs <= 2 else source.outputs
+        ridge = (
+            (rows * (source.filled + 2 * source.terms_a_row) + 4 * source.terms)
+            * (5 + 2.5 * min(targets, 24))
+            * 1e-8
+        )
+        keys = source.columns + min(source.columns, 10) ** 2
+        levels = keys * (1e-4 + min(rows, 60_000) * (2 + min(targets, 4)) * 6e-9)
+        arithmetic = 0.01 + min(rows, 4000) * (source.columns + 2.5 * min(source.numbers, 10) ** 2) * 5e-8
+        return ridge + levels + arithmetic + rows * self.shape.numbers * 3e-8
+
+    def encoding_seconds(self, params: Params, rows: int) -> float:
         """To encode or bin a fold."""
         return rows * self.shape.inputs * 3e-8
 

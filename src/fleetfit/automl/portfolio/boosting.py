@@ -52,6 +52,11 @@ _STARTS: tuple[Params, ...] = (
     {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 3, "target": "sqrt"},
     {"num_leaves": 56, "min_data_in_leaf": 3, "path_smooth": 10.0, "max_bin": 1023},
 )
+_GENERATED_STARTS: tuple[Params, ...] = (
+    {"num_leaves": 32, "extra_trees": True, "feature_fraction": 0.4},
+    {"num_leaves": 48, "feature_fraction": 0.3, "lambda_l2": 3.0, "target": "sqrt"},
+    {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 5, "feature_fraction": 0.3},
+)
 _ESTIMATOR_NAMES = {
     "min_data_in_leaf": "min_child_samples",
     "feature_fraction": "colsample_bytree",
@@ -76,7 +81,8 @@ class BoostPortfolio(Portfolio):
 
     def starts(self) -> list[Params]:
         has_several_targets = not self.shape.is_classification and self.shape.outputs > 1
-        return [] if has_several_targets else [_USUAL | start for start in _STARTS]
+        starts = _STARTS if self.shape.source is None else _GENERATED_STARTS
+        return [] if has_several_targets else [_USUAL | start for start in starts]
 
     def traits(self, params: Params) -> set[str]:
         leaves = params["num_leaves"]
@@ -124,16 +130,19 @@ class BoostPortfolio(Portfolio):
 
     def step_seconds(self, params: Params, rows: int) -> float:
         leaves = max(min(params["num_leaves"], rows / params["min_data_in_leaf"] / 1.5), 2)
+        words = self.shape.common_words / 8  # They have two bins, and are mostly 0.
         columns, filled = (
-            params["feature_fraction"] * each for each in (self.shape.columns, self.shape.filled)
+            params["feature_fraction"] * (each + words) for each in (self.shape.columns, self.shape.filled)
         )
         splitting = leaves * (5 + columns * (0.3 if params["extra_trees"] else 0.8)) * 1e-6
         summing = rows * (8 + math.log2(leaves) * (1.2 + 0.35 * filled)) * 1e-9
         return 4e-5 + self._trees_a_round * (2e-5 + splitting + summing)
 
-    def setup_seconds(self, params: Params, rows: int) -> float:
+    def encoding_seconds(self, params: Params, rows: int) -> float:
         cells = self.shape.filled if self.shape.is_sparse else (self.shape.filled + self.shape.columns) / 2
-        return cells * (3e-5 + rows * 4e-8 + min(rows, self._rows_to_bin_by) * 1e-7)
+        return (cells + self.shape.common_words / 4) * (
+            3e-5 + rows * 4e-8 + min(rows, self._rows_to_bin_by) * 1e-7
+        )
 
     def observe(self, trial: Trial, rows: int) -> None:
         """Learn how long boosting goes on here. A fit that ran out of time gives only a lower bound."""

@@ -18,6 +18,8 @@ class ForestPortfolio(Portfolio):
 
     def starts(self) -> list[Params]:
         shape = self.shape
+        if shape.source or shape.terms:
+            return []
         if shape.inputs > _MAX_INPUTS or shape.rows * shape.outputs > _MAX_LEAF_VALUES or shape.is_pixels:
             return []
         if shape.loss.name == "quantile":  # Its leaves hold means.

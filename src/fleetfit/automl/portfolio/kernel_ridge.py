@@ -20,6 +20,7 @@ class KernelPortfolio(Portfolio):
     def starts(self) -> list[Params]:
         shape = self.shape
         is_small = shape.rows <= _MAX_ROWS and shape.inputs <= _MAX_INPUTS and shape.outputs <= _MAX_OUTPUTS
+        is_small &= not (shape.source or shape.terms)
         return list(_STARTS) if is_small and shape.loss.name != "quantile" else []  # It gives means.
 
     def steps(self, params: Params, rows: int) -> float:

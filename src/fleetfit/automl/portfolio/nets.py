@@ -27,6 +27,7 @@ _USUAL: Params = {
     "dropout": 0.0,
     "input_dropout": 0.0,
     "epochs": 32,
+    "beta2": 0.95,
     "scaling": "standard",
     "clip": 6.0,
     "embedding_bins": 0,
@@ -70,6 +71,7 @@ class NetPortfolio(Portfolio):
             "activation": Choice("relu", "silu"),
             "learning_rate": Float(0.001, 0.03, log=True),
             "weight_decay": Float(0.003, 1.0, log=True),
+            "beta2": Choice(0.95, 0.99, 0.999),
             "dropout": Choice(0.0, 0.05, 0.15, 0.3),
             "input_dropout": Choice(0.0, 0.03, 0.1, 0.2),
             "epochs": Int(8, _MAX_EPOCHS, log=True),
@@ -109,16 +111,17 @@ class NetPortfolio(Portfolio):
         widths = [*_hidden(params), max(self.shape.outputs, 4)]
         later = sum(inputs * outputs for inputs, outputs in pairwise(widths))
         inputs = self._inputs(params)
-        filled = min(2.5 * (self.shape.filled + inputs - self.shape.inputs), inputs)
+        ramps = self.shape.numbers * params.get("embedding_bins", 0)
+        filled = min(2.5 * (self.shape.filled + self.shape.terms_a_row + ramps), inputs)
         products = (2 * filled * widths[0] + 3 * later) * 1.4e-11
         elementwise = (sum(widths) + filled) * 4e-10 + 2e-8
         update = (inputs * widths[0] + later) * 2.5e-10 + 1e-6
         return float(rows * (products + elementwise + update / _batch_size(rows)))
 
-    def setup_seconds(self, params: Params, rows: int) -> float:
+    def encoding_seconds(self, params: Params, rows: int) -> float:
         bins = 0 if self.shape.is_large else self._affordable_bins(params.get("embedding_bins", 0), rows)
         ramps = self.shape.numbers * bins
-        return rows * (self.shape.filled * 2e-8 + ramps * 3e-9)
+        return rows * ((self.shape.filled + self.shape.terms_a_row) * 2e-8 + ramps * 3e-9)
 
     def learner(self, problem: Problem) -> Learner:
         from fleetfit.learners.net import NetLearner  # A search of trees alone does without the net engine.
@@ -138,6 +141,7 @@ class NetPortfolio(Portfolio):
             "schedule": "warmup_cosine",
             "precision": "mixed",
             "batch_size": _batch_size(self.shape.rows),
+            **({"max_terms": _max_terms(self.shape.rows)} if self.shape.terms else {}),
             **({} if self.shape.is_classification else self.shape.loss.net_params()),
         }
 
@@ -148,7 +152,8 @@ class NetPortfolio(Portfolio):
         return params, 1.0
 
     def _inputs(self, params: Params) -> int:
-        return int(self.shape.inputs + self.shape.numbers * params.get("embedding_bins", 0))
+        terms = min(self.shape.terms, _max_terms(self.shape.rows))
+        return int(self.shape.inputs + terms + self.shape.numbers * params.get("embedding_bins", 0))
 
     def _affordable_bins(self, bins: int, rows: int) -> int:
         most = min(_MAX_EMBEDDED_INPUTS, _MAX_ENCODED_CELLS / rows) / max(self.shape.numbers, 1)
@@ -164,6 +169,11 @@ def _hidden(params: Params) -> tuple[int, ...]:
 
 def _batch_size(rows: int) -> int:
     return 32 if rows < 1500 else 64 if rows < 6000 else 128 if rows < 100_000 else 256
+
+
+def _max_terms(rows: int) -> int:
+    """Each takes a row of weights in every fold's net."""
+    return min(max(rows // 4, 6000), 50_000)
 
 
 def _enough_epochs(rows: int) -> int:
