@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
-# name: (file, target, is it classification)
+# Further tables, which have no fixed split. name: (file, target, is it classification)
 TABLES = {
     "titanic": ("tables/titanic.csv", "survived", True),
     "phoneme": ("tables/phoneme.csv", "class", True),
@@ -29,6 +29,7 @@ class Split:
     X_test: pd.DataFrame
     y_test: np.ndarray
     n_classes: int  # 0 for regression
+    recorded: pd.Series | None = None  # the suite's line on this split, with the peers' losses
 
     def loss(self, y: np.ndarray, predicted: np.ndarray) -> float:
         """Log loss of class probabilities, or the RMSE of quantities."""
@@ -39,17 +40,28 @@ class Split:
         return root_mean_squared_error(y, predicted)
 
 
-def load_split(data: Path, table: str, seed: int, keep_duplicates: bool = False) -> Split:
-    """A 75/25 split. Text columns are pandas categories and classes are 0, 1, ..., for every tool alike."""
-    file, target, classify = TABLES[table]
-    frame = pd.read_csv(data / file, keep_default_na=False, na_values=[""])
-    if not keep_duplicates:
-        frame = frame.drop_duplicates()
-    y = frame.pop(target)
-    y = np.unique(y, return_inverse=True)[1] if classify else y.to_numpy(float)
-    X = frame.apply(lambda c: c.astype(float if pd.api.types.is_numeric_dtype(c) else "category"))
-    X, X_test, y, y_test = train_test_split(
-        X, y, test_size=0.25, random_state=seed, stratify=y if classify else None
+def suite_tables(data: Path) -> dict[str, pd.Series]:
+    """Without those in time order, which `targets.py` runs."""
+    index = pd.read_csv(data / "suite" / "index.csv", index_col="table")
+    return dict(index[index.kind != "time"].iterrows())
+
+
+def load_split(data: Path, table: str, seed: int | None = None) -> Split:
+    """The suite's own split, or with a seed a fresh one of 75/25. Classes are 0, 1, ..., for every tool."""
+    line = suite_tables(data).get(table)
+    file, target, classify = TABLES.get(table) or (
+        f"suite/{table}.csv.gz",
+        line.target,
+        line.task == "classification",
     )
+    X = pd.read_csv(data / file, keep_default_na=False, na_values=[""])
+    X = X.drop_duplicates() if line is None else X
+    y = np.unique(X.pop(target), return_inverse=True)[1] if classify else X.pop(target).to_numpy(float)
     n_classes = int(y.max()) + 1 if classify else 0
+    if line is not None and seed is None:
+        n = line.train_rows
+        return Split(X[:n], y[:n], X[n:].reset_index(drop=True), y[n:], n_classes, line)
+    X, X_test, y, y_test = train_test_split(
+        X, y, test_size=0.25, random_state=seed or 0, stratify=y if classify else None
+    )
     return Split(X.reset_index(drop=True), y, X_test.reset_index(drop=True), y_test, n_classes)

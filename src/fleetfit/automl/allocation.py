@@ -1,6 +1,7 @@
 """Which family gets the next trial, with which configuration, and for how long."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,9 +11,8 @@ import numpy as np
 from fleetfit.automl.pool import Pool
 from fleetfit.automl.portfolio.base import Params, Portfolio
 from fleetfit.automl.portfolio.boosting import UNTUNED
-from fleetfit.learners.time_views import TimeView
+from fleetfit.learners.time_views import TimeView, clock_of
 from fleetfit.records import Candidate, Trial
-from fleetfit.search.ranges import Scalar
 
 # A family's first trial, one that looks elsewhere, or one that builds on what is known.
 Effort = Literal["quick", "probe", "full"]
@@ -25,9 +25,8 @@ _QUICK_SECONDS = 0.7
 _TRAINING_SHARE = 0.88  # of a fold's time; the rest goes to predicting and handing over the model
 _PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
 _MIN_ROWS_IN_A_SUBSET = 2000
-_CHANCE_OF_CHANGE = 0.4
 _CHANCE_OF_BEST_PARENT = 0.35
-_STEP_IN_RANGE = 0.22
+_MAX_SLICES_TO_GENERATE = 1.0
 _TRAIT_LAG = 0.04
 _SLOW_SETUP = 0.3  # seconds
 _DRAWS = 3  # in search of a variation with no trait that lags
@@ -98,7 +97,7 @@ class _Account:
     seconds: float = 0.0
     slowness: float = 1.0
     best_loss: float = math.inf
-    prepared_share: float = 0.0  # of a large table's rows. A smaller one would only push it out of memory
+    largest_share: float = 0.0  # of the rows, in any of its trials
 
     @property
     def is_done(self) -> bool:
@@ -130,11 +129,14 @@ class _Account:
         return all(self.losses.get(trait, 0.0) <= worst_allowed for trait in self.portfolio.traits(params))
 
     def note_share(self, share: float) -> None:
-        if self.portfolio.shape.is_large:
-            self.prepared_share = max(self.prepared_share, share)
+        self.largest_share = max(self.largest_share, share)
+
+    def has_prepared(self, share: float) -> bool:
+        """On a large table, a smaller share would only push the prepared one out of memory."""
+        return self.portfolio.shape.is_large and share <= self.largest_share
 
     def foreseen(self, params: Params, rows: int) -> float:
-        return self.slowness * self.portfolio.steps(params, rows) * self.portfolio.step_seconds(params, rows)
+        return self.slowness * self.portfolio.seconds(params, rows)
 
 
 class Allocator:
@@ -161,7 +163,9 @@ class Allocator:
         }
         self._pool, self._schedule, self._rows, self._seed = pool, schedule, train_rows, seed
         self._loss_of, self._views = loss_of, views
+        self._variants = Counter(portfolio.name for portfolio in portfolios)
         self._running: dict[int, float] = {}  # the seconds foreseen, by trial
+        self._generated: set[tuple[str, float]] = set()  # the clocks and shares whose features are ready
 
     def ask(self, number: int) -> Candidate | None:
         for account in sorted((each for each in self._accounts.values() if not each.is_done), key=self._rank):
@@ -182,15 +186,14 @@ class Allocator:
             return
         account.note_share(trial.share)
         account.learn(params, self._loss_of(trial))
-        setup = account.portfolio.setup_seconds(params, rows) * len(trial.folds)
-        is_set_up = account.ended == 1 or account.portfolio.shape.source is not None
-        for each in self._accounts.values() if account.portfolio.shape.source and not self._views else ():
-            each.portfolio.generated_rows = rows
+        setup = self._generating_seconds(account, params, trial.share)
+        setup += account.portfolio.setup_seconds(params, rows) * (account.ended == 1)
+        self._note_features(account, params, trial.share)
         account.portfolio.observe(trial, rows)
         foreseen = self._foreseen(trial)
         account.seconds += self.seconds_of(trial)
         if self._schedule.is_timed and foreseen:
-            slowness = trial.seconds / (foreseen + setup * is_set_up + 0.002 * len(trial.folds))
+            slowness = trial.seconds / (foreseen + (setup + 0.002) * len(trial.folds))
             trust = min(0.7, 4 * trial.seconds)
             account.slowness *= (slowness / account.slowness) ** trust
 
@@ -219,7 +222,10 @@ class Allocator:
         closeness = ratio ** (
             2 if account.portfolio.shape.is_classification else 4
         )  # an RMSE varies half as much
-        share = self._pool.weight_of(name) * 0.6 + account.portfolio.least_share * closeness
+        least_share = (
+            account.portfolio.least_share * closeness / self._variants[account.portfolio.name] ** 0.5
+        )
+        share = self._pool.weight_of(name) * 0.6 + least_share
         next_seconds = min(account.seconds / account.proposed * 2, self._schedule.slice_seconds)
         return (account.seconds + next_seconds) / (share + 1e-9)
 
@@ -246,13 +252,24 @@ class Allocator:
         portfolio, share = account.portfolio, 1.0
         while True:
             rows = round(self._rows * share)
-            is_prepared = share <= account.prepared_share
+            is_prepared = account.has_prepared(share)
             setup = 0.0 if is_prepared else account.slowness * portfolio.setup_seconds(wanted, rows)
             params = portfolio.sized(wanted, rows, max(seconds - setup, seconds / 2) / account.slowness)
-            is_in_time = setup + account.foreseen(params, rows) <= 1.5 * seconds
-            if is_in_time or is_prepared or rows < 2 * _MIN_ROWS_IN_A_SUBSET:
-                return params, share, setup
+            # Features serve many trials, so they do not count against this one's time.
+            generating = account.slowness * self._generating_seconds(account, wanted, share)
+            is_in_time = setup + account.foreseen(params, rows) <= 1.5 * max(seconds, generating)
+            is_in_time &= generating <= _MAX_SLICES_TO_GENERATE * self._schedule.full_fold_seconds
+            if is_in_time or share <= account.largest_share or rows < 2 * _MIN_ROWS_IN_A_SUBSET:
+                return params, share, setup + generating
             share /= 2
+
+    def _generating_seconds(self, account: _Account, params: Params, share: float) -> float:
+        is_ready = (clock_of(params), share) in self._generated
+        return 0.0 if is_ready else account.portfolio.generating_seconds(round(self._rows * share))
+
+    def _note_features(self, account: _Account, params: Params, share: float) -> None:
+        if account.portfolio.shape.source:
+            self._generated.add((clock_of(params), share))
 
     def _configuration(self, account: _Account, random: np.random.Generator) -> Params:
         if account.proposed < len(account.starts):
@@ -272,18 +289,5 @@ class Allocator:
         entries = [entry for entry in self._pool.entries if entry.trial.family == account.portfolio.label]
         entries.sort(key=lambda entry: entry.loss)
         parents = [account.portfolio.follow_up(entry.trial) for entry in entries] or account.starts
-        params = dict(parents[min(random.geometric(_CHANCE_OF_BEST_PARENT), len(parents)) - 1])
-        for name, choices in account.portfolio.ranges().items():
-            if params[name] not in choices or random.random() < _CHANCE_OF_CHANGE:
-                params[name] = _nudged(params[name], choices, random)
-        if random.random() < _CHANCE_OF_CHANGE / 2 and not params.pop("target", None):
-            params["target"] = "sqrt"
-        return params
-
-
-def _nudged(value: object, choices: Scalar, random: np.random.Generator) -> object:
-    if choices.unordered_size or choices.size <= 3:
-        return choices.from_unit(random.random())
-    unit = choices.to_unit(value) if value in choices else 0.5
-    moved = choices.from_unit(float(np.clip(unit + random.normal(0, _STEP_IN_RANGE), 0, 1)))
-    return float(f"{moved:.3g}") if isinstance(moved, float) else moved
+        parent = parents[min(random.geometric(_CHANCE_OF_BEST_PARENT), len(parents)) - 1]
+        return account.portfolio.varied(parent, random)

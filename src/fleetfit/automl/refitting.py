@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fleetfit.automl.ensemble import blend_of
+from fleetfit.automl.ensemble import Entry, blend_of
 from fleetfit.automl.portfolio import evaluator_for, portfolio_of, split_params
 from fleetfit.automl.portfolio.base import Portfolio
 from fleetfit.automl.shape import Shape
@@ -31,6 +31,7 @@ _MIN_SECONDS = 1.0  # No member is left out to save less.
 _SAFETY_FACTOR = 1.15
 _ROUNDS_BY_ROWS = 0.5  # the power by which boosting's best round grows with the rows
 _MAX_MORE_ROUNDS = 2.0
+_MAX_FURTHER_COPIES, _WEIGHT_ON_ALL_ROWS = 6, 1.5  # The weight is against that of a fold's model.
 
 log = logging.getLogger("fleetfit")
 
@@ -88,6 +89,59 @@ def refit_blend(
     `earlier` gives the output steps. The members that weigh least for their time are left out, if the
     recipe's time or `seconds` are too short. With time to spare, members are trained from several seeds.
     """
+    if not (trained := _trained(recipe, problem, n_workers, seconds, views := TimeViews(problem))):
+        return None
+    before = cast(Blend, earlier.model if isinstance(earlier, Extrapolated) else earlier)
+    total = sum(each.weight for each, _ in trained)
+    refitted = _with_members(before, [(each.family, each.weight, models) for each, models in trained])
+    return finished(refitted, recipe, problem.data, views), [
+        replace(each, weight=each.weight / total) for each, _ in trained
+    ]
+
+
+def reinforced(
+    blend: Blend,
+    entries: Sequence[Entry],
+    recipe: BlendRecipe,
+    problem: Problem,
+    n_workers: int,
+    seconds: float,
+) -> Blend:
+    """With further models of its members, trained on all rows for as long as the seconds allow."""
+    growth = len(problem.data) / recipe.fold_rows
+    members = [replace(each, max_copies=_MAX_FURTHER_COPIES) for each in recipe.members]
+    recipe = replace(recipe, members=members, seconds=seconds * n_workers / growth)
+    further = {
+        each.trial: models
+        for each, models in _trained(recipe, problem, n_workers, seconds, TimeViews(problem))
+    }
+    parts = []
+    for entry in entries:
+        models = further.get(entry.trial.number, [])
+        weight = _WEIGHT_ON_ALL_ROWS * len(models) / entry.trial.share
+        share = weight / (weight + len(entry.models))
+        parts += [
+            (entry.trial.family, entry.weight * (1 - share), entry.models),
+            (entry.trial.family, entry.weight * share, models),
+        ]
+    return _with_members(blend, parts)
+
+
+def _with_members(blend: Blend, members: Sequence[tuple[str, float, Sequence[Predictor]]]) -> Blend:
+    """Its output steps stay."""
+    new = blend_of(members)
+    return replace(
+        blend,
+        models=new.models,
+        weights=new.weights,
+        anchor_weights=blend.anchor_weights and new.anchor_weights,
+    )
+
+
+def _trained(
+    recipe: BlendRecipe, problem: Problem, n_workers: int, seconds: float, views: TimeViews
+) -> list[tuple[MemberRecipe, list[Predictor]]]:
+    """Each member of which any model ended in time."""
     data, growth = problem.data, len(problem.data) / recipe.fold_rows
     affordable = seconds / (_SAFETY_FACTOR * growth)  # by a worker, in the recipe's seconds
     members = [_for_more_rows(each, growth) for each in recipe.members]
@@ -102,26 +156,16 @@ def refit_blend(
         for member in members
         if copy < copies.get(member.trial, 0)
     ]
-    views = TimeViews(problem := replace(problem, data=replace(data, X=None), folds=[]))
+    problem = replace(problem, data=replace(data, X=None), folds=[])
     results = run_tasks(evaluator_for(problem, portfolios.values(), views), tasks, n_workers, seconds)
     models = {
         each.trial: [found.model for found in results if found.trial == each.trial and found.model]
         for each in members
     }
-    if not (kept := [each for each in members if models[each.trial]]):
-        if error := next(filter(None, (each.error for each in results)), None):
-            raise FinalFitError(f"No member of the blend could be trained again: {error}")
-        return None
-    before = cast(Blend, earlier.model if isinstance(earlier, Extrapolated) else earlier)
-    refitted = blend_of([(each.family, each.weight, models[each.trial]) for each in kept])
-    anchor_weights = before.anchor_weights and refitted.anchor_weights
-    refitted = replace(
-        before, models=refitted.models, weights=refitted.weights, anchor_weights=anchor_weights
-    )
-    total = sum(each.weight for each in kept)
-    return finished(refitted, recipe, data, views), [
-        replace(each, weight=each.weight / total) for each in kept
-    ]
+    trained = [(each, models[each.trial]) for each in members if models[each.trial]]
+    if not trained and (error := next(filter(None, (each.error for each in results)), None)):
+        raise FinalFitError(f"No member of the blend could be trained again: {error}")
+    return trained
 
 
 def finished(blend: Blend, recipe: BlendRecipe, data: Dataset, views: TimeViews) -> Predictor:

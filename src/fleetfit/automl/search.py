@@ -22,6 +22,7 @@ from fleetfit.automl.refitting import (
     finished,
     member_recipe,
     refit_blend,
+    reinforced,
     seconds_to_refit,
 )
 from fleetfit.automl.shape import Shape
@@ -44,11 +45,12 @@ from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.conformal import calibrate_intervals, seconds_to_calibrate
 from fleetfit.learners.problem import first_scorable, make_folds
 from fleetfit.learners.time_views import TimeView, TimeViews
+from fleetfit.models.blend import Blend
 from fleetfit.models.model import Model
 from fleetfit.models.predictor import Predictor
 from fleetfit.models.provenance import BlendRecipe, MemberRecipe, Provenance
 from fleetfit.records import Candidate, Result, Trial
-from fleetfit.search.refit import Refit
+from fleetfit.search.refit import GRACE_SECONDS, FinalFitError, Refit
 from fleetfit.search.session import Session
 from fleetfit.store.run import RunStore
 
@@ -59,6 +61,7 @@ _SECONDS_TO_BLEND = 0.06
 _BYTES_SAVED_A_SECOND = 1e8
 _SHARE_FOR_VIEWS, _MAX_SHARE_FOR_REFITS = 0.1, 0.45  # of the time limit
 _COPIES_IN_A_REFIT = 3
+_SHARES_TO_REINFORCE = {1: 0.35, 2: 0.3, 3: 0.25, 4: 0.15}  # of the time limit, by the number of folds
 
 log = logging.getLogger("fleetfit")
 
@@ -143,6 +146,12 @@ class AutoSearch:
         # Fold models in time order have not seen the latest rows.
         self._refits = options.single or data.times is not None
         self._refit_sizes = [*([len(data)] if self._refits else []), *filter(None, [later_rows])]
+        may_grow = session.budget.timeout and not (self._refit_sizes or self._latency.is_bounded)
+        self._share_to_reinforce = (
+            float(__import__("os").environ.get("RE", 1)) * _SHARES_TO_REINFORCE.get(len(folds), 0.0)
+            if may_grow
+            else 0.0
+        )
         self._seconds_reserved = 0.0
         self.surprises: list[tuple[str, type[Warning]]] = []
 
@@ -163,7 +172,10 @@ class AutoSearch:
         val = np.concatenate([fold.val for fold in self._problem.folds])
         luck = LUCK_OF_STOPPING * objective.n_folds
         intervals = calibrate_intervals(data, val, blended.predictions, self._loss, luck)
-        predictor, members = finished(blended.blend, recipe, data, self._views), recipe.members
+        predictor, members = (
+            finished(self._reinforced(blended.blend, entries, recipe), recipe, data, self._views),
+            recipe.members,
+        )
         if self._refits:
             predictor, members = self._on_all_rows(recipe, predictor) or (predictor, members)
         portfolios = {each.label: each for each in self._portfolios}
@@ -215,6 +227,31 @@ class AutoSearch:
                 ("No time was left to refit, so the model is that of the folds.", UserWarning)
             )
         return refitted
+
+    def _reinforced(self, blend: Blend, entries: Sequence[Entry], recipe: BlendRecipe) -> Blend:
+        """Late in a search, further models of the best members gain more than further trials do."""
+        session = self._session
+        if not self._share_to_reinforce or self.reason != "timeout":
+            return blend
+        saving = 2 * sum(entry.nbytes for entry in entries) / _BYTES_SAVED_A_SECOND if session.folder else 0
+        seconds = (
+            min(
+                session.seconds_to_refit() - GRACE_SECONDS,
+                1.3 * self._share_to_reinforce * session.budget.timeout,
+            )
+            - saving
+            - _SECONDS_TO_BLEND
+        )
+        if seconds < min(each.seconds for each in recipe.members):
+            return blend
+        self._evaluator = None  # type: ignore[assignment]
+        try:
+            return reinforced(blend, entries, recipe, self._problem, session.n_workers, seconds)
+        except FinalFitError:
+            return blend
+        except KeyboardInterrupt:
+            self.reason = "interrupted"
+            return blend
 
     def _origin(self, score: float, blend: list[dict[str, Any]]) -> dict[str, Any]:
         session, options = self._session, self._options
@@ -361,4 +398,5 @@ class AutoSearch:
             + saved / _BYTES_SAVED_A_SECOND
             + seconds_to_calibrate(self._problem.data, len(self._objective.encoded))
             + min(refits, _MAX_SHARE_FOR_REFITS * timeout)
+            + self._share_to_reinforce * timeout
         )

@@ -42,10 +42,7 @@ def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float)
     ]
     n_rows = len(rows)
     # The usual trial, since a family that is much dearer than the others gets its trials cut down.
-    seconds = geometric_mean(
-        portfolio.steps(params, n_rows) * portfolio.step_seconds(params, n_rows)
-        for portfolio, params in starts
-    )
+    seconds = geometric_mean(portfolio.seconds(params, n_rows) for portfolio, params in starts)
     fits = core_seconds / seconds
     # Few rows need several folds before any comparison means much, even at the price of fewer trials.
     needed = min(5 * _VAL_ROWS_WANTED / n_rows, 5, fits / _MIN_TRIALS)

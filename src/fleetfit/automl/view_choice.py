@@ -34,9 +34,7 @@ def choose_views(
 ) -> dict[TimeView, float]:
     """The best first, and no two with the same clock. The trials are sized for `seconds`."""
     params, rows, n_folds = _probe(portfolio), len(problem.folds[-1].train), len(problem.folds)
-    cost = portfolio.steps(params, rows) * portfolio.step_seconds(params, rows) + portfolio.setup_seconds(
-        params, rows
-    )
+    cost = portfolio.seconds(params, rows) + portfolio.setup_seconds(params, rows)
     share = min(max(seconds / (_N_PROBES * n_folds * cost), _MIN_ROWS / rows), 1.0)
     loss_name, has_a_year = list(problem.scoring.scorers)[-1], _spans_a_year(problem, views)
     losses: dict[TimeView, float] = {}

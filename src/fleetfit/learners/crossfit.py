@@ -12,7 +12,7 @@ from fleetfit.data.splits import Fold, Rows, folds
 from fleetfit.data.targets import unit_weights
 from fleetfit.errors import InputError
 
-N_FOLDS = 5
+_N_FOLDS = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class CrossFit:
     fit_of_row: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, weights: np.ndarray | None, seed: int, n_folds: int = N_FOLDS) -> Self:
+    def of(cls, rows: Rows, weights: np.ndarray | None, seed: int, n_folds: int = _N_FOLDS) -> Self:
         inner = list(_folds(replace(rows, numbers=np.arange(len(rows))), n_folds, seed))
         fit_of_row = np.full(len(rows), len(inner))
         for number, fold in enumerate(inner):

@@ -1,16 +1,23 @@
 """What the automatic search needs to know of a model family."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
-from fleetfit.automl.shape import Shape
+import numpy as np
+
+from fleetfit.automl.shape import SCREENED, Shape
 from fleetfit.learners.base import Learner
 from fleetfit.learners.problem import Problem
 from fleetfit.records import Trial
 from fleetfit.search.ranges import Scalar
 
 Params = dict[str, Any]  # JSON values, as recorded
+
+STARTS_FILE = Path(__file__).with_name("starts.json")  # benchmarks/starts.py writes it
+_CHANCE_OF_CHANGE, _STEP_IN_RANGE = 0.4, 0.22
 
 
 class Portfolio(ABC):
@@ -28,11 +35,13 @@ class Portfolio(ABC):
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.label = self.name + shape.variant  # a trial's `family`
-        self.generated_rows = 0  # how many of a fold's rows have their features ready
 
     @abstractmethod
     def starts(self) -> list[Params]:
         """Strong, unlike configurations, the most useful first. Empty if the family is unsuited."""
+
+    def measured_starts(self) -> list[Params]:
+        return json.loads(STARTS_FILE.read_text())[self.label.removesuffix(SCREENED)]
 
     def traits(self, params: Params) -> set[str]:
         """What sets a configuration apart. One with a trait that has done badly is passed over."""
@@ -46,6 +55,16 @@ class Portfolio(ABC):
         """A good trial's configuration, as it would be if time were no object."""
         return dict(trial.params)
 
+    def varied(self, parent: Params, random: np.random.Generator) -> Params:
+        """With a few changes."""
+        params = dict(parent)
+        for name, choices in self.ranges().items():
+            if params[name] not in choices or random.random() < _CHANCE_OF_CHANGE:
+                params[name] = _nudged(params[name], choices, random)
+        if random.random() < _CHANCE_OF_CHANGE / 2 and not params.pop("target", None):
+            params["target"] = "sqrt"
+        return params
+
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         """The configuration, cut down until it trains on that many rows in time, or can be cut no more."""
         return params
@@ -57,13 +76,11 @@ class Portfolio(ABC):
     @abstractmethod
     def step_seconds(self, params: Params, rows: int) -> float: ...
 
-    def setup_seconds(self, params: Params, rows: int) -> float:
-        """Before a fold's first step."""
-        return self.encoding_seconds(params, rows) + (
-            self.generating_seconds(rows) if rows != self.generated_rows else 0
-        )
+    def seconds(self, params: Params, rows: int) -> float:
+        return self.steps(params, rows) * self.step_seconds(params, rows)
 
     def generating_seconds(self, rows: int) -> float:
+        """To generate a fold's features, which all families then share."""
         if (source := self.shape.source) is None:
             return 0.0
         targets = 1 if source.outputs <= 2 else source.outputs
@@ -77,7 +94,7 @@ class Portfolio(ABC):
         arithmetic = 0.01 + min(rows, 4000) * (source.columns + 2.5 * min(source.numbers, 10) ** 2) * 5e-8
         return ridge + levels + arithmetic + rows * self.shape.numbers * 3e-8
 
-    def encoding_seconds(self, params: Params, rows: int) -> float:
+    def setup_seconds(self, params: Params, rows: int) -> float:
         """To encode or bin a fold."""
         return rows * self.shape.inputs * 3e-8
 
@@ -98,3 +115,11 @@ class Portfolio(ABC):
     def for_all_rows(self, params: Params) -> tuple[Params, float]:
         """For a refit, perhaps on far more rows than the search had: the configuration, and their share."""
         return params, 1.0
+
+
+def _nudged(value: object, choices: Scalar, random: np.random.Generator) -> object:
+    if choices.unordered_size or choices.size <= 3:
+        return choices.from_unit(random.random())
+    unit = choices.to_unit(value) if value in choices else 0.5
+    moved = choices.from_unit(float(np.clip(unit + random.normal(0, _STEP_IN_RANGE), 0, 1)))
+    return float(f"{moved:.3g}") if isinstance(moved, float) else moved

@@ -16,7 +16,7 @@ from fleetfit.search.ranges import Choice, Float, Int, Scalar
 _HIGHEST_RATE = 0.25
 _MIN_LEAVES = 16  # that a large tree is cut down to
 _MIN_LEAF_ROWS = 3  # also for a trial that an earlier release recorded with fewer
-_MIN_ROUNDS, _MAX_ROUNDS = 150, 10_000
+_MIN_ROUNDS, _MAX_ROUNDS = 80, 10_000
 _ROWS_TO_BIN_BY, _CELLS_TO_BIN_BY = 50_000, 2_500_000
 _MAX_COLUMNS_FINELY_BINNED = 500
 _HISTOGRAM_MEGABYTES = 64
@@ -44,19 +44,6 @@ UNTUNED: Params = _USUAL | {
     "max_cat_to_onehot": 4,
     "min_data_per_group": 100,
 }
-_STARTS: tuple[Params, ...] = (
-    UNTUNED,
-    {"num_leaves": 64, "bagging_fraction": 0.8, "lambda_l2": 3.0, "target": "sqrt"},
-    {"num_leaves": 48, "extra_trees": True, "min_data_in_leaf": 3, "feature_fraction": 0.9},
-    {"num_leaves": 8, "min_data_in_leaf": 4, "feature_fraction": 0.4, "max_cat_to_onehot": 64},
-    {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 3, "target": "sqrt"},
-    {"num_leaves": 56, "min_data_in_leaf": 3, "path_smooth": 10.0, "max_bin": 1023},
-)
-_GENERATED_STARTS: tuple[Params, ...] = (
-    {"num_leaves": 32, "extra_trees": True, "feature_fraction": 0.4},
-    {"num_leaves": 48, "feature_fraction": 0.3, "lambda_l2": 3.0, "target": "sqrt"},
-    {"num_leaves": 10, "extra_trees": True, "min_data_in_leaf": 5, "feature_fraction": 0.3},
-)
 _ESTIMATOR_NAMES = {
     "min_data_in_leaf": "min_child_samples",
     "feature_fraction": "colsample_bytree",
@@ -81,8 +68,7 @@ class BoostPortfolio(Portfolio):
 
     def starts(self) -> list[Params]:
         has_several_targets = not self.shape.is_classification and self.shape.outputs > 1
-        starts = _STARTS if self.shape.source is None else _GENERATED_STARTS
-        return [] if has_several_targets else [_USUAL | start for start in starts]
+        return [] if has_several_targets else [UNTUNED] * (not self.shape.source) + self.measured_starts()
 
     def traits(self, params: Params) -> set[str]:
         leaves = params["num_leaves"]
@@ -114,11 +100,12 @@ class BoostPortfolio(Portfolio):
             params["max_bin"] = 63
         elif self.shape.is_large:  # there is room for one binning
             params["max_bin"] = _USUAL["max_bin"]
-        while not is_untuned and self.steps(params, rows) * self.step_seconds(params, rows) > seconds:
+        while not is_untuned and (needed := self.seconds(params, rows)) > seconds:
+            smaller = params | {"num_leaves": params["num_leaves"] // 2}
             if params["learning_rate"] < _HIGHEST_RATE:
                 params["learning_rate"] = min(round(params["learning_rate"] * 1.15, 4), _HIGHEST_RATE)
-            elif params["num_leaves"] >= 2 * _MIN_LEAVES:
-                params["num_leaves"] //= 2
+            elif smaller["num_leaves"] >= _MIN_LEAVES and self.seconds(smaller, rows) < 0.9 * needed:
+                params = smaller  # On many rows it is not so, as small trees need more rounds.
             else:
                 affordable = int(seconds / self.step_seconds(params, rows))
                 return params | {"n_estimators": max(affordable, _MIN_ROUNDS)}
@@ -138,7 +125,7 @@ class BoostPortfolio(Portfolio):
         summing = rows * (8 + math.log2(leaves) * (1.2 + 0.35 * filled)) * 1e-9
         return 4e-5 + self._trees_a_round * (2e-5 + splitting + summing)
 
-    def encoding_seconds(self, params: Params, rows: int) -> float:
+    def setup_seconds(self, params: Params, rows: int) -> float:
         cells = self.shape.filled if self.shape.is_sparse else (self.shape.filled + self.shape.columns) / 2
         return (cells + self.shape.common_words / 4) * (
             3e-5 + rows * 4e-8 + min(rows, self._rows_to_bin_by) * 1e-7

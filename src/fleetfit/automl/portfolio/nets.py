@@ -11,7 +11,7 @@ from fleetfit.learners.problem import Problem
 from fleetfit.records import Trial
 from fleetfit.search.ranges import Choice, Float, Int, Scalar
 
-_NARROWEST = 32
+_NARROWEST, _MAX_WIDTH_WITHOUT_DROPOUT = 32, 48  # for a net that is cut down
 _MAX_EPOCHS = 512
 _MAX_EMBEDDED_INPUTS = 800
 _MAX_ENCODED_CELLS = 40_000_000
@@ -32,16 +32,8 @@ _USUAL: Params = {
     "clip": 6.0,
     "embedding_bins": 0,
 }
-_STARTS: tuple[Params, ...] = (
-    {"epochs": 24, "embedding_bins": 16},
-    {"depth": 3, "epochs": 64, "scaling": "robust", "weight_decay": 0.05},
-    {"depth": 3, "embedding_bins": 48, "weight_decay": 0.3, "target": "sqrt"},
-    {"depth": 0, "clip": None, "learning_rate": 0.02, "weight_decay": 0.003, "epochs": 64},
-    {"width": 128, "activation": "silu", "embedding_bins": 96, "scaling": "robust", "clip": 3.0},
-    {"depth": 3, "width": 128, "activation": "silu", "dropout": 0.15, "embedding_bins": 8, "epochs": 48},
-    {"depth": 3, "width": 128, "learning_rate": 0.005, "epochs": 128, "target": "sqrt"},
-    {"width": 256, "dropout": 0.05, "embedding_bins": 16, "learning_rate": 0.004, "weight_decay": 0.3},
-)
+# Always tried: it costs next to nothing, and is hard to beat where effects do add up.
+_LINEAR: Params = {"depth": 0, "clip": None, "learning_rate": 0.02, "weight_decay": 0.003, "epochs": 64}
 _ONE_ENCODING: Params = {
     "scaling": "robust",
     "clip": 6.0,
@@ -58,11 +50,18 @@ class NetPortfolio(Portfolio):
     stops_early = True
 
     def starts(self) -> list[Params]:
-        usual, starts = (_PIXEL_USUAL, _PIXEL_STARTS) if self.shape.is_pixels else (_USUAL, _STARTS)
-        return [usual | start for start in starts]
+        if self.shape.is_pixels:
+            return [_PIXEL_USUAL | start for start in _PIXEL_STARTS]
+        starts = [each for each in self.measured_starts() if each["depth"]]
+        return [*starts[:2], _USUAL | _LINEAR, *starts[2:]]
 
     def traits(self, params: Params) -> set[str]:
-        return {"linear" if not params["depth"] else "embedded" if params.get("embedding_bins") else "plain"}
+        if not params["depth"]:
+            return {"linear"}
+        return {
+            "embedded" if params.get("embedding_bins") else "plain",
+            "wide" if params["width"] > 96 else "narrow",
+        }
 
     def ranges(self) -> Mapping[str, Scalar]:
         ranges: dict[str, Scalar] = {
@@ -96,6 +95,8 @@ class NetPortfolio(Portfolio):
             fewest_epochs * self.step_seconds(params, rows) > seconds or params["width"] > widest
         ):
             params["width"] = _narrower(params["width"])
+            if params["width"] <= _MAX_WIDTH_WITHOUT_DROPOUT:
+                params["dropout"] = 0.0
         affordable = int(seconds / self.step_seconds(params, rows))
         params["epochs"] = min(params["epochs"], max(affordable, math.ceil(fewest_epochs / 4)))
         inactive = {
@@ -118,7 +119,7 @@ class NetPortfolio(Portfolio):
         update = (inputs * widths[0] + later) * 2.5e-10 + 1e-6
         return float(rows * (products + elementwise + update / _batch_size(rows)))
 
-    def encoding_seconds(self, params: Params, rows: int) -> float:
+    def setup_seconds(self, params: Params, rows: int) -> float:
         bins = 0 if self.shape.is_large else self._affordable_bins(params.get("embedding_bins", 0), rows)
         ramps = self.shape.numbers * bins
         return rows * ((self.shape.filled + self.shape.terms_a_row) * 2e-8 + ramps * 3e-9)

@@ -38,7 +38,7 @@ class LinearPortfolio(Portfolio):
         products = rows * (shape.filled + shape.terms_a_row) * (2 + 0.3 * columns) * 1e-9
         return 1e-4 + products + (rows + shape.inputs + shape.terms) * columns * 5e-9
 
-    def encoding_seconds(self, params: Params, rows: int) -> float:
+    def setup_seconds(self, params: Params, rows: int) -> float:
         return 0.005 + rows * (self.shape.filled + self.shape.terms_a_row + 10) * 2e-8
 
     def learner(self, problem: Problem) -> LinearLearner:

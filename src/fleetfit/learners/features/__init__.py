@@ -13,7 +13,12 @@ from fleetfit.learners.base import Fit, Learner
 from fleetfit.learners.crossfit import CrossFit
 from fleetfit.learners.derived import DerivedFit, MakeLearner
 from fleetfit.learners.features.arithmetic import learn_arithmetic
-from fleetfit.learners.features.levels import MAX_LEVELS_KEPT, discrete_columns, learn_level_statistics
+from fleetfit.learners.features.levels import (
+    MAX_LEVELS_KEPT,
+    discrete_columns,
+    learn_level_statistics,
+    most_joint_columns,
+)
 from fleetfit.learners.features.scores import learn_linear_scores
 from fleetfit.learners.memory import FoldCache
 from fleetfit.learners.problem import Problem
@@ -35,7 +40,9 @@ def most_columns(n_rows: int) -> int:
 
 
 def expected_columns(n_rows: int, n_numbers: int, level_counts: tuple[int, ...]) -> int:
-    encodings = 2 * sum(count > MAX_LEVELS_KEPT for count in level_counts) + min(4 * len(level_counts), 30)
+    encodings = 2 * sum(count > MAX_LEVELS_KEPT for count in level_counts) + min(
+        len(level_counts) ** 2, most_joint_columns(n_rows, level_counts)
+    )
     return 1 + min(encodings, most_columns(n_rows)) + min(3 * n_numbers, 24, most_columns(n_rows))
 
 

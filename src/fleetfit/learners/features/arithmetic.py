@@ -12,7 +12,7 @@ from fleetfit.data.splits import at_most
 from fleetfit.data.table import Table, map_blocks
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.crossfit import target_columns
-from fleetfit.learners.features.levels import MIN_ROWS, Codes
+from fleetfit.learners.features.levels import Codes
 from fleetfit.learners.lightgbm import LightGBMLearner, table_source
 from fleetfit.learners.memory import MemoryBudget
 from fleetfit.learners.problem import Problem
@@ -29,8 +29,8 @@ from fleetfit.models.features import (
 from fleetfit.models.predictor import Predictor
 from fleetfit.records import FINAL, Candidate, Stop, Task
 
-MAX_OPERANDS, MAX_CHOSEN, MAX_ROWS_TO_CHOOSE_BY = 10, 28, 4000
-_MAX_GROUPINGS, _MAX_GROUPED, _MIN_GROUPS = 4, 6, 4
+_MAX_OPERANDS, _MAX_CHOSEN, _MAX_ROWS_TO_CHOOSE_BY = 10, 28, 4000
+_MAX_GROUPINGS, _MAX_GROUPED, _MIN_GROUPS, _MIN_ROWS_A_GROUP = 4, 6, 4, 5
 _SAME_UNIT = 5  # Columns whose spreads differ by less than this factor are also added as they are.
 _MAX_TARGETS, _ROUNDS, _BLOCK_ROWS = 3, 36, 4096
 _TREES = {
@@ -47,7 +47,7 @@ def learn_arithmetic(
     train: Dataset, codes: Codes, most_columns: int, seed: int
 ) -> Iterator[tuple[Predictor, np.ndarray]]:
     """With their values on these rows."""
-    some = train.take(at_most(np.arange(len(train)), MAX_ROWS_TO_CHOOSE_BY, seed))
+    some = train.take(at_most(np.arange(len(train)), _MAX_ROWS_TO_CHOOSE_BY, seed))
     table, width = replace(some.table, terms=()), train.table.numbers.shape[1]
     varied = [
         column
@@ -57,7 +57,7 @@ def learn_arithmetic(
     if not varied:
         return
     gains = _gains(some, table, 0.7, seed)
-    operands = sorted(varied, key=lambda column: -gains[column])[:MAX_OPERANDS]
+    operands = sorted(varied, key=lambda column: -gains[column])[:_MAX_OPERANDS]
     groupings = sorted(
         (each for each in codes if each.size >= _MIN_GROUPS + 2),
         key=lambda each: -gains[each.column + width * (each.values is None)],
@@ -83,7 +83,9 @@ def learn_arithmetic(
         return
     numbers = np.hstack([table.numbers, *(each.predict(table) for each in features(np.ones(count, bool)))])
     gains = _gains(some, replace(table, numbers=numbers), 0.3, seed)[width : width + count]
-    is_best = np.argsort(np.argsort(-gains, kind="stable")) < min(MAX_CHOSEN, most_columns, 3 * len(operands))
+    is_best = np.argsort(np.argsort(-gains, kind="stable")) < min(
+        _MAX_CHOSEN, most_columns, 3 * len(operands)
+    )
     for feature in features(is_best & (gains > 0)):
         yield feature, map_blocks(feature.predict, replace(train.table, terms=()), _BLOCK_ROWS, 1)
 
@@ -102,7 +104,7 @@ def _formulas(numbers: np.ndarray, operands: list[int]) -> list[tuple[int, int, 
 def _group_means(values: np.ndarray, grouping: Discrete, codes: np.ndarray) -> Lookup:
     is_known = ~np.isnan(values)
     counts, sums = (np.bincount(codes[is_known], each) for each in (None, values[is_known]))
-    levels = np.flatnonzero(counts >= MIN_ROWS)
+    levels = np.flatnonzero(counts >= _MIN_ROWS_A_GROUP)
     return Lookup((grouping,), levels, np.append(sums[levels] / counts[levels], np.nan)[:, None])
 
 

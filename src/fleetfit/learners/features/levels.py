@@ -17,13 +17,15 @@ from fleetfit.models.features import Discrete, LevelStatistics, Lookup, joint_co
 Key = tuple[Discrete, ...]
 Codes = dict[Discrete, np.ndarray]
 
-MIN_ROWS = 3  # The mean of fewer would give their targets away.
+MIN_ROWS = 2  # The mean of one row would be its target.
 MAX_LEVELS_KEPT = 32  # A category of more is seen through its encodings alone, since trees overfit it.
-MAX_TARGETS, MAX_JOINT_COLUMNS, MAX_COMBINED, MAX_ROWS_TO_CHOOSE_BY = 4, 40, 10, 60_000
-_MIN_LEVELS_ENCODED, _MAX_CANDIDATE_COLUMNS, _PAIRS_EXTENDED = 12, 100, 4
-_PRIOR_ROWS = 5.0  # of the mean target, added to each level
-_MIN_EVIDENCE, _MIN_NEW_EVIDENCE = 4.0, 2.0  # in standard errors
+_MAX_TARGETS, _MAX_COMBINED, _MAX_ROWS_TO_CHOOSE_BY = 4, 10, 60_000
+_USUAL_JOINT_COLUMNS, _JOINT_COLUMNS_A_CATEGORY, _JOINT_CELLS = 32, 16, 3_000_000
+_MIN_LEVELS_ENCODED, _MAX_CANDIDATE_COLUMNS = 12, 100
+_PRIOR_ROWS = 15.0  # of the mean target, added to each level
+_MIN_EVIDENCE, _MIN_NEW_EVIDENCE = 3.5, 2.0  # in standard errors
 _MIN_ROWS_A_VALUE = 10
+_ALIKE_FOR_EACH_UNLIKE = 10
 
 
 def discrete_columns(table: Table) -> Codes:
@@ -36,14 +38,27 @@ def discrete_columns(table: Table) -> Codes:
     return {each: each.codes(table) for each in found}
 
 
+def most_joint_columns(n_rows: int, level_counts: tuple[int, ...]) -> int:
+    """Where levels are many, each pair's are rare, and it takes more pairs to cover the rows."""
+    wanted = _JOINT_COLUMNS_A_CATEGORY * min(
+        sum(count > MAX_LEVELS_KEPT for count in level_counts), _MAX_COMBINED
+    )
+    return max(_USUAL_JOINT_COLUMNS, min(wanted, _JOINT_CELLS // n_rows))
+
+
 def learn_level_statistics(
     train: Dataset, cross: CrossFit, codes: Codes, most_columns: int
 ) -> Iterator[tuple[LevelStatistics, np.ndarray]]:
     """With their values on these rows."""
-    targets, some = target_columns(train, MAX_TARGETS), at_most(np.arange(len(train)), MAX_ROWS_TO_CHOOSE_BY)
+    targets, some = (
+        target_columns(train, _MAX_TARGETS),
+        at_most(np.arange(len(train)), _MAX_ROWS_TO_CHOOSE_BY),
+    )
     width = targets.shape[1] + 1
     choice = _Choice({each: own[some] for each, own in codes.items()}, cross.take(some), targets[some])
-    keys = choice.keys(MAX_JOINT_COLUMNS // width)[: max(most_columns // width, 1)]
+    keys = choice.keys(most_joint_columns(len(train), train.table.level_counts) // width)[
+        : max(most_columns // width, 1)
+    ]
     encoder = _TargetEncoder(cross, targets)
     if encoded := [encoder.lookup(key, codes) for key in keys]:
         yield LevelStatistics([lookup for lookup, _ in encoded]), np.hstack([values for _, values in encoded])
@@ -103,13 +118,13 @@ class _Choice:
             if each.size > _MIN_LEVELS_ENCODED and (each.values is None or evidence > _MIN_EVIDENCE)
         ]
         singles += [(each,) for each in self._codes if (each,) not in alone and each.size > MAX_LEVELS_KEPT]
-        leading = [each for (each,) in alone][:MAX_COMBINED]
+        leading = [each for (each,) in alone][:_MAX_COMBINED]
         for each in leading:
             self._take((each,), 0.0, 1.0)
         pairs = self._ranked(list(combinations(leading, 2)))
         triples = {
             tuple(each for each in leading if each in (*pair, third)): None
-            for pair in list(pairs)[:_PAIRS_EXTENDED]
+            for pair in list(pairs)[: most_joint // 4]
             for third in leading
             if third not in pair
         }
@@ -117,7 +132,10 @@ class _Choice:
         likely = sorted((key for key in joint if joint[key] > _MIN_EVIDENCE), key=lambda key: -joint[key])
         # Those that add to the better ones come first. The others are alike, but average out their noise.
         unlike = [key for key in likely[: 2 * most_joint] if self._take(key, _MIN_NEW_EVIDENCE, 0.5)]
-        return singles + list(dict.fromkeys(unlike + likely))[: min(most_joint, 5 * len(unlike))]
+        return (
+            singles
+            + list(dict.fromkeys(unlike + likely))[: min(most_joint, _ALIKE_FOR_EACH_UNLIKE * len(unlike))]
+        )
 
     def _ranked(self, keys: list[Key]) -> dict[Key, float]:
         return dict(sorted(((key, self._fit(key)[0]) for key in keys), key=lambda pair: -pair[1]))

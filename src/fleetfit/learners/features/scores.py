@@ -9,20 +9,20 @@ from fleetfit.learners.crossfit import CrossFit, target_columns
 from fleetfit.learners.linear import Design, Ridges
 from fleetfit.models.linear import Linear
 
-MAX_SCORES, MAX_STEPS = 24, 20
+_MAX_SCORES, _MAX_STEPS = 24, 20
 _ALPHA_OF_ALL, _ALPHA_OF_TERMS = 2.0, 0.7
 
 
 def learn_linear_scores(train: Dataset, cross: CrossFit) -> Iterator[tuple[Linear, np.ndarray]]:
     """Those of a model of all columns, and of one of the texts alone, with their values on these rows."""
-    (encoder, inputs, penalties), targets = Design.of(train.table), target_columns(train, MAX_SCORES)
+    (encoder, inputs, penalties), targets = Design.of(train.table), target_columns(train, _MAX_SCORES)
     first_term = encoder.numbers.width + encoder.categories.width
     solutions = []
     for first, alpha in [(0, _ALPHA_OF_ALL), *[(first_term, _ALPHA_OF_TERMS)] * (first_term < encoder.width)]:
         ridges = Ridges(
             inputs[:, first:] if first else inputs, alpha * penalties[first:], targets, cross.weights
         )
-        for _ in range(MAX_STEPS):
+        for _ in range(_MAX_STEPS):
             if not ridges.has_converged:
                 ridges.step()
         coefficients, intercepts, fitted = ridges.solution()
