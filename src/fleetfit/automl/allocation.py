@@ -29,6 +29,7 @@ _CHANCE_OF_BEST_PARENT = 0.35
 _MAX_SLICES_TO_GENERATE = 1.0
 _TRAIT_LAG = 0.04
 _SLOW_SETUP = 0.3  # seconds
+_TRIALS_TO_JUDGE_BY = 3
 _DRAWS = 3  # in search of a variation with no trait that lags
 
 
@@ -166,8 +167,11 @@ class Allocator:
         self._variants = Counter(portfolio.name for portfolio in portfolios)
         self._running: dict[int, float] = {}  # the seconds foreseen, by trial
         self._generated: set[tuple[str, float]] = set()  # the clocks and shares whose features are ready
+        self.is_closed = False
 
     def ask(self, number: int) -> Candidate | None:
+        if self.is_closed:
+            return None
         for account in sorted((each for each in self._accounts.values() if not each.is_done), key=self._rank):
             if candidate := self._candidate(account, number):
                 return candidate
@@ -196,6 +200,14 @@ class Allocator:
             slowness = trial.seconds / (foreseen + (setup + 0.002) * len(trial.folds))
             trust = min(0.7, 4 * trial.seconds)
             account.slowness *= (slowness / account.slowness) ** trust
+
+    @property
+    def has_tried_the_starts(self) -> bool:
+        """Those of each family that counts in the blend, or the first few of them."""
+        return all(
+            each.ended >= min(len(each.starts), _TRIALS_TO_JUDGE_BY if self._pool.weight_of(name) else 1)
+            for name, each in self._accounts.items()
+        )
 
     @property
     def seconds(self) -> float:

@@ -6,6 +6,7 @@ Blends are chosen by a smooth loss whatever the metric, since a choice by accura
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from fleetfit.data.roles import REGRESSION
 from fleetfit.errors import InputError
@@ -41,14 +42,15 @@ def _metric(scoring: Any, classes: np.ndarray | None) -> Metric:
 
 
 class Objective:
-    """The validation rows of all folds in turn, and the loss on them.
+    """The validation rows of all folds, each once, and the loss on them.
 
     A model's *residuals* are all that the loss needs of its predictions: the probability given to each row's
     true class, each error, or for a loss of ratios the prediction. A blend's are the mean of its members'.
     """
 
     def __init__(self, problem: Problem) -> None:
-        val = np.concatenate([fold.val for fold in problem.folds])
+        self._places, val = pd.factorize(np.concatenate([fold.val for fold in problem.folds]))
+        self.rows, self.repeats = val, len(self._places) // len(val)
         self.encoded, self.weights, self.classes = (
             problem.data.encoded[val],
             problem.weights_of(val),
@@ -58,7 +60,7 @@ class Objective:
         self._loss = cast(Metric, list(problem.scoring.scorers.values())[-1])
         weights = np.ones(len(val)) if self.weights is None else self.weights
         self.importance = np.repeat(weights / weights.mean(), self.encoded[0].size).astype(np.float32)
-        self.n_folds = len(problem.folds)
+        self.n_folds = len(problem.folds) // self.repeats  # of one cut
         self.training_loss: Loss = self._loss.loss
         self.is_in_time = problem.data.times is not None
         self.floor = None if self.classes is not None else self.training_loss.floor(problem.data.encoded)
@@ -71,6 +73,14 @@ class Objective:
     @property
     def loss_name(self) -> str:
         return str(self._loss.name)
+
+    def by_row(self, predictions: np.ndarray) -> np.ndarray:
+        """From those of each fold in turn. A row that several folds hold gets their mean."""
+        if len(predictions) == len(self.rows):
+            return predictions
+        sums = np.zeros((len(self.rows), *predictions.shape[1:]))
+        np.add.at(sums, self._places, predictions)
+        return (sums.T / np.bincount(self._places)).T.astype(predictions.dtype)
 
     def score(self, predictions: np.ndarray) -> float:
         """By the user's metric, in scikit-learn's sign."""

@@ -92,7 +92,9 @@ class Pool:
     def add(self, trial: Trial, results: Sequence[Result]) -> None:
         if trial.state != "complete":
             return
-        models = [result.model for result in results]
+        # Of repeated folds one cut's models are enough, and the trials take turns.
+        count, cut = self._objective.n_folds, trial.number % self._objective.repeats
+        models = [result.model for result in results[cut * count :][:count]]
         predictions = np.concatenate([result.predictions for result in results])
         if self._objective.classes is not None:  # with many classes, these outweigh the models
             predictions = predictions.astype(np.float32)
@@ -129,6 +131,11 @@ class Pool:
             (each.loss for each in self.entries if family in (None, each.trial.family)), default=np.inf
         )
 
+    def blended_loss(self) -> float:
+        return self._objective.loss(
+            np.sum([each.weight * each.predictions for each in self.entries if each.weight], axis=0)
+        )
+
     def weight_of(self, family: str) -> float:
         return sum(entry.weight for entry in self.entries if entry.trial.family == family)
 
@@ -137,7 +144,7 @@ class Pool:
         models = member.models[: self._latency.count_allowed(seconds, len(member.models))]
         if not models:
             return
-        objective, predictions = self._objective, member.predictions
+        objective, predictions = self._objective, self._objective.by_row(member.predictions)
         residuals = objective.residuals(predictions)
         entry = Entry(
             trial,

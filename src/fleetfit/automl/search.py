@@ -13,6 +13,7 @@ import numpy as np
 from fleetfit.automl.allocation import Allocator, Schedule, core_seconds
 from fleetfit.automl.ensemble import Entry, assemble
 from fleetfit.automl.objective import LUCK_OF_STOPPING, Objective, scoring_for
+from fleetfit.automl.plateau import Plateau
 from fleetfit.automl.pool import Latency, Pool
 from fleetfit.automl.portfolio import evaluator_for, portfolios_for
 from fleetfit.automl.portfolio.boosting import UNTUNED
@@ -49,6 +50,7 @@ from fleetfit.models.blend import Blend
 from fleetfit.models.model import Model
 from fleetfit.models.predictor import Predictor
 from fleetfit.models.provenance import BlendRecipe, MemberRecipe, Provenance
+from fleetfit.models.storage import MODEL_FOLDER, load_model
 from fleetfit.records import Candidate, Result, Trial
 from fleetfit.search.refit import GRACE_SECONDS, FinalFitError, Refit
 from fleetfit.search.session import Session
@@ -75,6 +77,7 @@ class AutoOptions:
     cv: Any = None
     single: bool = False
     max_latency: float | None = None
+    stops_early: bool = False  # once more time is unlikely to help
 
     def __post_init__(self) -> None:
         if self.model not in MODELS:
@@ -146,12 +149,10 @@ class AutoSearch:
         # Fold models in time order have not seen the latest rows.
         self._refits = options.single or data.times is not None
         self._refit_sizes = [*([len(data)] if self._refits else []), *filter(None, [later_rows])]
-        may_grow = session.budget.timeout and not (self._refit_sizes or self._latency.is_bounded)
-        self._share_to_reinforce = (
-            float(__import__("os").environ.get("RE", 1)) * _SHARES_TO_REINFORCE.get(len(folds), 0.0)
-            if may_grow
-            else 0.0
-        )
+        is_timed_only = session.budget.timeout and not session.budget.n_trials
+        may_grow = is_timed_only and not (self._refit_sizes or self._latency.is_bounded or session.client)
+        self._share_to_reinforce = _SHARES_TO_REINFORCE.get(len(folds), 0.0) if may_grow else 0.0
+        self._plateau = Plateau(len(self._objective.rows), data.classes is not None)
         self._seconds_reserved = 0.0
         self.surprises: list[tuple[str, type[Warning]]] = []
 
@@ -169,18 +170,10 @@ class AutoSearch:
             self._chosen(self._pool.choose(by_clock)),
         )
         blended, recipe = assemble(objective, entries, self._is_plain), self._recipe(entries)
-        val = np.concatenate([fold.val for fold in self._problem.folds])
         luck = LUCK_OF_STOPPING * objective.n_folds
-        intervals = calibrate_intervals(data, val, blended.predictions, self._loss, luck)
-        predictor, members = (
-            finished(self._reinforced(blended.blend, entries, recipe), recipe, data, self._views),
-            recipe.members,
-        )
-        if self._refits:
-            predictor, members = self._on_all_rows(recipe, predictor) or (predictor, members)
-        portfolios = {each.label: each for each in self._portfolios}
-        blend = [described(member, portfolios[member.family]) for member in members]
-        self.notes = {"blend": blend, "bounds": [bool(self._options.single), self._options.max_latency]}
+        intervals = calibrate_intervals(data, objective.rows, blended.predictions, self._loss, luck)
+        predictor = self._predictor(blended.blend, entries, recipe)
+        blend = self.notes["blend"]
         return Model(
             *(data.schema, predictor, data.classes, blended.class_factors),
             origin=self._origin(blended.score, blend),
@@ -188,6 +181,34 @@ class AutoSearch:
             intervals=intervals,
             provenance=Provenance(recipe=recipe),
         )
+
+    def _predictor(self, blend: Blend, entries: Sequence[Entry], recipe: BlendRecipe) -> Predictor:
+        """With whatever is trained on all rows. It also writes the `notes`."""
+        session, data = self._session, self._problem.data
+        grows = bool(self._share_to_reinforce) and self.reason != "interrupted"
+        self.notes = self._notes(recipe.members, grows)
+        if (
+            grows
+            and session.folder
+            and not session.store.trials_added
+            and session.is_described_by(**self.notes)
+            and session.has_model()
+        ):
+            return load_model(session.folder / MODEL_FOLDER).predictor  # Its further models are nowhere else.
+        predictor = finished(
+            self._reinforced(blend, entries, recipe) if grows else blend, recipe, data, self._views
+        )
+        if self._refits and (refitted := self._on_all_rows(recipe, predictor)):
+            predictor, self.notes = refitted[0], self._notes(refitted[1], False)
+        return predictor
+
+    def _notes(self, members: Sequence[MemberRecipe], is_reinforced: bool) -> dict[str, Any]:
+        portfolios, options = {each.label: each for each in self._portfolios}, self._options
+        return {
+            "blend": [described(member, portfolios[member.family]) for member in members],
+            "bounds": [bool(options.single), options.max_latency],
+            "reinforced": is_reinforced or None,
+        }
 
     def _chosen(self, entries: list[Entry]) -> list[Entry]:
         if not self._options.single:
@@ -198,7 +219,9 @@ class AutoSearch:
     def _recipe(self, entries: Sequence[Entry]) -> BlendRecipe:
         session, folds = self._session, self._problem.folds
         is_bounded = self._options.single or self._latency.is_bounded
-        most = max(len(folds), _COPIES_IN_A_REFIT)  # The untuned trees are the same from every seed.
+        most = max(
+            self._objective.n_folds, _COPIES_IN_A_REFIT
+        )  # The untuned trees are the same from every seed.
         members = [
             member_recipe(
                 *(each.trial, each.weight, self._allocator.seconds_of(each.trial)),
@@ -230,28 +253,20 @@ class AutoSearch:
 
     def _reinforced(self, blend: Blend, entries: Sequence[Entry], recipe: BlendRecipe) -> Blend:
         """Late in a search, further models of the best members gain more than further trials do."""
-        session = self._session
-        if not self._share_to_reinforce or self.reason != "timeout":
-            return blend
+        session, spent = self._session, self._session.budget.elapsed()
         saving = 2 * sum(entry.nbytes for entry in entries) / _BYTES_SAVED_A_SECOND if session.folder else 0
-        seconds = (
-            min(
-                session.seconds_to_refit() - GRACE_SECONDS,
-                1.3 * self._share_to_reinforce * session.budget.timeout,
-            )
-            - saving
-            - _SECONDS_TO_BLEND
-        )
+        left = session.seconds_to_refit() - GRACE_SECONDS - saving - _SECONDS_TO_BLEND
+        seconds = min(left, spent * 2 * self._share_to_reinforce)
         if seconds < min(each.seconds for each in recipe.members):
             return blend
         self._evaluator = None  # type: ignore[assignment]
         try:
             return reinforced(blend, entries, recipe, self._problem, session.n_workers, seconds)
-        except FinalFitError:
-            return blend
         except KeyboardInterrupt:
             self.reason = "interrupted"
-            return blend
+        except FinalFitError as error:
+            log.info(error)
+        return blend
 
     def _origin(self, score: float, blend: list[dict[str, Any]]) -> dict[str, Any]:
         session, options = self._session, self._options
@@ -259,7 +274,7 @@ class AutoSearch:
         if not isinstance(metric, str):  # A scorer cannot be stored, but its loss can.
             metric = None if self._loss == SQUARED_ERROR else metric_of_loss(self._loss).name
         params = {
-            "timeout": session.budget.timeout,
+            "timeout": "auto" if options.stops_early else session.budget.timeout,
             "n_trials": session.budget.n_trials,
             "random_state": session.seed,
             "model": options.model,
@@ -342,6 +357,9 @@ class AutoSearch:
             pruner.loss_of,
             views,
         )
+        self._allocator.is_closed = (
+            self._options.stops_early and session.store.get("stop_reason") == "converged"
+        )
         self._reserve()
         loop = session.search(
             self._evaluator,
@@ -354,6 +372,9 @@ class AutoSearch:
         )
         # The sampler falls silent when no trial fits in the time that is left.
         self.reason = "timeout" if loop.reason == "exhausted" else loop.reason
+        if self.reason == "timeout" and self._allocator.is_closed:
+            self.reason = "converged"
+            log.info(f"The search stopped after {budget.elapsed():.0f} s, as more time is unlikely to help.")
         if self.reason == "interrupted":
             message = f"The search was interrupted. Its result is from {loop.counts.total()} trials."
             self.surprises.append((message, UserWarning))
@@ -382,6 +403,9 @@ class AutoSearch:
 
     def _observe(self, trial: Trial, results: Sequence[Result]) -> None:
         self._pool.add(trial, results)
+        if self._options.stops_early and self._pool.entries:
+            self._plateau.note(self._session.budget.elapsed(), self._pool.blended_loss())
+            self._allocator.is_closed |= self._plateau.is_reached and self._allocator.has_tried_the_starts
         self._reserve()
 
     def _reserve(self) -> None:

@@ -21,6 +21,7 @@ DEFAULT_HORIZON, _MAX_HORIZON = 0.25, 1 / 3  # The first is that of the default 
 _MAX_FOLDS_IN_TIME, _MIN_MOMENTS_FOR_FOLDS, _MIN_ROWS_AHEAD, _VAL_ROWS_WANTED_IN_TIME = 3, 12, 100, 1000
 _TRIALS_WANTED, _MIN_TRIALS = 9, 4
 _MAX_FOLDS = 8
+_MAX_REPEATS, _TRIALS_WANTED_WITH_REPEATS, _ROWS_IN_ALL_REPEATS = 3, 20, 4000
 _MAX_VAL_ROWS = 25_000  # in a fold
 _MAX_VAL_VALUES = 2_500_000  # rows times classes, in all folds
 _VAL_ROWS_WANTED = 1500
@@ -29,7 +30,7 @@ _LAG_BEHIND_ALL, _LAG_BEHIND_FAMILY = 0.15, 0.03
 
 
 def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float) -> Plan:
-    """Into how many parts the rows are cut, and how many of those are held out in turn.
+    """Into how many parts the rows are cut, how many of those are held out in turn, and how often.
 
     Holding out few of many parts lets every model train on most rows, at the cost of few fits.
     """
@@ -55,7 +56,15 @@ def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float)
     val_values = used * n_rows * portfolios[0].shape.outputs
     parts = max(parts, math.ceil(n_rows / _MAX_VAL_ROWS), math.ceil(val_values / _MAX_VAL_VALUES))
     parts = max(min(parts, _most_parts(rows)), 2)
-    return {"parts": parts, "used": min(used, parts)}
+    # On few rows further trials would mostly fit the folds' noise, which other cuts average out.
+    repeats = min(
+        int(fits / (parts * _TRIALS_WANTED_WITH_REPEATS)), _MAX_REPEATS, _ROWS_IN_ALL_REPEATS // n_rows
+    )
+    return {
+        "parts": parts,
+        "used": min(used, parts),
+        **({"repeats": repeats} if repeats > 1 and used >= parts else {}),
+    }
 
 
 def plan_forward_folds(rows: Rows, horizon: float) -> Plan:
@@ -80,7 +89,8 @@ def planned_folds(rows: Rows, seed: int, plan: Plan) -> Sequence[Fold]:
         return Folds(Fold(train, at_most(val, _MAX_VAL_ROWS, seed)) for train, val in found)
     if used == 1:
         return [holdout(rows, 1 / plan["parts"], seed)]
-    return folds(rows, int(plan["parts"]), seed)[-used:]
+    cuts = (folds(rows, int(plan["parts"]), seed + repeat) for repeat in range(int(plan.get("repeats", 1))))
+    return Folds(fold for cut in cuts for fold in cut[-used:])
 
 
 def fallbacks(plan: Plan) -> Iterator[Plan]:
@@ -89,7 +99,8 @@ def fallbacks(plan: Plan) -> Iterator[Plan]:
         yield from (plan, {"horizon": _MAX_HORIZON, "used": 1})
     else:
         yield from (
-            {"parts": parts, "used": min(plan["used"], parts)} for parts in range(int(plan["parts"]), 1, -1)
+            plan | {"parts": parts, "used": min(plan["used"], parts)}
+            for parts in range(int(plan["parts"]), 1, -1)
         )
 
 

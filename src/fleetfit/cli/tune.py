@@ -24,7 +24,7 @@ def _duration(help: str) -> Any:
 def _search_options(
     time: Annotated[
         float | None,
-        _duration("Seconds in all (or 5m, 2h), the final fit included. 60 if no limit is given."),
+        _duration("Seconds in all (or 5m, 2h), the final fit included. By default, up to 60."),
     ] = None,
     trials: Annotated[int | None, option("N", "Trials in all.")] = None,
     trial_time: Annotated[float | None, _duration("End a trial after this long, as failed.")] = None,

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin, is_classifier
@@ -27,6 +27,7 @@ from fleetfit.evaluate.metrics import with_quantile
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.models.model import Model
 from fleetfit.models.provenance import Provenance, RowSketch
+from fleetfit.search.budget import DEFAULT_SECONDS
 from fleetfit.search.session import Session
 
 
@@ -38,8 +39,9 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
 
     Parameters
     ----------
-    timeout : float or None, default=60
-        Seconds in all, blending included. None needs `n_trials`.
+    timeout : float, "auto" or None, default="auto"
+        Seconds in all, blending included. "auto" is 60, or without `n_trials` less if more time is unlikely
+        to help; `stop_reason_` is then "converged". None needs `n_trials`.
     scoring : str or callable, default=None
         A metric's name, or a scorer made with `sklearn.metrics.make_scorer`. None is log loss, or RMSE.
     out : path, default=None
@@ -88,7 +90,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
 
     def __init__(
         self,
-        timeout: float | None = 60,
+        timeout: float | Literal["auto"] | None = "auto",
         scoring: Any = None,
         out: str | os.PathLike[str] | None = None,
         n_jobs: int | None = None,
@@ -141,10 +143,16 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         if self.timeout is None and self.n_trials is None:
             raise InputError("The automatic search has no end of its own: give timeout or n_trials.")
         options = AutoOptions(
-            self.model, with_quantile(self.scoring, self.quantile), self.cv, self.single, self.max_latency
+            self.model,
+            with_quantile(self.scoring, self.quantile),
+            self.cv,
+            self.single,
+            self.max_latency,
+            stops_early=self.timeout == "auto" and self.n_trials is None,
         )
-        names = ("n_trials", "timeout", "n_jobs", "client", "verbose", "random_state")
-        with Session(self.out, **{name: getattr(self, name) for name in names}) as session:
+        timeout = DEFAULT_SECONDS if self.timeout == "auto" else self.timeout
+        names = ("n_trials", "n_jobs", "client", "verbose", "random_state")
+        with Session(self.out, timeout=timeout, **{name: getattr(self, name) for name in names}) as session:
             data = self._dataset(X, y, sample_weight, groups, times)
             for note in _notes(data):
                 warnings.warn(with_keywords(note), DataWarning, stacklevel=2)

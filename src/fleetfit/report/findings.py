@@ -144,6 +144,7 @@ class Findings:
 _ENDINGS = {
     None: "Not finished: still running, or cut off",
     "timeout": "Stopped at the time limit",
+    "converged": "Stopped early, as more time was unlikely to help",
     "exhausted": "Every candidate was tried",
     "interrupted": "Interrupted",
     "failures": "Given up after repeated failures",

@@ -9,6 +9,8 @@ from numbers import Integral, Real
 from fleetfit.errors import InputError
 from fleetfit.store.run import RunStore
 
+DEFAULT_SECONDS = 60.0
+
 
 class Budget:
     """The one budget of time. Its clock starts when it is made."""

@@ -76,8 +76,7 @@ class Experiment:
                 stored = base64.b64encode(zlib.compress(chosen.tobytes())).decode()
             sides = np.frombuffer(zlib.decompress(base64.b64decode(stored)), np.uint8)
             train, test = (train.take(np.flatnonzero(sides == side)) for side in (_TRAINING, _TEST))
-        train = inputs.typed(train)
-        return train, test and inputs.typed(test, train.schema), stored
+        return train, test, stored
 
 
 def prepare_experiment(

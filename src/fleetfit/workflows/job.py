@@ -4,7 +4,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -95,12 +95,18 @@ class Job:
         return self._result(self._job["summary"] | {"out": str(self.folder)})
 
     def begin(self) -> None:
-        """Split the rows, say what was decided, and on a new run record it. It counts as reading."""
+        """Split the rows, say what was decided, and on a new run record it.
+
+        That counts as reading, except for cutting the training rows' texts into terms.
+        """
         experiment, inputs = self.experiment, self.experiment.inputs
         with self.session.budget.paused():
-            self.train, self.test, self._job["split"] = experiment.split(
-                self.seed, self._earlier.get("split")
-            )
+            train, test, self._job["split"] = experiment.split(self.seed, self._earlier.get("split"))
+        has_words = any(column.has_words for column in inputs.columns.values())
+        with nullcontext() if has_words and not self._earlier else self.session.budget.paused():
+            self.train = train = inputs.typed(train)
+        with self.session.budget.paused():
+            self.test = test = test and inputs.typed(test, train.schema)
             pa.default_memory_pool().release_unused()  # It held the rows as they were read.
             self.classes, self.evaluator = self.train.classes, None
             self.warnings = [*inputs.notes, *column_warnings(self.train)]

@@ -12,8 +12,8 @@ from typing import Any, TypedDict, TypeVar
 
 from fleetfit.errors import InputError, import_extra, unknown_name
 from fleetfit.io.options import ReadOptions
+from fleetfit.search.budget import DEFAULT_SECONDS
 
-DEFAULT_SECONDS = 60.0
 _SECONDS_IN = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _CONFIG_TYPES: dict[str, tuple[Any, str]] = {
     "model": (str, "text"),

@@ -78,7 +78,8 @@ def tune(
         The column to predict.
     time : float or str, default=None
         Seconds in all, or a text such as "5m". It covers the baseline and the final fit, but not reading,
-        the one-time compilation, the test score or the report. 60 if `trials` is not given either.
+        the one-time compilation, the test score or the report. If `trials` is not given either it is 60,
+        and the automatic search stops sooner once more time is unlikely to help.
     trials : int, default=None
         Trials in all.
     trial_time : float or str, default=None
@@ -189,7 +190,12 @@ def _fit_baseline(job: Job, name: str, seconds: float) -> None:
 def _automatic_search(job: Job, name: str, limits: Limits) -> Callable[[], _Winner]:
     experiment = job.experiment
     options = AutoOptions(
-        name, experiment.metric, experiment.options.validation.folds, limits.single, limits.max_latency
+        name,
+        experiment.metric,
+        experiment.options.validation.folds,
+        limits.single,
+        limits.max_latency,
+        stops_early=limits.seconds is None and limits.trials is None,
     )
     search = AutoSearch(job.session, job.train, options, job.horizon, job.later_rows)
 
