@@ -1,53 +1,61 @@
 """Run the automatic search or its peers on real tables, and append each result to a file of JSON lines.
 
-    python benchmarks/auto.py results.jsonl --tools fleetfit flaml --seconds 20
+    python benchmarks/auto.py results.jsonl --seconds 30 5                            the suite's splits
+    python benchmarks/auto.py results.jsonl --seconds 30 5 --seed 1 --peers PYTHON     a fresh split
 
+PYTHON is that of an environment with `autogluon.tabular[lightgbm,catboost,xgboost,fastai,tabm,realmlp]`.
 Results that the file already holds are skipped, so the benchmark can be run in pieces.
-`auto_summary.py` turns the file into tables and a plot.
+`auto_summary.py` turns the file into a table.
 """
 
 import argparse
-import itertools
 import json
+import subprocess
+import tempfile
 import time
 import warnings
 from pathlib import Path
 
-from auto_peers import PEERS, Found
-from auto_tables import TABLES, Split, load_split
-from harness import add_data_argument
+from auto_tables import TABLES, Split, load_split, suite_tables
+from harness import add_data_argument, median_seconds
 from threadpoolctl import threadpool_limits
 
-from fleetfit import AutoClassifier, AutoRegressor
-from fleetfit.automl.search import compile_kernels
+import fleetfit
 
-OURS = {"fleetfit": "auto", "fleetfit_net": "net", "fleetfit_boost": "boost"}
-SETTINGS = ("tool", "table", "seed", "limit", "cores", "duplicates")
-
-
-def fleetfit(split: Split, seconds: float, seed: int, cores: int, model: str) -> Found:
-    kind, scoring = (AutoClassifier, "log_loss") if split.n_classes else (AutoRegressor, "rmse")
-    start = time.perf_counter()
-    fitted = kind(timeout=seconds, scoring=scoring, model=model, n_jobs=cores, random_state=seed)
-    fitted.fit(split.X, split.y)
-    return [(time.perf_counter() - start, fitted.predict_proba if split.n_classes else fitted.predict)]
+PEERS = {"autogluon": 120.0, "catboost": 60.0, "tfidf_linear": 60.0}  # with their seconds
+SETTINGS = ("table", "seed", "tool", "limit")
 
 
-def measure(data: Path, tool: str, table: str, seed: int, limit: float, cores: int, duplicates: bool) -> dict:
-    split = load_split(data, table, seed, duplicates)
-    with threadpool_limits(cores):
-        start = time.perf_counter()
-        if tool in OURS:
-            found = fleetfit(split, limit, seed, cores, OURS[tool])
-        else:
-            found = PEERS[tool](split, limit, seed, cores)
-        seconds = time.perf_counter() - start
-        outputs = [(at, predict(split.X_test)) for at, predict in found]
-    curve = [(round(at, 2), split.loss(split.y_test, output)) for at, output in outputs]
-    result = {"seconds": round(seconds, 2), "loss": curve[-1][1], "curve": curve}
-    if split.n_classes:
-        result["accuracy"] = float((outputs[-1][1].argmax(axis=1) == split.y_test).mean())
-    return result
+def ours(split: Split, seconds: float, cores: int) -> dict:
+    task = "classification" if split.n_classes else "regression"
+    with tempfile.TemporaryDirectory() as folder, threadpool_limits(cores):
+        rows = split.X.assign(_target=split.y)
+        run = fleetfit.tune(
+            rows, "_target", task=task, time=seconds, jobs=cores, test_size=0, out=folder, quiet=True
+        )
+        predict = run.model.predict_proba if split.n_classes else run.model.predict
+        batch = split.X_test.sample(5000, replace=True, random_state=0)
+        ms_a_row = 1000 * median_seconds(lambda: predict(batch), 3) / len(batch)
+        return {
+            "loss": split.loss(split.y_test, predict(split.X_test)),
+            "seconds": run.seconds,
+            "ms_a_row": ms_a_row,
+        }
+
+
+def peer(args: argparse.Namespace, table: str, tool: str, seconds: float) -> dict:
+    command = [
+        args.peers,
+        Path(__file__).with_name("auto_peers.py"),
+        tool,
+        args.data,
+        table,
+        args.seed,
+        seconds,
+    ]
+    started = time.perf_counter()
+    printed = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout
+    return {"loss": float(printed.split()[-1]), "seconds": time.perf_counter() - started}
 
 
 def read_results(path: Path) -> list[dict]:
@@ -57,26 +65,29 @@ def read_results(path: Path) -> list[dict]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--tools", nargs="+", choices=[*OURS, *PEERS], default=["fleetfit", *PEERS])
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--seconds", nargs="+", type=float, default=[20.0])
+    parser.add_argument("--tables", nargs="+", help=f"of the suite, or {', '.join(TABLES)}")
+    parser.add_argument("--seed", type=int, help="of a fresh split")
+    parser.add_argument("--seconds", nargs="+", type=float, default=[30.0])
     parser.add_argument("--cores", type=int, default=1)
-    parser.add_argument("--keep-duplicates", action="store_true")
+    parser.add_argument("--peers", metavar="PYTHON")
     add_data_argument(parser)
     args = parser.parse_args()
+    if args.peers and args.seed is None:
+        parser.error("--peers needs --seed")
 
     warnings.simplefilter("ignore")
-    compile_kernels("auto")
     done = {tuple(result[name] for name in SETTINGS) for result in read_results(args.results)}
-    for settings in itertools.product(
-        args.tools, args.tables, args.seeds, args.seconds, [args.cores], [args.keep_duplicates]
-    ):
-        if settings not in done:
-            result = dict(zip(SETTINGS, settings, strict=True)) | measure(args.data, *settings)
-            with args.results.open("a") as file:
-                print(json.dumps(result), file=file)
-            print(*settings[:4], f"loss {result['loss']:.5g} in {result['seconds']} s", flush=True)
+    tools = [*(("fleetfit", seconds) for seconds in args.seconds), *(PEERS.items() if args.peers else ())]
+    for table in args.tables or suite_tables(args.data):
+        split = load_split(args.data, table, args.seed)
+        for tool, limit in tools:
+            if (settings := (table, args.seed, tool, limit)) not in done:
+                found = (
+                    ours(split, limit, args.cores) if tool == "fleetfit" else peer(args, table, tool, limit)
+                )
+                with args.results.open("a") as file:
+                    print(json.dumps(dict(zip(SETTINGS, settings, strict=True)) | found), file=file)
+                print(*settings, f"loss {found['loss']:.5g} in {found['seconds']:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,97 +1,64 @@
-"""Turn the results of `auto.py` into tables and a plot of loss against time.
+"""Turn the results of `auto.py` into a table for each split.
 
-python benchmarks/auto_summary.py results.jsonl --plot loss.html
+python benchmarks/auto_summary.py results.jsonl
 """
 
 import argparse
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
-from harness import print_table
-from scipy.stats import gmean
-
-NAMES = {
-    "optuna_lightgbm": "Optuna + LightGBM",
-    "flaml": "FLAML",
-    "optuna_mlp": "Optuna + MLP",
-    "histogram_boosting": "Untuned boosting",
-    "extra_trees": "Untuned extra trees",
-}
-_MOMENTS = (2, 5, 10, 15, 20)
+from auto_tables import suite_tables
+from harness import add_data_argument, print_table
 
 
-def print_losses(losses: pd.DataFrame, ours: list[str]) -> None:
-    peers = list(NAMES.values())
-    behind = losses[ours[0]] / losses[peers].min(axis=1) - 1
-    rows = ([table, *row, f"{behind[table]:+.1%}"] for table, row in losses[ours + peers].iterrows())
-    print_table(["Table", *ours, *peers, f"{ours[0]} over the best peer"], rows)
-
-
-def print_ratios(losses: pd.DataFrame, ours: list[str]) -> None:
-    def change(mine: str, peer: str) -> str:
-        ratios = losses[mine] / losses[peer]
-        return f"{gmean(ratios) - 1:+.1%} ({ratios.median() - 1:+.1%})"
-
-    rows = ([peer, *(change(mine, peer) for mine in ours)] for peer in NAMES.values())
-    print_table(["Peer: geometric mean (median)", *ours], rows)
-
-
-def print_times(results: pd.DataFrame) -> None:
-    longest = results.groupby("name").seconds.max()
-    print_table(["Tool", "Longest run, s"], longest.items())
-
-
-def loss_at(curve: list[list[float]], moment: float) -> float:
-    return next((loss for at, loss in reversed(curve) if at <= moment), np.nan)
-
-
-def figure(results: pd.DataFrame, reference: pd.Series) -> go.Figure:
-    """A tuner's line starts once it has a model on every split."""
-
-    def relative(runs: pd.DataFrame, losses: pd.Series) -> float:
-        return np.nan if losses.isna().any() else gmean(losses.groupby(runs.table).mean() / reference)
-
-    ours = results[results.tool == "fleetfit"].groupby("limit")
-    lines = {"fleetfit": [(limit, relative(runs, runs.loss)) for limit, runs in ours]}
-    for tool in list(NAMES)[:4]:  # extra trees lie far above the others
-        runs = results[results.tool == tool]
-        earlier = [(at, relative(runs, runs.curve.apply(loss_at, moment=at))) for at in _MOMENTS]
-        last = (runs.seconds.mean(), relative(runs, runs.loss))
-        lines[NAMES[tool]] = sorted([*earlier, last])
-    plot = go.Figure()
-    for name, points in lines.items():
-        seconds, losses = zip(*points, strict=True)
-        plot.add_scatter(x=seconds, y=losses, name=name, mode="lines+markers", marker_size=8)
-    return plot.update_layout(
-        template="plotly_white",
-        width=820,
-        height=440,
-        margin={"t": 20},
-        xaxis={"title": "Seconds on one core", "rangemode": "tozero"},
-        yaxis_title="Test loss relative to Optuna + LightGBM at 20 s",
+def print_split(results: pd.DataFrame, peers: pd.DataFrame) -> None:
+    ours = results[results.tool == "fleetfit"]
+    losses = (
+        ours.pivot(index="table", columns="limit", values="loss").reindex(peers.index).dropna().iloc[:, ::-1]
     )
+    peers, longest = peers.loc[losses.index], ours[ours.limit == losses.columns[0]].set_index("table")
+    behind = losses.iloc[:, 0] / peers.min(axis=1) - 1
+    print_table(
+        [
+            "Table",
+            *(f"fleetfit, {limit:g} s" for limit in losses),
+            "AutoGluon, 120 s",
+            "Best peer",
+            "Over it",
+            "ms a row",
+        ],
+        (
+            [
+                name,
+                *row,
+                peers.autogluon[name],
+                peers.loc[name].min(),
+                f"{behind[name]:+.1%}",
+                f"{longest.ms_a_row[name]:.3f}",
+            ]
+            for name, row in losses.iterrows()
+        ),
+    )
+    for limit, own in losses.items():
+        longest_run = ours.seconds[ours.limit == limit].max()
+        print(
+            f"At {limit:g} s, the median over AutoGluon is {(own / peers.autogluon).median():.3f}.", end=" "
+        )
+        print(f"The longest run took {longest_run:.1f} s.")
+    print(f"Over 3% behind: {(behind > 0.03).sum()}. Median ms a row: {longest.ms_a_row.median():.3f}.\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("results", type=Path)
-    parser.add_argument("--plot", type=Path, help="an HTML file to write")
+    parser.add_argument("results", type=Path, nargs="+")
+    add_data_argument(parser)
     args = parser.parse_args()
-
-    results = pd.read_json(args.results, lines=True).query("cores == 1 and not duplicates")
-    results = results[results.tool.isin(["fleetfit", *NAMES])]
-    results["name"] = results.tool.map(NAMES).fillna(results.limit.map("fleetfit {:g} s".format))
-    losses = results.pivot_table("loss", "table", "name", sort=False)
-    ours = results[results.tool == "fleetfit"].sort_values("limit", ascending=False).name.unique().tolist()
-    print_losses(losses, ours)
-    print()
-    print_ratios(losses, ours)
-    print()
-    print_times(results)
-    if args.plot:
-        figure(results, losses[NAMES["optuna_lightgbm"]]).write_html(args.plot)
+    results = pd.concat(pd.read_json(path, lines=True, precise_float=True) for path in args.results)
+    recorded = pd.DataFrame(suite_tables(args.data)).T[["autogluon", "best_peer"]].astype(float)
+    for seed, own in results.groupby("seed", dropna=False):
+        print("The suite's splits\n" if pd.isna(seed) else f"The split of seed {seed:g}\n")
+        measured = own[own.tool != "fleetfit"].pivot(index="table", columns="tool", values="loss")
+        print_split(own, recorded if pd.isna(seed) else measured)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,6 @@ class Split:
     X_test: pd.DataFrame
     y_test: np.ndarray
     n_classes: int  # 0 for regression
-    recorded: pd.Series | None = None  # the suite's line on this split, with the peers' losses
 
     def loss(self, y: np.ndarray, predicted: np.ndarray) -> float:
         """Log loss of class probabilities, or the RMSE of quantities."""
@@ -60,7 +59,7 @@ def load_split(data: Path, table: str, seed: int | None = None) -> Split:
     n_classes = int(y.max()) + 1 if classify else 0
     if line is not None and seed is None:
         n = line.train_rows
-        return Split(X[:n], y[:n], X[n:].reset_index(drop=True), y[n:], n_classes, line)
+        return Split(X[:n], y[:n], X[n:].reset_index(drop=True), y[n:], n_classes)
     X, X_test, y, y_test = train_test_split(
         X, y, test_size=0.25, random_state=seed or 0, stratify=y if classify else None
     )

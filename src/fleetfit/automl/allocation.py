@@ -1,7 +1,6 @@
 """Which family gets the next trial, with which configuration, and for how long."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -27,7 +26,9 @@ _PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its sch
 _MIN_ROWS_IN_A_SUBSET = 2000
 _CHANCE_OF_BEST_PARENT = 0.35
 _MAX_SLICES_TO_GENERATE = 1.0
+_GAIN_TO_ENLARGE, _MAX_ENLARGEMENTS = 0.01, 4
 _TRAIT_LAG = 0.04
+_RIVALRY = 6
 _SLOW_SETUP = 0.3  # seconds
 _TRIALS_TO_JUDGE_BY = 3
 _DRAWS = 3  # in search of a variation with no trait that lags
@@ -43,6 +44,7 @@ class Schedule:
         n_workers: int,
         n_folds: int,
         is_refitted: bool = False,
+        is_reinforced: bool = False,
     ) -> None:
         self.is_timed = timeout is not None
         self._left, self._n_folds = left, n_folds
@@ -53,7 +55,8 @@ class Schedule:
         if timeout is not None:
             self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
         self.full_fold_seconds = self.slice_seconds / n_folds
-        self.least_fold_seconds = self.full_fold_seconds / 20  # less could add nothing to the blend
+        # Less could add nothing to the blend, or less than the further models that follow the search.
+        self.least_fold_seconds = self.full_fold_seconds / (3 if is_reinforced else 20)
         self._fold_limits: dict[int, float] = {}
 
     def fold_seconds(self, effort: Effort) -> tuple[float, float]:
@@ -98,6 +101,7 @@ class _Account:
     seconds: float = 0.0
     slowness: float = 1.0
     best_loss: float = math.inf
+    larger: list[Params] = field(default_factory=list)  # those of the starts that enlarge an earlier best
     largest_share: float = 0.0  # of the rows, in any of its trials
 
     @property
@@ -108,7 +112,8 @@ class _Account:
     def effort(self) -> Effort:
         if not self.proposed:
             return "quick"
-        return "probe" if 2 <= self.proposed < len(self.starts) else "full"
+        is_probe = 2 <= self.proposed < len(self.starts) and self.starts[self.proposed] not in self.larger
+        return "probe" if is_probe else "full"
 
     @property
     def most_slices(self) -> float:
@@ -117,13 +122,23 @@ class _Account:
             return 1
         return math.inf if self.proposed else 2
 
-    def learn(self, params: Params, loss: float) -> None:
-        """Note a trial's loss, and pass over the starts that it speaks against."""
+    def learn(self, trial: Trial, loss: float) -> None:
+        """Note a trial's loss, and pass over the starts that it speaks against.
+
+        A new best is tried larger next, for as long as that gains. If it does, the later starts grow too.
+        """
+        params, gains = dict(trial.params), loss < (1 - _GAIN_TO_ENLARGE) * self.best_loss
         self.best_loss = min(self.best_loss, loss)
         for trait in self.portfolio.traits(params):
             self.losses[trait] = min(self.losses.get(trait, math.inf), loss)
         done, waiting = self.starts[: self.proposed], self.starts[self.proposed :]
-        self.starts = done + [start for start in waiting if self.is_promising(start)]
+        waiting = [start for start in waiting if self.is_promising(start)]
+        if gains and self.starts[: self.proposed][-1:] == self.larger[-1:] != []:
+            waiting = [self.portfolio.at_least_as_large(start, params) for start in waiting]
+        if gains and len(self.larger) < _MAX_ENLARGEMENTS and (larger := self.portfolio.enlarged(trial)):
+            self.larger.append(larger)
+            waiting.insert(0, larger)
+        self.starts = done + waiting
 
     def is_promising(self, params: Params) -> bool:
         worst_allowed = self.best_loss * (1 + _TRAIT_LAG)
@@ -164,7 +179,6 @@ class Allocator:
         }
         self._pool, self._schedule, self._rows, self._seed = pool, schedule, train_rows, seed
         self._loss_of, self._views = loss_of, views
-        self._variants = Counter(portfolio.name for portfolio in portfolios)
         self._running: dict[int, float] = {}  # the seconds foreseen, by trial
         self._generated: set[tuple[str, float]] = set()  # the clocks and shares whose features are ready
         self.is_closed = False
@@ -189,13 +203,15 @@ class Allocator:
             account.seconds += max(account.seconds, 0.1)
             return
         account.note_share(trial.share)
-        account.learn(params, self._loss_of(trial))
-        setup = self._generating_seconds(account, params, trial.share)
-        setup += account.portfolio.setup_seconds(params, rows) * (account.ended == 1)
+        account.learn(trial, self._loss_of(trial))
+        generating = self._generating_seconds(account, params, trial.share)
+        setup = generating + account.portfolio.setup_seconds(params, rows) * (account.ended == 1)
         self._note_features(account, params, trial.share)
         account.portfolio.observe(trial, rows)
         foreseen = self._foreseen(trial)
         account.seconds += self.seconds_of(trial)
+        if self._schedule.is_timed:  # Features are no part of what the family's next trial would cost.
+            account.seconds -= min(account.slowness * generating * len(trial.folds), 0.75 * trial.seconds)
         if self._schedule.is_timed and foreseen:
             slowness = trial.seconds / (foreseen + (setup + 0.002) * len(trial.folds))
             trust = min(0.7, 4 * trial.seconds)
@@ -229,17 +245,25 @@ class Allocator:
             # A family that is slow to set up, as boosting is on a wide table, lets the others go first.
             rows = min(self._rows, _MIN_ROWS_IN_A_SUBSET)
             return -1 / max(account.portfolio.setup_seconds(account.starts[0], rows), _SLOW_SETUP)
-        best = min(each.best_loss for each in self._accounts.values())
-        ratio = best / account.best_loss if best < account.best_loss < math.inf else 1.0
-        closeness = ratio ** (
-            2 if account.portfolio.shape.is_classification else 4
-        )  # an RMSE varies half as much
-        least_share = (
-            account.portfolio.least_share * closeness / self._variants[account.portfolio.name] ** 0.5
-        )
-        share = self._pool.weight_of(name) * 0.6 + least_share
+        share = self._pool.weight_of(name) * 0.6 + self._least_share(account)
         next_seconds = min(account.seconds / account.proposed * 2, self._schedule.slice_seconds)
         return (account.seconds + next_seconds) / (share + 1e-9)
+
+    def _least_share(self, account: _Account) -> float:
+        """It falls with the lag behind the best family. Of one model's variants, the best gets most."""
+        best = min(each.best_loss for each in self._accounts.values())
+
+        def closeness(of: _Account) -> float:
+            ratio = best / of.best_loss if best < of.best_loss < math.inf else 1.0
+            return ratio ** (2 if of.portfolio.shape.is_classification else 4)  # an RMSE varies half as much
+
+        claims = [
+            closeness(each) ** _RIVALRY
+            for each in self._accounts.values()
+            if each.portfolio.name == account.portfolio.name
+        ]
+        own = closeness(account) ** _RIVALRY / (sum(claims) + 1e-300) * len(claims) ** 0.5
+        return account.portfolio.least_share * closeness(account) * own
 
     def _candidate(self, account: _Account, number: int) -> Candidate | None:
         aim, limit = self._schedule.fold_seconds(account.effort)

@@ -347,6 +347,7 @@ class AutoSearch:
             session.n_workers,
             len(folds),
             needs_room,
+            bool(self._share_to_reinforce),
         )
         self._allocator = Allocator(
             self._portfolios,

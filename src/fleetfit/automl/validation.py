@@ -20,7 +20,7 @@ Plan = dict[str, float]  # as the run records it
 DEFAULT_HORIZON, _MAX_HORIZON = 0.25, 1 / 3  # The first is that of the default test rows.
 _MAX_FOLDS_IN_TIME, _MIN_MOMENTS_FOR_FOLDS, _MIN_ROWS_AHEAD, _VAL_ROWS_WANTED_IN_TIME = 3, 12, 100, 1000
 _TRIALS_WANTED, _MIN_TRIALS = 9, 4
-_MAX_FOLDS = 8
+_MAX_FOLDS, _ROWS_FOR_LONGER_FITS = 8, 7000
 _MAX_REPEATS, _TRIALS_WANTED_WITH_REPEATS, _ROWS_IN_ALL_REPEATS = 3, 20, 4000
 _MAX_VAL_ROWS = 25_000  # in a fold
 _MAX_VAL_VALUES = 2_500_000  # rows times classes, in all folds
@@ -45,9 +45,15 @@ def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float)
     # The usual trial, since a family that is much dearer than the others gets its trials cut down.
     seconds = geometric_mean(portfolio.seconds(params, n_rows) for portfolio, params in starts)
     fits = core_seconds / seconds
+    # Where one class is most of the rows, the others decide the loss.
+    telling_rows = (
+        n_rows if rows.labels is None else min(n_rows, 2 * (n_rows - np.bincount(rows.labels).max()) + 1)
+    )
     # Few rows need several folds before any comparison means much, even at the price of fewer trials.
-    needed = min(5 * _VAL_ROWS_WANTED / n_rows, 5, fits / _MIN_TRIALS)
-    used = min(round(max(fits / _TRIALS_WANTED, needed, 1)), _MAX_FOLDS)
+    needed = min(5 * _VAL_ROWS_WANTED / telling_rows, 5, fits / _MIN_TRIALS)
+    # Many rows judge well in one fold, and repay longer fits.
+    trials = _TRIALS_WANTED * max(telling_rows / _ROWS_FOR_LONGER_FITS, 1)
+    used = min(round(max(fits / trials, needed, 1)), _MAX_FOLDS)
     if any(portfolio.shape.is_long for portfolio in portfolios):
         used = 1  # folds that cannot be in memory together would leave cores idle
     parts = min(max(used * n_rows // _VAL_ROWS_WANTED, used, 5), 10)

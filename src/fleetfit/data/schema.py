@@ -16,7 +16,7 @@ from fleetfit.data.roles import NO_REQUESTS, Requested, columns_to_drop, with_wo
 from fleetfit.data.scaling import pixel_peak
 from fleetfit.data.table import Matrix, Table, dense
 from fleetfit.data.text import Vocabulary
-from fleetfit.errors import InputError
+from fleetfit.errors import InputError, listed
 
 DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
@@ -205,6 +205,14 @@ class Schema:
             *(matrix, _side_by_side(codes, len(frame), np.int32), tuple(counts), self._has_missing(matrix)),
             terms=tuple(terms for text in texts.values() for terms in text.terms),
         )
+
+    def check_is_exportable(self) -> None:
+        if self.texts:
+            names = listed([repr(each.name) for each in self.texts], 8)
+            raise InputError(
+                f"The model reads the words of {names}, which an export cannot. "
+                "Train it without that column, or with --categorical for it."
+            )
 
     def to_plain(self) -> dict[str, Any]:
         state = {each.name: getattr(self, each.name) for each in fields(self)}

@@ -124,11 +124,13 @@ class ModelEstimator(BaseEstimator):
         """
         from fleetfit.models.torch_export import torch_module
 
+        self.features_.check_is_exportable()
         return torch_module(self._model().nets[0][1], self._dropout())
 
     @_if_nets(1)
     def to_numbers(self, X: Any) -> np.ndarray:
         """`X` as the input of `to_torch()`'s module: number columns, then the categories' codes."""
+        self.features_.check_is_exportable()
         return self.features_.transform(X).joined()
 
     def to_model(self) -> Model:

@@ -118,6 +118,7 @@ class Model:
     def to_onnx(self, path: str | os.PathLike[str], lenient: bool = True) -> None:
         from fleetfit.models.onnx_export import onnx_bytes
 
+        self.schema.check_is_exportable()
         write_atomically(
             Path(path), onnx_bytes(self.schema, self.nets, self.classes, lenient, self.class_factors)
         )

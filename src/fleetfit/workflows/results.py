@@ -297,4 +297,6 @@ def _run_rows(run: Run) -> Iterator[tuple[str, str]]:
         f"{wording.counted(run.trials, 'trial')} in " * (not run.refit_of)
         + f"{run.seconds:.1f} s, after {before}",
     )
+    if run.stop_reason == "converged":
+        yield "Stopped", "Early, as more time was unlikely to help. With a time limit it uses all of that."
     yield "Report", str(run.report)

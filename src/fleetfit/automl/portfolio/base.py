@@ -30,6 +30,7 @@ class Portfolio(ABC):
     least_share: ClassVar[float]  # of the time, while its models are as good as any
     cache_share: ClassVar[float] = 1.0  # of the memory for prepared folds
     standardises: ClassVar[bool] = False  # whether its learner sees to the units of target and weights itself
+    size_names: ClassVar[tuple[str, ...]] = ()  # the parameters that `enlarged` raises
     stops_early: ClassVar[bool] = False  # on the validation rows, which flatters its loss there
 
     def __init__(self, shape: Shape) -> None:
@@ -54,6 +55,13 @@ class Portfolio(ABC):
     def follow_up(self, trial: Trial) -> Params:
         """A good trial's configuration, as it would be if time were no object."""
         return dict(trial.params)
+
+    def enlarged(self, trial: Trial) -> Params | None:
+        """A larger model like a good trial's, if there are signs that it was too small."""
+        return None
+
+    def at_least_as_large(self, params: Params, other: Params) -> Params:
+        return params | {name: max(params[name], other[name]) for name in self.size_names if name in other}
 
     def varied(self, parent: Params, random: np.random.Generator) -> Params:
         """With a few changes."""

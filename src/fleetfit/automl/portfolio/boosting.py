@@ -14,6 +14,7 @@ from fleetfit.records import Trial
 from fleetfit.search.ranges import Choice, Float, Int, Scalar
 
 _HIGHEST_RATE = 0.25
+_MAX_LEAVES, _LONG_PATH = 512, 25.0  # rounds times rate, beyond which the trees seem too small
 _MIN_LEAVES = 16  # that a large tree is cut down to
 _MIN_LEAF_ROWS = 3  # also for a trial that an earlier release recorded with fewer
 _MIN_ROUNDS, _MAX_ROUNDS = 80, 10_000
@@ -57,6 +58,7 @@ _ESTIMATOR_NAMES = {
 class BoostPortfolio(Portfolio):
     name = "boost"
     least_share = 0.2
+    size_names = ("num_leaves",)
     cache_share = 0.4
     stops_early = True
 
@@ -78,7 +80,7 @@ class BoostPortfolio(Portfolio):
     def ranges(self) -> Mapping[str, Scalar]:
         return {
             "learning_rate": Float(0.01, 0.08, log=True),
-            "num_leaves": Int(3, 512, log=True),
+            "num_leaves": Int(3, _MAX_LEAVES, log=True),
             "min_data_in_leaf": Int(_MIN_LEAF_ROWS, 200, log=True),
             "feature_fraction": Float(0.15, 1.0),
             "bagging_fraction": Float(0.5, 1.0),
@@ -93,6 +95,12 @@ class BoostPortfolio(Portfolio):
         rate = min(trial.params["learning_rate"], 0.03)
         params = {name: value for name, value in trial.params.items() if name != "min_data_per_group"}
         return params | {"learning_rate": rate, "n_estimators": _MAX_ROUNDS}
+
+    def enlarged(self, trial: Trial) -> Params | None:
+        path = fmean(fold.best_step for fold in trial.folds) * trial.params["learning_rate"]
+        if path < _LONG_PATH or trial.params["num_leaves"] >= _MAX_LEAVES:
+            return None
+        return self.follow_up(trial) | {"num_leaves": min(4 * trial.params["num_leaves"], _MAX_LEAVES)}
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params, is_untuned = dict(params), params == UNTUNED
@@ -137,6 +145,7 @@ class BoostPortfolio(Portfolio):
         path = fmean(fold.best_step for fold in trial.folds) * params["learning_rate"]
         factor = max(path, 1.0) / _path(params, rows)
         has_converged = all(fold.step - fold.best_step >= _patience(params) for fold in trial.folds)
+        factor *= 1 if has_converged or params == UNTUNED else 1.5
         if has_converged or factor > self._path_factor:
             self._path_factor = factor**0.75 * self._path_factor**0.25
 

@@ -12,7 +12,7 @@ from fleetfit.records import Trial
 from fleetfit.search.ranges import Choice, Float, Int, Scalar
 
 _NARROWEST, _MAX_WIDTH_WITHOUT_DROPOUT = 32, 48  # for a net that is cut down
-_MAX_EPOCHS = 512
+_MAX_EPOCHS, _MIN_EPOCHS_TO_ENLARGE = 512, 25
 _MAX_EMBEDDED_INPUTS = 800
 _MAX_ENCODED_CELLS = 40_000_000
 _MIN_ROWS_A_BIN = 40
@@ -47,6 +47,7 @@ class NetPortfolio(Portfolio):
     name = "net"
     standardises = True
     least_share = 0.2
+    size_names = ("width",)
     stops_early = True
 
     def starts(self) -> list[Params]:
@@ -56,12 +57,7 @@ class NetPortfolio(Portfolio):
         return [*starts[:2], _USUAL | _LINEAR, *starts[2:]]
 
     def traits(self, params: Params) -> set[str]:
-        if not params["depth"]:
-            return {"linear"}
-        return {
-            "embedded" if params.get("embedding_bins") else "plain",
-            "wide" if params["width"] > 96 else "narrow",
-        }
+        return {"linear" if not params["depth"] else "embedded" if params.get("embedding_bins") else "plain"}
 
     def ranges(self) -> Mapping[str, Scalar]:
         ranges: dict[str, Scalar] = {
@@ -84,6 +80,22 @@ class NetPortfolio(Portfolio):
         params = _USUAL | dict(trial.params)
         epochs = min(max(round(2.2 * fmean(fold.best_step for fold in trial.folds)), 16), _MAX_EPOCHS)
         return params | {"epochs": epochs, "width": max(params["width"], _USUAL["width"])}
+
+    def enlarged(self, trial: Trial) -> Params | None:
+        params, best_epoch = self.follow_up(trial), fmean(fold.best_step for fold in trial.folds)
+        if (
+            self.shape.is_pixels
+            or not params["depth"]
+            or best_epoch < max(trial.params["epochs"] / 2, _MIN_EPOCHS_TO_ENLARGE)
+        ):
+            return None
+        is_underfitted = best_epoch > 0.85 * trial.params["epochs"]
+        decay = params["weight_decay"] / 2 if is_underfitted else params["weight_decay"]
+        return params | {
+            "depth": max(params["depth"], 3),
+            "width": 2 * params["width"],
+            "weight_decay": decay,
+        }
 
     def sized(self, params: Params, rows: int, seconds: float) -> Params:
         params = params | {"embedding_bins": self._affordable_bins(params["embedding_bins"], rows)}
