@@ -111,7 +111,7 @@ def test_hashes_never_change():
 def test_words_in_any_script_are_a_feature(values):
     schema, table = Schema.learn(pd.DataFrame({"a": values}), Requested(keep=()))
     assert [each.name for each in schema.texts] == ["a"]
-    assert all(np.diff(each.held.indptr).min() > 0 for each in table.terms)
+    assert table.terms[-1].held.sum(axis=1).min() > 0
 
 
 @pytest.mark.parametrize(

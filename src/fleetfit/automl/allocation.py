@@ -274,7 +274,7 @@ class Allocator:
         is_worthwhile = seconds <= most and limit >= self._schedule.least_fold_seconds
         if not is_worthwhile and (self._pool.entries or self._running):
             return None
-        cap = max(min(2 * aim + setup, limit) - 1.5 * setup, 0.25 * aim)
+        cap = max(min(2 * max(aim, seconds - setup), limit - 1.5 * setup), 0.25 * aim)
         self._running[number] = self._schedule.begin(number, seconds, cap + setup)
         account.proposed += 1
         account.note_share(share)

@@ -298,7 +298,12 @@ class AutoSearch:
             return None, make_folds(data, self._options.cv, session.seed)
         seconds = core_seconds(session.budget.timeout, session.n_workers)
         plan = (store.has_trials() and store.get("fold_plan")) or (
-            plan_folds(self._portfolios, data.rows, seconds)
+            plan_folds(
+                self._portfolios,
+                data.rows,
+                seconds,
+                bool(session.budget.timeout) and not session.budget.n_trials,
+            )
             if data.times is None
             else plan_forward_folds(data.rows, horizon)
         )

@@ -29,7 +29,9 @@ _MIN_VAL_ROWS = 3  # in a fold; the folds' stored means differ by that of its ro
 _LAG_BEHIND_ALL, _LAG_BEHIND_FAMILY = 0.15, 0.03
 
 
-def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float) -> Plan:
+def plan_folds(
+    portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float, may_repeat: bool = True
+) -> Plan:
     """Into how many parts the rows are cut, how many of those are held out in turn, and how often.
 
     Holding out few of many parts lets every model train on most rows, at the cost of few fits.
@@ -69,7 +71,7 @@ def plan_folds(portfolios: Sequence[Portfolio], rows: Rows, core_seconds: float)
     return {
         "parts": parts,
         "used": min(used, parts),
-        **({"repeats": repeats} if repeats > 1 and used >= parts else {}),
+        **({"repeats": repeats} if repeats > 1 and used >= parts and may_repeat else {}),
     }
 
 

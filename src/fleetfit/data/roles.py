@@ -29,7 +29,7 @@ _TEXTS_SAMPLED, _CHARACTERS_SAMPLED = 1000, 80
 _PIECE = re.compile(
     r"(?=([\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af]{2}|[^\x00-/:-@[-`{-\x7f]{4}))"
 )
-_PHRASE = re.compile(r"[^\s\d]{2,} [^\s\d]+ [^\s\d]{2,}")
+_WORD = re.compile(r"\S+")
 
 
 @dataclass(frozen=True)
@@ -100,13 +100,15 @@ def _share_words(texts: Collection[str]) -> bool:
     """Random ids share no run of letters, unless it is a prefix that nearly all have."""
     if sum("_" in text and " " not in text for text in texts) > len(texts) / 2:
         return False  # Such names come from a program's fixed list.
-    if sum(bool(_PHRASE.search(text)) for text in texts) > len(texts) / 2:
-        return True
-    counts = Counter(piece for text in texts for piece in set(_PIECE.findall(text)))
+    are_phrases = sum(text.count(" ") >= 2 for text in texts) > len(texts) / 2
+    return _are_shared(_PIECE, texts, MIN_ROWS_A_TERM) or (are_phrases and _are_shared(_WORD, texts, 2))
+
+
+def _are_shared(pattern: re.Pattern[str], texts: Collection[str], least: int) -> bool:
+    """Whether a fifth of the matches have no digit, and are in so many texts."""
+    counts = Counter(piece for text in texts for piece in set(pattern.findall(text)))
     telling = {piece: count for piece, count in counts.items() if count < 0.9 * len(texts)}
-    shared = (
-        count for piece, count in telling.items() if count >= MIN_ROWS_A_TERM and not re.search(r"\d", piece)
-    )
+    shared = (count for piece, count in telling.items() if count >= least and not re.search(r"\d", piece))
     return sum(shared) > 0.2 * max(sum(telling.values()), len(texts))
 
 

@@ -103,7 +103,7 @@ class Table:
     def fingerprints(self) -> np.ndarray:
         """A number for each row, which equal rows share and others almost never do."""
         parts = without_missing(self.matrix()), *(each.held for each in self.terms)
-        return sum(each @ np.sqrt(np.arange(each.shape[1]) + np.pi) for each in parts)
+        return np.sum([each @ np.sqrt(np.arange(each.shape[1]) + np.pi) for each in parts], axis=0)
 
     def joined(self) -> np.ndarray:
         """Numbers, then codes as they are, in one dense float array."""

@@ -170,12 +170,12 @@ class LinearFit(Fit):
         held_out, weights = self._cross.held_out(fitted), self._cross.weights[:, -1]
         if len(self._classes) == 2:
             coefficients, intercepts = (
-                coefficients * np.float32([-1, 1]),
+                coefficients * np.array([-1, 1], np.float32),
                 np.append(1 - intercepts, intercepts),
             )
             held_out = np.hstack([1 - held_out, held_out])
         shares = np.bincount(self._encoded, weights, len(self._classes)) / weights.sum(dtype=np.float64)
-        taught = np.flatnonzero(self._cross.weights.any(axis=0)[self._cross.fit_of_row])
+        taught = np.flatnonzero(self._cross.weights.sum(axis=0)[self._cross.fit_of_row])
         rows = at_most(taught, _MAX_LINK_VALUES // len(shares))
         link = fit_link(held_out[rows], shares, self._indicators(rows), weights[rows])
         return Linear(self._encoder, coefficients, intercepts, shares, link)

@@ -78,7 +78,8 @@ class SpaceSearch:
         learner = learner_for(self.estimator, problem, self.space.names, session.threads_each)
         evaluator = FitEvaluator(problem, {"": learner})
         has_processes = needs_processes(evaluator, session.n_workers, budget.is_timed)
-        self._refit = Refit(problem, budget, evaluator, has_processes, is_net(self.estimator))
+        trains_nets = is_net(self.estimator) and problem.data.table is not None
+        self._refit = Refit(problem, budget, evaluator, has_processes, trains_nets)
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
         self._claim()
         # On few rows, looking ahead saves too little to make up for a short run that extends otherwise.

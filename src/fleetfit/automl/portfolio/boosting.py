@@ -155,6 +155,8 @@ class BoostPortfolio(Portfolio):
     def fit_params(self, params: Params) -> Params:
         return params | {
             "early_stopping_round": _patience(params),
+            # Where the classes can be told apart for certain, the loss would never stop falling.
+            "early_stopping_min_delta": 1e-5 if self.shape.is_classification else 0.0,
             "min_data_in_leaf": max(params["min_data_in_leaf"], _MIN_LEAF_ROWS),
             "bagging_freq": int(params["bagging_fraction"] < 0.95),
             "min_data_per_group": params.get("min_data_per_group", 20),
@@ -168,7 +170,7 @@ class BoostPortfolio(Portfolio):
     def settings(self, params: Params, steps: int) -> Params:
         """For `LGBMClassifier` or `LGBMRegressor`."""
         settings = self.fit_params(params) | {"n_estimators": steps}
-        unneeded = ("early_stopping_round", "histogram_pool_size")
+        unneeded = ("early_stopping_round", "early_stopping_min_delta", "histogram_pool_size")
         return {
             _ESTIMATOR_NAMES.get(name, name): each for name, each in settings.items() if name not in unneeded
         }
