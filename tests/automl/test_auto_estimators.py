@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.metrics import f1_score, make_scorer, r2_score
+from sklearn.model_selection import RepeatedKFold
 
 from fleetfit import AutoClassifier, AutoRegressor, load
 from fleetfit.automl.pool import Pool
@@ -40,7 +41,7 @@ def families(model):
 def test_a_classifier_tries_every_family_and_loads_as_it_was(tmp_path):
     (X, signal), (X_new, new_signal) = table(), table(seed=1)
     model = quick(AutoClassifier, out=tmp_path, cv=None).fit(X, labels(signal))
-    assert families(model) == {"boost", "net", "forest", "kernel"}
+    assert families(model) == {"boost", "boost_generated", "net", "forest", "kernel"}
     assert model.score(X_new, labels(new_signal)) > 0.87
     assert sum(member["weight"] for member in model.best_params_["blend"]) == pytest.approx(1)
     probabilities = model.predict_proba(X_new)
@@ -54,7 +55,7 @@ def test_a_classifier_tries_every_family_and_loads_as_it_was(tmp_path):
 def test_a_regressor_learns_a_skewed_target_and_loads_as_it_was(name, tmp_path):
     (X, signal), (X_new, new_signal) = table(), table(seed=1)
     model = quick(AutoRegressor, 8, model=name, out=tmp_path).fit(X, np.exp(signal / 2))
-    assert name == "auto" or families(model) == {name}
+    assert name == "auto" or {each.removesuffix("_generated") for each in families(model)} == {name}
     assert r2_score(np.exp(new_signal / 2), model.predict(X_new)) > 0.8
     np.testing.assert_array_equal(load(tmp_path).predict(X_new), model.predict(X_new))
 
@@ -240,3 +241,40 @@ def test_bad_settings_are_named(params, message):
     X, signal = table(40)
     with pytest.raises(InputError, match=message):
         quick(AutoClassifier, **params).fit(X, labels(signal))
+
+
+def test_with_no_limit_the_search_stops_when_more_time_would_not_help(tmp_path, monkeypatch):
+    monkeypatch.setattr("fleetfit.automl.plateau._MIN_SECONDS", 0.0)
+    X, y = np.random.default_rng(0).normal(size=(60, 2)), np.random.default_rng(1).normal(size=60)
+    model = AutoRegressor(out=tmp_path, cv=2, n_jobs=1, random_state=0)
+    first, again = (clone(model).fit(X, y) for _ in range(2))
+    assert first.stop_reason_ == again.stop_reason_ == "converged"
+    assert len(first.trials_) == len(again.trials_)
+    np.testing.assert_array_equal(again.predict(X), first.predict(X))
+    assert load(tmp_path).timeout == "auto"
+    assert "more time was unlikely to help" in first.report(tmp_path / "report.html").read_text(
+        encoding="utf-8"
+    )
+    extended = clone(model).set_params(n_trials=len(first.trials_) + 2).fit(X, y)
+    assert extended.stop_reason_ == "n_trials"
+
+
+def test_the_last_of_the_time_trains_members_on_all_rows_and_that_model_stays(tmp_path):
+    X, y = table()
+    X["late"] = 0.0
+    X.loc[:39, "late"], y = 1.0, y + 50 * (np.arange(len(y)) < 40)
+    held_out = [
+        (np.arange(40, len(y) - 80), np.arange(len(y) - 80, len(y)))
+    ]  # No fold trains on the first rows.
+    model = AutoRegressor(3, model="boost", cv=held_out, out=tmp_path, n_jobs=1, random_state=0)
+    first, again = (clone(model).fit(X, y) for _ in range(2))
+    assert np.mean(first.predict(X[:40])) > 20
+    np.testing.assert_array_equal(again.predict(X), first.predict(X))
+    np.testing.assert_array_equal(load(tmp_path).predict(X), first.predict(X))
+
+
+def test_a_row_that_several_folds_hold_counts_once():
+    X, y = table()
+    model = quick(AutoRegressor, 3, cv=RepeatedKFold(n_splits=2, n_repeats=3, random_state=0)).fit(X, y)
+    assert model.model_.intervals[0].n_units == len(y)
+    assert model.score(X, y) > 0.8

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetfit.automl.allocation import Allocator, Schedule
+from fleetfit.automl.plateau import Plateau
 from fleetfit.automl.portfolio import PORTFOLIOS
 from fleetfit.automl.portfolio.boosting import UNTUNED
 from fleetfit.automl.shape import Shape
@@ -101,3 +102,22 @@ def test_time_goes_to_the_family_that_does_better(better):
         families.append(candidate.family)
     assert families.count(better) >= 22
     assert len(set(families)) == 3
+
+
+def test_a_small_table_with_time_to_spare_gets_repeated_folds():
+    rows = Rows.of(500)
+    short, long = (plan_folds(portfolios_for(500), rows, seconds) for seconds in (2, 60))
+    assert "repeats" not in short and long == {"parts": 8, "used": 8, "repeats": 3}
+    held = [frozenset(fold.val) for fold in planned_folds(rows, 0, long)]
+    assert len(set(held)) == 24 and set(np.bincount([row for each in held for row in each])) == {3}
+
+
+@pytest.mark.parametrize(
+    ("gain", "n_rows", "is_reached"), [(0.0, 10**5, True), (0.01, 10**5, False), (0.01, 200, True)]
+)
+def test_a_plateau_is_reached_when_doubling_the_time_gains_no_more_than_chance(gain, n_rows, is_reached):
+    plateau = Plateau(n_rows, is_log_loss=True)
+    for seconds in np.arange(1, 41) / 2:
+        plateau.note(seconds, (1 - gain) ** np.log2(seconds))
+        assert seconds >= 6 or not plateau.is_reached
+    assert plateau.is_reached == is_reached

@@ -27,7 +27,7 @@ def stored(patients, tmp_path_factory):
     """The kind and fields of each object in the model, and in the trials that might have entered it."""
     out, objects = tmp_path_factory.mktemp("run"), []
     model = AutoRegressor(timeout=None, n_trials=8, n_jobs=1, random_state=0, out=out).fit(*patients)
-    assert set(model.trials_["family"]) == {"boost", "net", "forest", "kernel"}
+    assert set(model.trials_["family"]) == {"boost", "boost_generated", "net", "forest", "kernel"}
 
     def note(kind, fields):
         objects.append((kind, fields))

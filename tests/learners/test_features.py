@@ -21,7 +21,7 @@ from fleetfit.learners.features.levels import discrete_columns, learn_level_stat
 from fleetfit.learners.linear import Ridges
 from fleetfit.learners.problem import Problem
 from fleetfit.learners.time_views import TimeViews
-from fleetfit.models.features import RATIO, Arithmetic, GroupDistances, LevelStatistics
+from fleetfit.models.features import RATIO, Arithmetic, GroupDistances, LevelStatistics, predict_each
 from fleetfit.records import Candidate, Stop, Task
 
 SEEDS = st.integers(0, 2**31)
@@ -100,7 +100,9 @@ def test_encodings_are_smoothed_means_of_the_teaching_rows(seed, names):
 
     def plain(row, fit):
         weights = cross.weights[:, fit] * (X["c"] == X["c"][row])
-        return weights @ y / (weights.sum() + 15) if np.count_nonzero(weights) > 1 else 0
+        if np.count_nonzero(weights) < 2:
+            return 0
+        return weights @ (y - np.average(y, weights=cross.weights[:, fit])) / (weights.sum() + 15)
 
     assert values[:, 0] == pytest.approx(
         [plain(row, fit) for row, fit in enumerate(cross.fit_of_row)], abs=1e-5
@@ -192,3 +194,33 @@ def test_the_ratio_and_the_group_that_matter_are_found():
     distances = features[GroupDistances].predict(data.table)[:, features[GroupDistances].columns == 4]
     assert distances[:, 0] == pytest.approx(own, abs=0.25)
     assert LevelStatistics in features
+
+
+def test_models_that_share_features_predict_as_they_do_alone():
+    random = np.random.default_rng(0)
+    X = shops(random, 600)
+    data = Dataset.typed(X, X["x"] * X["z"], False)
+    problem = Problem.of(data, scoring_for(None, None), folds(data.rows, 2, 0))
+    portfolios = [
+        portfolio_of(family, Shape.of(data)) for family in ("boost_generated", "linear", "net_generated")
+    ]
+    evaluator = evaluator_for(problem, portfolios, TimeViews(problem))
+    models = [
+        evaluator.evaluate(
+            Task(
+                0,
+                fold,
+                Candidate(each.sized(each.starts()[0], 300, 0.01), {}, each.label),
+                0,
+                None,
+                -math.inf,
+            ),
+            Stop(),
+        ).model
+        for each in portfolios
+        for fold in range(2)
+    ]
+    assert models[0].features == models[4].features != models[1].features
+    assert np.array_equal(
+        list(predict_each(models, data.table)), [each.predict(data.table) for each in models]
+    )

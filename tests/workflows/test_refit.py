@@ -85,7 +85,7 @@ def test_the_reported_settings_rebuild_a_member(homes, model, kind):
         assert rebuilt.score(X, y) > 0.9
         folds = auto.record_.trials[member["trial"]].folds
         assert member["steps"] == round(np.mean([fold.best_step for fold in folds]))
-        assert model == "net" or rebuilt.n_estimators_ == member["steps"]
+        assert model == "net" or rebuilt.n_estimators == member["steps"]
 
 
 def test_runs_from_python_know_a_named_target_and_take_an_unnamed_one(homes):

@@ -117,7 +117,10 @@ class Pool:
             (share, [each for each in entries if clock_of(each.trial.params) == clock])
             for clock, share in by_clock.items()
         ]
-        contests = [contest for contest in contests if contest[1]] or [(1.0, entries)]
+        # The untuned trees see the clocks too, but alone they do not make up that view.
+        contests = [each for each in contests if any("clock" in entry.trial.params for entry in each[1])] or [
+            (1.0, entries)
+        ]
         total = sum(share for share, _ in contests)
         for entry in entries:
             entry.weight = 0.0

@@ -1,6 +1,7 @@
 """The automatic search: it plans the folds, shares time among the families, and blends the best trials."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -62,7 +63,7 @@ _MEMBERS_VERSION = 2
 _SECONDS_TO_BLEND = 0.06
 _BYTES_SAVED_A_SECOND = 1e8
 _SHARE_FOR_VIEWS, _MAX_SHARE_FOR_REFITS = 0.1, 0.45  # of the time limit
-_COPIES_IN_A_REFIT = 3
+_COPIES_IN_A_REFIT, _MODELS_IN_A_BLEND = 3, 20
 _SHARES_TO_REINFORCE = {1: 0.35, 2: 0.3, 3: 0.25, 4: 0.15}  # of the time limit, by the number of folds
 
 log = logging.getLogger("fleetfit")
@@ -211,8 +212,11 @@ class AutoSearch:
         }
 
     def _chosen(self, entries: list[Entry]) -> list[Entry]:
-        if not self._options.single:
-            return entries
+        if not self._options.single:  # A light member's further models would only slow prediction down.
+            return [
+                replace(each, models=each.models[: math.ceil(_MODELS_IN_A_BLEND * each.weight)])
+                for each in entries
+            ]
         best = min(self._pool.entries, key=lambda entry: entry.loss)
         return [replace(best, models=best.models[-1:], weight=1.0)]
 
@@ -327,6 +331,7 @@ class AutoSearch:
             needed |= set({trial.family: trial.number for trial in by_loss}.values())
         needed -= {entry.trial.number for entry in pool.entries}
         if lost := [trial for trial in trials if trial.number in needed]:
+            store.put(bounds=None)  # The stored model is then no longer known to be this blend.
             log.info(f"Training {len(lost)} earlier trial(s) again, as the run has no usable model of them.")
         refit = Refit(self._problem, self._session.budget, self._evaluator, has_processes=False)
         for trial in lost:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fleetfit.data.table import Table
 from fleetfit.data.targets import TargetScale
+from fleetfit.models.features import predict_each
 from fleetfit.models.predictor import Predictor
 
 
@@ -59,7 +60,7 @@ class Blend(Predictor):
     slack: float = 0.0  # how far from it a prediction may lie
 
     def predict(self, table: Table) -> np.ndarray:
-        return self.combine(model.predict(table) for model in self.models)
+        return self.combine(predict_each(self.models, table))
 
     def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
         """From each model's predictions in turn."""

@@ -1,5 +1,6 @@
 """Columns that are generated from a table's own, and a model that reads them. See `learners.features`."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -110,7 +111,9 @@ class Generated(Predictor):
     categories: np.ndarray
     model: Predictor
 
-    def seen(self, table: Table, outputs: list[np.ndarray]) -> Table:
+    def seen(self, table: Table, outputs: list[np.ndarray] | None = None) -> Table:
+        """`outputs` stand in for the features' own."""
+        outputs = [each.predict(table) for each in self.features] if outputs is None else outputs
         numbers = np.hstack([table.numbers, *outputs], dtype=np.result_type(table.numbers.dtype, np.float32))
         terms = tuple(
             Terms(each.held[:, : each.n_common], each.n_common) for each in table.terms if each.n_common
@@ -119,4 +122,17 @@ class Generated(Predictor):
         return replace(narrowed, numbers=numbers, has_missing=True, terms=terms)
 
     def predict(self, table: Table) -> np.ndarray:
-        return self.model.predict(self.seen(table, [each.predict(table) for each in self.features]))
+        return self.model.predict(self.seen(table))
+
+
+def predict_each(models: Sequence[Predictor], table: Table) -> Iterator[np.ndarray]:
+    """Models of one fold have the very same features, which are worked out once."""
+    by_features: dict[tuple[object, ...], list[Generated]] = {}
+    for model in models:
+        if isinstance(model, Generated):
+            by_features.setdefault((*model.features, id(model.categories)), []).append(model)
+    ready: dict[int, np.ndarray] = {}
+    for alike in by_features.values():
+        seen = alike[0].seen(table)
+        ready |= {id(each): each.model.predict(seen) for each in alike}
+    return (ready[id(model)] if id(model) in ready else model.predict(table) for model in models)

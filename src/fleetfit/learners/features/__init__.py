@@ -61,7 +61,7 @@ def generate(data: Dataset, fold: Fold, seed: int) -> GeneratedFold:
     outer = Generated([feature for feature, _ in learned], categories, None)  # type: ignore[arg-type]
     table = outer.seen(train.table, [values for _, values in learned])
     if len(val):
-        table = table.followed_by(outer.seen(val, [each.predict(val) for each in outer.features]))
+        table = table.followed_by(outer.seen(val))
     both = replace(data, table=None).take(np.concatenate(fold))  # type: ignore[arg-type]
     return GeneratedFold(
         outer, replace(both, table=table), Fold(*np.split(np.arange(len(table)), [len(train)]))

@@ -67,7 +67,9 @@ def learn_level_statistics(
 class _TargetEncoder:
     def __init__(self, cross: CrossFit, targets: np.ndarray) -> None:
         weights, self._fit_of_row = cross.weights[:, :, None], cross.fit_of_row
-        self._summands = np.concatenate([weights > 0, weights, weights * targets[:, None]], axis=2)
+        # Each fit has its own mean, or in time order every level would show the drift.
+        means = cross.weights.T @ targets / np.maximum(cross.weights.sum(axis=0), 1e-30)[:, None]
+        self._summands = np.concatenate([weights > 0, weights, weights * (targets[:, None] - means)], axis=2)
         # Counts are scaled to all rows, or in time order they would be a clock.
         self._count_scales = len(targets) / np.maximum(np.count_nonzero(cross.weights, axis=0), 1)
 

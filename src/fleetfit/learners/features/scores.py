@@ -17,8 +17,11 @@ def learn_linear_scores(train: Dataset, cross: CrossFit) -> Iterator[tuple[Linea
     """Those of a model of all columns, and of one of the texts alone, with their values on these rows."""
     (encoder, inputs, penalties), targets = Design.of(train.table), target_columns(train, _MAX_SCORES)
     first_term = encoder.numbers.width + encoder.categories.width
+    alphas = {first_term: _ALPHA_OF_TERMS} if first_term < encoder.width else {}
+    if train.times is None:  # In time order its fits would differ so much that trees could tell the time.
+        alphas[0] = _ALPHA_OF_ALL
     solutions = []
-    for first, alpha in [(0, _ALPHA_OF_ALL), *[(first_term, _ALPHA_OF_TERMS)] * (first_term < encoder.width)]:
+    for first, alpha in alphas.items():
         ridges = Ridges(
             inputs[:, first:] if first else inputs, alpha * penalties[first:], targets, cross.weights
         )
@@ -27,5 +30,6 @@ def learn_linear_scores(train: Dataset, cross: CrossFit) -> Iterator[tuple[Linea
                 ridges.step()
         coefficients, intercepts, fitted = ridges.solution()
         solutions.append((np.pad(coefficients, [(first, 0), (0, 0)]), intercepts, cross.held_out(fitted)))
-    coefficients, intercepts, values = map(np.hstack, zip(*solutions, strict=True))
-    yield Linear(encoder, coefficients, intercepts), values
+    if solutions:
+        coefficients, intercepts, values = map(np.hstack, zip(*solutions, strict=True))
+        yield Linear(encoder, coefficients, intercepts), values
