@@ -278,3 +278,8 @@ def test_a_row_that_several_folds_hold_counts_once():
     model = quick(AutoRegressor, 3, cv=RepeatedKFold(n_splits=2, n_repeats=3, random_state=0)).fit(X, y)
     assert model.model_.intervals[0].n_units == len(y)
     assert model.score(X, y) > 0.8
+
+
+def test_short_of_memory_no_features_are_generated(monkeypatch):
+    monkeypatch.setattr("fleetfit.search.admission.free_bytes", lambda: 0)
+    assert families(quick(AutoRegressor, 4).fit(*table())) == {"boost", "net", "forest", "kernel"}

@@ -139,6 +139,11 @@ class AutoSearch:
         )
         plan, folds = self._folds(data, scoring, horizon)
         problem = session.admit(session.problem(data, scoring, folds), is_automatic=True)
+        self._portfolios = [
+            each
+            for each in self._portfolios
+            if each.shape.generated_bytes(len(folds), session.n_workers) <= problem.memory.spare_bytes
+        ]
         session.claim(problem, self._name, {"model": options.model}, fold_plan=plan)
         self._objective, self._latency = Objective(problem), Latency(options.max_latency, data)
         self._pool = Pool(self._portfolios, self._objective, self._latency, session.folder)

@@ -18,6 +18,7 @@ _MIN_SKEW = 0.75
 _FEW_ROWS = 50_000
 _MIN_COLUMNS_SCREENED, _USUALLY_KEPT = 256, 32
 _MANY_LEVELS = 100
+_BYTES_A_CELL_IN_USE, _BYTES_A_CELL_KEPT = 64, 16
 _MIN_ROWS, _MAX_COLUMNS, _MAX_OUTPUTS, _MAX_OUTPUTS_WITH_LEVELS = 200, 400, 10, 100  # for generated features
 
 SCREENED, GENERATED = "_screened", "_generated"
@@ -107,6 +108,11 @@ class Shape:
     def is_long(self) -> bool:
         """Large through its many rows."""
         return self.is_large and self.rows > _FEW_ROWS
+
+    def generated_bytes(self, n_folds: int, n_workers: int) -> int:
+        """Roughly what its generated features add to a search's peak: their tables, and learners' copies."""
+        cells = self.rows * self.columns if self.source else 0
+        return cells * (_BYTES_A_CELL_IN_USE * min(n_folds, n_workers) + _BYTES_A_CELL_KEPT * n_folds)
 
     def screened(self) -> Self:
         """What screening is expected to leave of a wide table."""

@@ -1,6 +1,7 @@
 """A run's one budget of memory, and the cache that keeps prepared folds within it."""
 
 import ctypes
+import math
 import platform
 import sys
 import threading
@@ -38,12 +39,15 @@ class MemoryBudget:
         Whether a fold must wait for room before it is prepared.
     pool_bytes : int
         For the trials that may enter a blend.
+    spare_bytes : float
+        What is free beyond all that.
     """
 
     cache_bytes: int
     data_bytes: int = 0
     is_tight: bool = False
     pool_bytes: int = _POOL_BYTES
+    spare_bytes: float = math.inf
 
     @classmethod
     def of(cls, data: Dataset, cache_bytes: int | None = None) -> Self:

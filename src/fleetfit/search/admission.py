@@ -27,10 +27,12 @@ def admitted(problem: Problem, n_workers: int, n_processes: int, is_automatic: b
     check_memory(needed, "This job", "Use fewer rows, columns or --jobs.")
     wanted = _ALLOCATOR_FACTOR * (cached + (1 - _MIN_SHARE_OF_POOL) * pooled)
     if (spare := max(free_bytes() - needed, 0)) >= wanted:
-        return budget
+        return replace(budget, spare_bytes=spare - wanted)
     share = spare / wanted
     pool_bytes = pooled * (_MIN_SHARE_OF_POOL + (1 - _MIN_SHARE_OF_POOL) * share)
-    return replace(budget, cache_bytes=int(share * cached / n_caches), pool_bytes=int(pool_bytes))
+    return replace(
+        budget, cache_bytes=int(share * cached / n_caches), pool_bytes=int(pool_bytes), spare_bytes=0
+    )
 
 
 def _fold_bytes(data: Dataset, is_automatic: bool) -> float:

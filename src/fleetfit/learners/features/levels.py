@@ -50,6 +50,12 @@ def learn_level_statistics(
     train: Dataset, cross: CrossFit, codes: Codes, most_columns: int
 ) -> Iterator[tuple[LevelStatistics, np.ndarray]]:
     """With their values on these rows."""
+    if train.times is not None:  # Encodings lag behind new rows, so they serve only where levels cannot.
+        codes = {
+            each: own
+            for each, own in codes.items()
+            if each.values is None and each.size - 2 > MAX_LEVELS_KEPT
+        }
     targets, some = (
         target_columns(train, _MAX_TARGETS),
         at_most(np.arange(len(train)), _MAX_ROWS_TO_CHOOSE_BY),
