@@ -2,8 +2,8 @@
 
 python benchmarks/net_ideas.py
 
-Nets have three layers of 128 units and train for 32 epochs. The engine cannot learn an embedding, so that one is
-tried in PyTorch, beside the piecewise-linear embedding in PyTorch.
+Nets have three layers of 128 units and train for 32 epochs. The engine cannot learn an embedding, so that
+one is tried in PyTorch, beside the piecewise-linear embedding in PyTorch.
 """
 
 import argparse

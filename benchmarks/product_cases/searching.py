@@ -96,7 +96,7 @@ def searches(data, ours, our_space, theirs, their_space):
 @case("search pipeline", "Python", ["tiny", "usual", "tenfold", "sparse", "float64"], weighed=["float64"])
 def search_a_pipeline(data):
     model = Pipeline([("encode", sklearn_encoder(data.X)), ("model", LogisticRegression(max_iter=30))])
-    space = {"model__C": loguniform(1e-5, 1e2)}
+    space = {"model__alpha": loguniform(1e-2, 1e5)}
     return searches(data, model, space, model, space)
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 
@@ -66,7 +65,6 @@ def assert_same(predicted, right):
 )
 def test_runs_of_0_2_0_predict_and_go_on(fleetfit, run, expected):
     shutil.unpack_archive(STORED / "runs-0.2.0.zip")
-    skip_if_scikit_learn_is_older(run)
     assert_same(load(run).predict(pd.read_csv("rows.csv")), expected["predictions"])
     assert_same(
         pd.read_csv(io.StringIO(fleetfit(f"predict {run} rows.csv").out)).prediction, expected["predictions"]
@@ -84,7 +82,6 @@ def test_runs_of_0_2_0_predict_and_go_on(fleetfit, run, expected):
 )
 def test_models_that_name_the_modules_of_0_2_0_predict_as_they_did(tmp_path, name, expected):
     shutil.unpack_archive(STORED / "python-0.2.0.zip", tmp_path)
-    skip_if_scikit_learn_is_older(tmp_path / name)
     model, rows = load(tmp_path / name), pd.read_parquet(tmp_path / "rows.parquet")[expected["columns"]][:40]
     assert_same(getattr(model, "predict_proba", model.predict)(rows), expected["predictions"])
     assert clone(model).get_params().keys() == model.get_params().keys()
@@ -94,21 +91,10 @@ def test_a_run_of_0_2_0_goes_on_with_new_column_types_and_without_its_training_r
     shutil.unpack_archive(STORED / "python-0.2.0.zip", tmp_path)
     rows = pd.read_parquet(tmp_path / "data.parquet")
     y, run = rows.pop("y"), tmp_path / "auto_run"
-    if pd.__version__ < "3":
-        pytest.skip("the run knows its data by a fingerprint of pandas 3's types")
     model = AutoRegressor(None, n_trials=5, cv=2, random_state=0, n_jobs=1, out=run).fit(rows, y)
     assert len(model.trials_) == 5 and model.score(rows, y) > 0.7
     assert [column.name for column in model.features_.dates] == ["when", "day"]
     assert not any(b"kernel_ridge" in file.read_bytes() for file in run.rglob("model.json"))
-
-
-def skip_if_scikit_learn_is_older(folder):
-    """Its estimators load in the release that saved them, and mostly in later ones."""
-    manifests = Path(folder).glob("**/model.json")
-    if sklearn.__version__.startswith(("1.6", "1.7", "1.8")) and any(
-        b'"skops"' in each.read_bytes() for each in manifests
-    ):
-        pytest.skip("it holds an estimator of a later scikit-learn")
 
 
 @pytest.mark.parametrize("run", ["auto_price", "auto_f1"])

@@ -28,7 +28,7 @@ def test_factors_come_from_a_file_or_in_brackets_and_are_printed(fleetfit, shops
 
 def test_other_models_are_swept_too(fleetfit, shops):
     line = "sweep shops.csv --target busy --model sklearn.linear_model.LogisticRegression --jobs 1 --json"
-    assert fleetfit(f"{line} --vary C=0.0001,1").json["best_params"] == {"C": 1}
+    assert fleetfit(f"{line} --vary alpha=10000,1").json["best_params"] == {"alpha": 1}
 
 
 @pytest.mark.parametrize(

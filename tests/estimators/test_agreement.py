@@ -102,7 +102,7 @@ LIGHTGBM_OF_CLASSES = {"is_unbalance": [False, True], "class_weight": [None, "ba
 LIGHTGBM_OF_VALUES = {"objective": ["l2", "l1", "huber", "poisson", "quantile"], "loss": ["huber", "l1"]}
 OTHERS = {
     True: [
-        (LogisticRegression(), {"C": [0.01, 1]}),
+        (LogisticRegression(), {"alpha": [0.01, 1]}),
         (RidgeClassifier(), {"alpha": [1, 300]}),
         (DecisionTreeClassifier(random_state=0), {"max_depth": [1, 4]}),
         (HistGradientBoostingClassifier(max_iter=3), {"max_leaf_nodes": [2, 6]}),
@@ -183,8 +183,6 @@ def test_without_pruning_each_fold_has_the_score_of_grid_search(data, labels, in
         space, weights = (
             {f"model__{name}": each for name, each in part.items()} for part in (space, weights)
         )
-    # Before 1.7, scikit-learn's search kept the weights from its scorer.
-    assume("sample_weight" not in weights or tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 7))
     assume(searches := both(model, space, X, y, scoring, **weights))
     assert_agree(*searches, X)
 
@@ -300,7 +298,7 @@ def test_a_label_that_is_no_class_is_an_error():
 
     X, signal = table()
     with pytest.raises(ValueError, match="'unsure' is not among the classes"):
-        SearchCV(Shrugs(), {"C": [1]}, scoring="accuracy", n_jobs=1).fit(X, signal > 0)
+        SearchCV(Shrugs(), {"alpha": [1]}, scoring="accuracy", n_jobs=1).fit(X, signal > 0)
     auto = AutoClassifier(None, n_trials=1, n_jobs=1).fit(X, signal > 0)
     assert auto.score(X, 1 * (signal > 0)) == auto.score(X, signal > 0) > 0.7
     with pytest.raises(InputError, match="not among the classes"):
@@ -310,7 +308,7 @@ def test_a_label_that_is_no_class_is_an_error():
 def test_the_positive_class_is_a_yes_or_else_the_rarer():
     X, signal = table()
     y = np.where(signal > 1.2, "fraud", "legal")
-    search = SearchCV(LogisticRegression(), {"C": [1]}, scoring="f1", n_jobs=1).fit(X, y)
+    search = SearchCV(LogisticRegression(), {"alpha": [1]}, scoring="f1", n_jobs=1).fit(X, y)
     auto = AutoClassifier(None, "f1", n_trials=1, n_jobs=1).fit(X, y)
     mostly_fraud = np.argsort(signal)[-70:]
     for model in (search, auto):
@@ -320,8 +318,8 @@ def test_the_positive_class_is_a_yes_or_else_the_rarer():
 
 def test_with_routing_each_gets_what_it_asked_for_and_nothing_else_is_taken():
     X, signal = table()
-    y, weights, space = signal > 0, np.random.default_rng(0).random(N), {"C": [0.01, 1]}
-    with sklearn.config_context(enable_metadata_routing=True):
+    y, weights, space = signal > 0, np.random.default_rng(0).random(N), {"alpha": [0.01, 1]}
+    with sklearn.config_context(enable_metadata_routing=True, enable_metadata_auto_requests=False):
         asking = LogisticRegression().set_fit_request(sample_weight="w").set_score_request(sample_weight="v")
         scorer = make_scorer(f1_score).set_score_request(sample_weight="v")
         for scoring in (None, scorer):
@@ -419,7 +417,7 @@ def test_a_metric_that_no_model_could_get_is_refused_before_any_fit():
     X, signal = table()
     rare = signal >= np.sort(signal)[-3]
     with pytest.raises(InputError, match=r"auc cannot be computed.*True, which has 3 in all"):
-        SearchCV(Unused(), {"C": [1]}, scoring="auc").fit(X, rare)
+        SearchCV(Unused(), {"alpha": [1]}, scoring="auc").fit(X, rare)
     with pytest.raises(InputError, match="poisson needs a target that is never negative"):
         AutoRegressor(scoring="neg_mean_poisson_deviance").fit(X, signal)
     auto = AutoClassifier(None, "auc", n_trials=2, n_jobs=1).fit(X, rare)

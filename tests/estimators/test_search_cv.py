@@ -24,7 +24,7 @@ def probing(space=None, estimator=None, **options):
 
 
 def logistic(**options):
-    return SearchCV(LogisticRegression(max_iter=500), {"C": [0.01, 1.0]}, cv=3, n_jobs=1, **options)
+    return SearchCV(LogisticRegression(max_iter=500), {"alpha": [100.0, 1.0]}, cv=3, n_jobs=1, **options)
 
 
 @parametrize_with_checks([SearchCV(Ridge(), {"alpha": [1.0, 2.0]}, cv=2, n_jobs=1, random_state=0)])
@@ -62,14 +62,14 @@ def test_nested_cross_validation():
 
 def test_without_refit_there_is_no_model():
     search = logistic().fit(*IRIS).set_params(refit=False).fit(*IRIS)
-    assert search.best_params_ == {"C": 1.0}
+    assert search.best_params_ == {"alpha": 1.0}
     assert not hasattr(search, "predict")
     assert not hasattr(search, "best_estimator_")
 
 
 def test_a_callable_refit_picks_the_winner():
     search = logistic(prune=False, refit=lambda results: int(results["mean_test_score"].argmin())).fit(*IRIS)
-    assert search.best_estimator_.C == search.best_params_["C"] == 0.01
+    assert search.best_estimator_.alpha == search.best_params_["alpha"] == 100
 
 
 def test_the_run_folder_holds_the_model(tmp_path):

@@ -29,7 +29,7 @@ def _of_probabilities(function, **options):
 
 
 def _brier(truth, probabilities, weights):
-    """The sum over the classes, halved for two. Scikit-learn 1.6 takes only two at a time."""
+    """The sum over the classes, halved for two."""
     by_class = [
         metrics.brier_score_loss(truth == label, chances, sample_weight=weights)
         for label, chances in enumerate(probabilities.T)

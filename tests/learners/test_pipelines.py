@@ -37,7 +37,6 @@ from fleetfit.learners.lookup import check_estimator_and_names
 from fleetfit.learners.problem import Problem, make_folds
 from fleetfit.records import Candidate, PruningContext, Stop, Task
 
-IS_1_6 = sklearn.__version__.startswith("1.6.")
 X, y = make_classification(150, 6, n_informative=4, flip_y=0.1, random_state=0)
 X_values, values = make_regression(150, 6, noise=30, random_state=0)
 WEIGHTS = np.random.default_rng(0).random(150)
@@ -46,24 +45,13 @@ FRAME = pd.DataFrame(
 )
 LABELS = pd.Series(np.array(["no", "yes"])[y], index=FRAME.index)
 TEXTS = [f"word{round(row[0])} other{round(row[1])} all" for row in X + 5]
-STRENGTHS = {"logisticregression__C": [0.01, 1.0]}
+STRENGTHS = {"logisticregression__alpha": [0.01, 1.0]}
 BOOSTING = {"n_estimators": 15, "min_child_samples": 5, "n_jobs": 1, "verbose": -1}
-
-
-def fitted_peer(estimator, grid, X, y, fit_params, options):
-    """Scikit-learn 1.6 gives weights to a scorer only if they are routed there."""
-    scoring = options.get("scoring")
-    if "sample_weight" not in fit_params or not isinstance(scoring, str) or scoring == "neg_max_error":
-        return GridSearchCV(estimator, grid, **options).fit(X, y, **fit_params)
-    with sklearn.config_context(enable_metadata_routing=True):
-        weighted = sklearn.clone(estimator).set_fit_request(sample_weight=True)
-        scorer = get_scorer(scoring).set_score_request(sample_weight=True)
-        return GridSearchCV(weighted, grid, **options | {"scoring": scorer}).fit(X, y, **fit_params)
 
 
 def assert_as_scikit_learn(estimator, grid, X, y, fit_params=None, **options):
     options = {"cv": 3, "return_train_score": True} | options
-    peer = fitted_peer(estimator, grid, X, y, fit_params or {}, options)
+    peer = GridSearchCV(estimator, grid, **options).fit(X, y, **fit_params or {})
     ours = SearchCV(estimator, grid, sampler="grid", prune=False, n_jobs=1, **options).fit(
         X, y, **fit_params or {}
     )
@@ -78,8 +66,7 @@ def assert_as_scikit_learn(estimator, grid, X, y, fit_params=None, **options):
 
 
 def encoded(model):
-    folds = {"cv": 3, "random_state": 0} if IS_1_6 else {"cv": KFold(3, shuffle=True, random_state=0)}
-    encoder = TargetEncoder(**folds)
+    encoder = TargetEncoder(cv=KFold(3, shuffle=True, random_state=0))
     return make_pipeline(make_column_transformer((encoder, ["level"]), remainder="passthrough"), model)
 
 
@@ -137,7 +124,7 @@ def test_fold_scores_equal_scikit_learns(case):
 )
 def test_scorers_with_weights_equal_scikit_learns(scoring):
     weighted = {"sample_weight": WEIGHTS}
-    assert_as_scikit_learn(LogisticRegression(), {"C": [0.01, 1]}, X, y + 1, weighted, scoring=scoring)
+    assert_as_scikit_learn(LogisticRegression(), {"alpha": [0.01, 1]}, X, y + 1, weighted, scoring=scoring)
 
 
 @pytest.mark.parametrize("fit_params", [{"categorical_feature": [0]}, {"sample_weight": WEIGHTS}])
@@ -204,8 +191,6 @@ def test_groups_and_a_steps_fit_parameters():
 
 @pytest.mark.parametrize("has_scorer", [True, False])
 def test_metadata_routing(has_scorer):
-    if IS_1_6 and not has_scorer:
-        pytest.skip("scikit-learn 1.6 cannot route weights to a pipeline's own score")
     with sklearn.config_context(enable_metadata_routing=True):
         ridge = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=True), ridge)

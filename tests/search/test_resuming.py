@@ -8,6 +8,7 @@ from collections import Counter
 import psutil
 import pytest
 from search_helpers import Probe, X, y
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
 from fleetfit import Float, SearchCV
@@ -197,3 +198,19 @@ def is_running(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_a_default_that_a_new_scikit_learn_changed_does_not_stop_a_run(tmp_path):
+    def resume(**params):
+        return SearchCV(Ridge(**params), {"alpha": Float(0.1, 1)}, n_trials=2, n_jobs=1, out=tmp_path).fit(
+            X, y
+        )
+
+    resume(tol=0.5)
+    with pytest.raises(InputError, match="tol"):
+        resume()
+    with RunStore(tmp_path) as store:  # As if 0.5 had been an earlier release's default.
+        store.put(settings_release="1.0.0")
+    with pytest.raises(InputError, match="tol"):
+        resume(tol=0.1)
+    assert len(resume().trials_) == 2

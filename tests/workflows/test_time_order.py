@@ -128,7 +128,7 @@ def test_a_table_of_just_dates_groups_and_few_moments_are_taken():
     series = pd.DataFrame({"day": DAYS[:300], "y": 0.5 * np.arange(300) + rng.normal(size=300)})
     assert fleetfit.tune(series, "y", time_column="day", trials=4, jobs=1).test_score < 3
     table = shops(60).assign(
-        quarter=lambda rows: rows.day.dt.day // 8, visit=lambda rows: rows.day.dt.dayofyear
+        quarter=lambda rows: rows.day.dt.day // 8, visit=lambda rows: rows.day.dt.day_of_year
     )
     for options in ({"time_column": "quarter"}, {"time_column": "day", "group": "visit"}):
         assert fleetfit.tune(table, "sales", trials=3, **options).refitted_rows == len(table)

@@ -49,7 +49,7 @@ def plan_folds(
     fits = core_seconds / seconds
     # Where one class is most of the rows, the others decide the loss.
     telling_rows = (
-        n_rows if rows.labels is None else min(n_rows, 2 * (n_rows - np.bincount(rows.labels).max()) + 1)
+        n_rows if rows.labels is None else min(n_rows, 2 * (n_rows - int(np.bincount(rows.labels).max())) + 1)
     )
     # Few rows need several folds before any comparison means much, even at the price of fewer trials.
     needed = min(5 * _VAL_ROWS_WANTED / telling_rows, 5, fits / _MIN_TRIALS)

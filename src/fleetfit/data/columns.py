@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ MISSING_WORDS = (
 _PADDING = " \t\r\n\0\xa0\u200b\u3000\ufeff"
 _WRITTEN_SPANS = {"time": numerals.seconds, "interval": numerals.midpoints}
 
-Values: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
+type Values = np.ndarray | pd.api.extensions.ExtensionArray
 
 
 class Problem(NamedTuple):

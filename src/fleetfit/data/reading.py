@@ -10,7 +10,7 @@ from decimal import Decimal
 from functools import partial
 from itertools import islice
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,6 @@ PEAK_FACTOR = 3.5  # times the table as float64 or as text, while it is read and
 MAX_LISTED_COLUMNS, MAX_LISTED_TEXTS = 20, 8
 MIN_ROWS_FOR_EARLY_FLOATS = 1000  # in a batch; with fewer, the cost for each column is too high
 _MIN_ROWS_FOR_THREADS, _MAX_THREADS = 20_000, 4
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -275,7 +274,9 @@ def _whole_columns(cells: Cells, names: list[str], floats: list[Column]) -> dict
     return dict(zip(names, whole.columns, strict=True))
 
 
-def _side_by_side(jobs: Iterable[Callable[[], Result]], n_rows: int) -> Iterator[Callable[[], Result]]:
+def _side_by_side[Result](
+    jobs: Iterable[Callable[[], Result]], n_rows: int
+) -> Iterator[Callable[[], Result]]:
     """Each job, or for long columns the result of one that a thread has begun. Only a few run ahead."""
     if n_rows < _MIN_ROWS_FOR_THREADS:
         yield from jobs

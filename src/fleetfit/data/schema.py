@@ -22,7 +22,7 @@ DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 _MAX_NUMBER = float(np.finfo(np.float32).max)
 _ROWS_SAMPLED, _MIN_WHOLE_PEAK = 64, 8
-_MAX_CELLS_COPIED, _FEW_ROWS = 1_000_000, 16
+_FEW_ROWS = 16
 # Levels that `pandas.read_csv` reads as missing values.
 _BLANK_TO_PANDAS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan"}
 
@@ -197,7 +197,7 @@ class Schema:
             codes += date_codes
         names = [column.name for column in self.numbers]
         derived += [measure for text in texts.values() for measure in text.measures.T]
-        matrix = _number_matrix(_selected(frame, names), derived)
+        matrix = _number_matrix(frame[names], derived)
         counts = [len(each.levels) for each in self.categories] + [*DATE_CATEGORIES.values()] * len(
             self.dates
         )
@@ -329,15 +329,6 @@ def _codes(values: pd.Series, column: Column) -> np.ndarray:
     positions[positions < 0] = len(known)
     positions[texts.isin(column.missing)] = -1
     return np.append(positions, -1).astype(np.int32).take(categorical.codes)
-
-
-def _selected(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Pandas 2 copies the columns that are picked, but not those that remain when others are deleted."""
-    if len(frame) * len(names) > _MAX_CELLS_COPIED:
-        frame = frame.copy(deep=False)
-        for name in frame.columns.difference(names, sort=False):
-            del frame[name]
-    return frame if names == frame.columns.tolist() else frame[names]
 
 
 def _number_matrix(frame: pd.DataFrame, derived: list[np.ndarray]) -> np.ndarray:

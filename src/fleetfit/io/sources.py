@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import islice, product
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -28,8 +28,8 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 
-TableLike: TypeAlias = pd.DataFrame | ArrowStream
-Source: TypeAlias = str | PathLike[str] | TableLike
+type TableLike = pd.DataFrame | ArrowStream
+type Source = str | PathLike[str] | TableLike
 
 
 def open_cells(source: Source, options: ReadOptions) -> Cells:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,9 +39,8 @@ if TYPE_CHECKING:
 # Until this many trials have ended, the leader is weak and few candidates are far behind it.
 WARM_UP_TRIALS = 10
 
-Value = TypeVar("Value")
 # An evaluation under way. It yields a net before training it, so that a fleet can do that first.
-Steps: TypeAlias = Generator["Training", None, Value]
+type Steps[Value] = Generator[Training, None, Value]
 
 
 class FitEvaluator:

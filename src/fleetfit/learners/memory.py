@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.table import count_bytes
@@ -17,7 +17,6 @@ from fleetfit.data.table import count_bytes
 _CACHE_BYTES_FOR_SMALL_DATA = 256 * 2**20
 _MIN_CACHE_BYTES_FOR_LARGE_DATA = 125_000_000
 _POOL_BYTES = 256 * 2**20
-Value = TypeVar("Value")
 
 _LARGE_ENTRY_BYTES = 100e6
 _HAS_GLIBC = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
@@ -74,13 +73,13 @@ def pinning(is_safe: bool = True) -> Iterator[None]:
 
 
 @dataclass
-class _Entry(Generic[Value]):
+class _Entry[Value]:
     value: Value
     size: int
     users: int = 0
 
 
-class FoldCache(Generic[Value]):
+class FoldCache[Value]:
     """Builds each value once, even when threads ask together, and keeps as many as fit in the budget.
 
     A search visits its folds in a cycle, early ones most often, which defeats evicting the least recently

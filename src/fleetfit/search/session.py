@@ -30,7 +30,7 @@ from fleetfit.search.admission import admitted
 from fleetfit.search.budget import Budget, check_limits
 from fleetfit.search.loop import Loop, Sampling
 from fleetfit.search.refit import GRACE_SECONDS, SECONDS_AFTER_CTRL_C
-from fleetfit.store.fingerprint import fingerprint, folds_fingerprint
+from fleetfit.store.fingerprint import Default, fingerprint, folds_fingerprint
 from fleetfit.store.run import Folder, RunStore
 from fleetfit.workers.choice import cores_each, open_workers
 
@@ -141,6 +141,7 @@ class Session:
         task = "classification" if classes else "other" if data.encoded is None else "regression"
         origin = {
             "versions": store.get("versions") or _versions(),
+            "settings_release": _versions()["scikit-learn"],
             "created": store.get("created", time.time()),
         }
         store.put(**identity, **notes, task=task, classes=classes, n_rows=len(data), **origin)
@@ -264,8 +265,12 @@ def _difference(store: RunStore, identity: Mapping[str, Any]) -> str | None:
         if (old := store.get(name)) != identity[name]:
             return reason.format(old=_worded(old), new=_worded(identity[name]))
     before = store.get("settings", {})
+    # A new release of scikit-learn may change its defaults, which is no change by the user.
+    release = store.get("settings_release") or store.get("versions", {}).get("scikit-learn")
     for name, new in identity["settings"].items():
-        if before.get(name, new) != new:
+        if before.get(name, new) != new and not (
+            isinstance(new, Default) and release != _versions()["scikit-learn"]
+        ):
             return f"its trials have {name}={before[name]}, not {new}"
     return None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -87,12 +88,23 @@ def _hashed_cells(column: pd.Series) -> np.ndarray:
     return np.ascontiguousarray(pd.util.hash_pandas_object(column, index=False).to_numpy())
 
 
+class Default(str):
+    """The text of a setting that its estimator has by default."""
+
+
 def fixed_settings(estimator: Any, searched: Iterable[str]) -> Mapping[str, str]:
     """The parameters that all candidates share, as text."""
-    prefixes = tuple(f"{name}__" for name in searched)
+    prefixes, params = tuple(f"{name}__" for name in searched), estimator.get_params()
+
+    def text_of(name: str, value: Any) -> str:
+        text = describe([step[0] for step in value] if name.endswith("steps") and _is_steps(value) else value)
+        path, _, own = name.rpartition("__")
+        declared = signature(type(params.get(path, estimator))).parameters.get(own)
+        return Default(text) if declared and describe(declared.default) == text else text
+
     return {
-        name: describe([step[0] for step in value] if name.endswith("steps") and _is_steps(value) else value)
-        for name, value in estimator.get_params().items()
+        name: text_of(name, value)
+        for name, value in params.items()
         if not f"{name}__".startswith(prefixes)
         and name.rpartition("__")[2] not in _SETTINGS_THAT_LEAVE_SCORES_ALONE
     }

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 from fleetfit.errors import InputError, import_extra, unknown_name
 from fleetfit.io.options import ReadOptions
@@ -24,7 +24,6 @@ _CONFIG_TYPES: dict[str, tuple[Any, str]] = {
 }
 
 FilePath = str | os.PathLike[str]
-Group = TypeVar("Group")
 
 
 class RowKeywords(TypedDict, total=False):
@@ -267,7 +266,7 @@ def check_keywords(keywords: Mapping[str, Any], known: type) -> None:
             raise unknown_name("keyword", name, known.__annotations__)
 
 
-def _group(cls: type[Group], keywords: Mapping[str, Any]) -> Group:
+def _group[Group](cls: type[Group], keywords: Mapping[str, Any]) -> Group:
     names = (each.name for each in fields(cls))  # type: ignore[arg-type]
     return cls(**{name: keywords[name] for name in names if keywords.get(name) is not None})
 

@@ -33,7 +33,7 @@ def round_up(count: int, multiple: int) -> int:
 
 def address_of(array: np.ndarray) -> int:
     """Of a writable array. NumPy's own `ctypes` attribute takes four times as long."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
 
 
 def aligned_bytes(count: int, make: Callable[..., np.ndarray] = np.zeros) -> tuple[np.ndarray, int]:

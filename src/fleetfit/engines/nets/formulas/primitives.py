@@ -1,11 +1,11 @@
 """The operations that every engine supplies to the formulas. These are NumPy's."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 # One number or many, in whatever form the engine holds them.
-Value: TypeAlias = Any
+type Value = Any
 
 absolute = np.abs
 cos = np.cos

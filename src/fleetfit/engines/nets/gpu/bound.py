@@ -13,7 +13,7 @@ from fleetfit.engines.nets.formulas import losses, optimizers, racing, randomnes
 from fleetfit.engines.nets.formulas.binding import Binder
 from fleetfit.engines.nets.gpu.device import is_interpreted
 
-Value: TypeAlias = tl.tensor
+Value: TypeAlias = tl.tensor  # noqa: UP040 - Triton reads annotations, and needs the class itself
 
 
 # Triton's interpreter swaps the functions in `tl` as a kernel starts, so each must be looked up when called.

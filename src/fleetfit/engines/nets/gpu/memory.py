@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,7 +20,6 @@ from fleetfit.engines.nets.scorer import Scorer
 _CELLS_A_COPY = 1 << 22
 _STAGING_BYTES = 1 << 24
 
-Record = TypeVar("Record", structs.Split, structs.Scorer)
 
 # The copies leave when the host's objects do.
 _copies: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -63,7 +62,7 @@ def _upload(array: np.ndarray | None) -> Any:
     return None if array is None else torch.tensor(array, device=torch_device())
 
 
-def _pointing_at(record: Record, **tensors: Any) -> Record:
+def _pointing_at[Record: (structs.Split, structs.Scorer)](record: Record, **tensors: Any) -> Record:
     copy = type(record).from_buffer_copy(record)
     for name, tensor in tensors.items():
         setattr(copy, name, 0 if tensor is None else tensor.data_ptr())
