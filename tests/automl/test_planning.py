@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetfit.automl.allocation import Allocator, Schedule
+from fleetfit.automl.allocation import Allocator
 from fleetfit.automl.plateau import Plateau
 from fleetfit.automl.portfolio import PORTFOLIOS
 from fleetfit.automl.portfolio.boosting import UNTUNED
+from fleetfit.automl.schedule import Schedule
 from fleetfit.automl.shape import Shape
 from fleetfit.automl.validation import plan_folds, plan_forward_folds, planned_folds
 from fleetfit.data.splits import Rows

@@ -137,3 +137,24 @@ def test_a_search_over_nets_gives_scikit_learns_scores(tmp_path):
         cross_val_score(net.set_params(max_terms=50), X, y, **options).mean()
     )
     assert np.array_equal(fleetfit.load(tmp_path).predict_proba(X), search.predict_proba(X))
+
+
+@pytest.mark.parametrize("options", [{}, {"quantile": 0.8}, {"scoring": "poisson"}, {"max_latency": 5.0}])
+def test_regressions_of_every_kind_take_texts_and_refit_on_few_rows(options, tmp_path):
+    table = reviews(400)
+    X, y = table[["review", "shop"]], table["y"].astype(float) * 3
+    model = AutoRegressor(**UNTIMED, **options, cv=2, text=["shop"], out=tmp_path / "run").fit(X, y)
+    assert "failed" not in set(model.trials_["state"])
+    assert np.corrcoef(model.predict(X), y)[0, 1] > 0.9
+    assert np.isfinite(model.predict_interval(ODD)).all()
+    assert fleetfit.load(tmp_path / "run").text == ["shop"]
+    few = fleetfit.refit(tmp_path / "run", X.assign(y=y)[:12], out=tmp_path / "few")
+    assert np.isfinite(few.model.predict(ODD)).all()
+
+
+def test_several_targets_take_texts():
+    table = reviews(400)
+    y = np.column_stack([table["y"], table["review"].str.contains("parcel")]).astype(float)
+    model = AutoRegressor(**UNTIMED, cv=2).fit(table[["review"]], y)
+    assert set(model.trials_["family"]) == {"net", "net_generated", "linear"}
+    assert "failed" not in set(model.trials_["state"]) and model.score(table, y) > 0.9

@@ -1,92 +1,26 @@
-"""Which family gets the next trial, with which configuration, and for how long."""
+"""Which family gets the next trial, with which configuration, and on how many rows."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
 from fleetfit.automl.pool import Pool
 from fleetfit.automl.portfolio.base import Params, Portfolio
 from fleetfit.automl.portfolio.boosting import UNTUNED
+from fleetfit.automl.schedule import Effort, Schedule
 from fleetfit.learners.time_views import TimeView, clock_of
 from fleetfit.records import Candidate, Trial
 
-# A family's first trial, one that looks elsewhere, or one that builds on what is known.
-Effort = Literal["quick", "probe", "full"]
-
-# What a run with no time limit sizes its trials by, in seconds of one core.
-UNTIMED_SECONDS = 120.0
-
-_SLICES, _SLICES_BEFORE_A_REFIT = 6, 12  # A refit can train only a few slices again.
-_QUICK_SECONDS = 0.7
-_TRAINING_SHARE = 0.88  # of a fold's time; the rest goes to predicting and handing over the model
-_PLANNED_SHARE_OF_LIMIT = 0.8  # a net that is cut off misses the end of its schedule
 _MIN_ROWS_IN_A_SUBSET = 2000
 _CHANCE_OF_BEST_PARENT = 0.35
-_MAX_SLICES_TO_GENERATE = 1.0
 _GAIN_TO_ENLARGE, _MAX_ENLARGEMENTS = 0.01, 4
 _TRAIT_LAG = 0.04
-_RIVALRY = 6
+_RIVALRY = 6  # how much more a lag counts between the variants of one model
 _SLOW_SETUP = 0.3  # seconds
 _TRIALS_TO_JUDGE_BY = 3
 _DRAWS = 3  # in search of a variation with no trait that lags
-
-
-class Schedule:
-    """`left` gives the seconds that remain for trials."""
-
-    def __init__(
-        self,
-        timeout: float | None,
-        left: Callable[[], float],
-        n_workers: int,
-        n_folds: int,
-        is_refitted: bool = False,
-        is_reinforced: bool = False,
-    ) -> None:
-        self.is_timed = timeout is not None
-        self._left, self._n_folds = left, n_folds
-        self._rounds = math.ceil(n_folds / n_workers)
-        self.slice_seconds = core_seconds(timeout, n_workers) / (
-            _SLICES_BEFORE_A_REFIT if is_refitted else _SLICES
-        )
-        if timeout is not None:
-            self.slice_seconds = min(self.slice_seconds, timeout / 3 * n_folds / self._rounds)
-        self.full_fold_seconds = self.slice_seconds / n_folds
-        # Less could add nothing to the blend, or less than the further models that follow the search.
-        self.least_fold_seconds = self.full_fold_seconds / (3 if is_reinforced else 20)
-        self._fold_limits: dict[int, float] = {}
-
-    def fold_seconds(self, effort: Effort) -> tuple[float, float]:
-        """What one fold of the next trial should take, and the most that lets the trial end in time."""
-        limit = self._limit() if self.is_timed else math.inf
-        aim = self.full_fold_seconds
-        if effort != "full":
-            aim /= 2
-        if effort == "quick":
-            aim = min(aim, _QUICK_SECONDS / self._n_folds)
-        planned = _PLANNED_SHARE_OF_LIMIT * limit
-        # The last trial takes what is left, unless that is enough for two.
-        return planned if planned < (1.4 if effort == "full" else 1) * aim else aim, limit
-
-    def begin(self, trial: int, fold_seconds: float, fold_limit: float) -> float:
-        """Note that a trial runs. Gives the seconds foreseen for all its folds."""
-        self._fold_limits[trial] = min(1.3 * fold_seconds, fold_limit)
-        return fold_seconds * self._n_folds
-
-    def end(self, trial: int) -> None:
-        self._fold_limits.pop(trial, None)
-
-    def _limit(self) -> float:
-        """One worker is free now, and each of the others once it has ended its fold."""
-        left, busy = self._left(), max(self._fold_limits.values(), default=0.0)
-        return _TRAINING_SHARE * max(left / self._n_folds, (left - busy) / self._rounds, 1e-3)
-
-
-def core_seconds(timeout: float | None, n_workers: int) -> float:
-    return UNTIMED_SECONDS if timeout is None else timeout * n_workers
 
 
 @dataclass
@@ -133,7 +67,7 @@ class _Account:
             self.losses[trait] = min(self.losses.get(trait, math.inf), loss)
         done, waiting = self.starts[: self.proposed], self.starts[self.proposed :]
         waiting = [start for start in waiting if self.is_promising(start)]
-        if gains and self.starts[: self.proposed][-1:] == self.larger[-1:] != []:
+        if gains and self.larger and done[-1] == self.larger[-1]:
             waiting = [self.portfolio.at_least_as_large(start, params) for start in waiting]
         if gains and len(self.larger) < _MAX_ENLARGEMENTS and (larger := self.portfolio.enlarged(trial)):
             self.larger.append(larger)
@@ -148,7 +82,7 @@ class _Account:
         self.largest_share = max(self.largest_share, share)
 
     def has_prepared(self, share: float) -> bool:
-        """On a large table, a smaller share would only push the prepared one out of memory."""
+        """On a large table a family keeps to one preparation."""
         return self.portfolio.shape.is_large and share <= self.largest_share
 
     def foreseen(self, params: Params, rows: int) -> float:
@@ -294,7 +228,7 @@ class Allocator:
             # Features serve many trials, so they do not count against this one's time.
             generating = account.slowness * self._generating_seconds(account, wanted, share)
             is_in_time = setup + account.foreseen(params, rows) <= 1.5 * max(seconds, generating)
-            is_in_time &= generating <= _MAX_SLICES_TO_GENERATE * self._schedule.full_fold_seconds
+            is_in_time &= generating <= self._schedule.full_fold_seconds
             if is_in_time or share <= account.largest_share or rows < 2 * _MIN_ROWS_IN_A_SUBSET:
                 return params, share, setup + generating
             share /= 2

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetfit.automl.allocation import Allocator, Schedule, core_seconds
+from fleetfit.automl.allocation import Allocator
 from fleetfit.automl.ensemble import Entry, assemble
 from fleetfit.automl.objective import LUCK_OF_STOPPING, Objective, scoring_for
 from fleetfit.automl.plateau import Plateau
@@ -27,6 +27,7 @@ from fleetfit.automl.refitting import (
     reinforced,
     seconds_to_refit,
 )
+from fleetfit.automl.schedule import Schedule, core_seconds
 from fleetfit.automl.shape import Shape
 from fleetfit.automl.validation import (
     DEFAULT_HORIZON,
@@ -193,17 +194,13 @@ class AutoSearch:
         session, data = self._session, self._problem.data
         grows = bool(self._share_to_reinforce) and self.reason != "interrupted"
         self.notes = self._notes(recipe.members, grows)
-        if (
-            grows
-            and session.folder
-            and not session.store.trials_added
-            and session.is_described_by(**self.notes)
-            and session.has_model()
-        ):
+        is_unchanged = not session.store.trials_added and session.is_described_by(**self.notes)
+        if grows and is_unchanged and session.folder and session.has_model():
             return load_model(session.folder / MODEL_FOLDER).predictor  # Its further models are nowhere else.
         predictor = finished(
             self._reinforced(blend, entries, recipe) if grows else blend, recipe, data, self._views
         )
+        self.notes = self._notes(recipe.members, grows and self.reason != "interrupted")
         if self._refits and (refitted := self._on_all_rows(recipe, predictor)):
             predictor, self.notes = refitted[0], self._notes(refitted[1], False)
         return predictor
@@ -228,9 +225,8 @@ class AutoSearch:
     def _recipe(self, entries: Sequence[Entry]) -> BlendRecipe:
         session, folds = self._session, self._problem.folds
         is_bounded = self._options.single or self._latency.is_bounded
-        most = max(
-            self._objective.n_folds, _COPIES_IN_A_REFIT
-        )  # The untuned trees are the same from every seed.
+        most = max(self._objective.n_folds, _COPIES_IN_A_REFIT)
+        # The untuned trees are the same from every seed.
         members = [
             member_recipe(
                 *(each.trial, each.weight, self._allocator.seconds_of(each.trial)),

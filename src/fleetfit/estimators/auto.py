@@ -159,6 +159,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
             session.check_storable(None)
             search = AutoSearch(session, data, options)
             model = search.run()
+            model.origin["params"] |= {use: names for use, names in vars(self._requested()).items() if names}
             self.with_model(replace(model, provenance=_provenance(model, data, y, groups, times)))
             session.save(self.model_, **search.notes)
             self.record_, self.stop_reason_ = session.finish(search.reason), search.reason
@@ -188,11 +189,13 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         tags.non_deterministic = self.timeout is not None or self.n_jobs != 1
         return tags
 
+    def _requested(self) -> Requested:
+        return Requested.of(keep=self.keep, text=self.text, categorical=self.categorical)
+
     def _dataset(self, X: Any, y: Any, *by_row: Any) -> Dataset:
         if not is_classifier(self) and (y := regression_target(y)).shape[1:] == (1,):
             y = y[:, 0]
-        requested = Requested.of(keep=self.keep, text=self.text, categorical=self.categorical)
-        data = Dataset.typed(X, y, is_classifier(self), *by_row, requested=requested)
+        data = Dataset.typed(X, y, is_classifier(self), *by_row, requested=self._requested())
         # Weights can stand for repeats only where the folds are given, or a row's copies would be parted.
         return data.in_standard_order() if isinstance(self.cv, Iterable) else data
 
