@@ -15,7 +15,17 @@ _OPTIONS = {
     *("encoding", "sheet", "separator", "decimal", "date-order", "no-header", "metric", "test", "test-size"),
     *("cv", "seed", "positive", "time", "trials", "trial-time", "single", "max-latency", "model", "config"),
     *("set", "sampler", "out", "jobs", "device", "scheduler", "tensorboard", "trust"),
-    *("quantile", "refit", "no-refit"),
+    *(
+        "quantile",
+        "refit",
+        "no-refit",
+        "text",
+        "min-precision",
+        "min-recall",
+        "threshold",
+        "samples",
+        "output",
+    ),
 }
 _OTHER_KEYWORDS = {
     "no-header": "header=False",
@@ -65,6 +75,10 @@ class MissingExtraError(FleetfitError, ImportError):
 
 class DataWarning(UserWarning):
     """A column was dropped, or the data may make a score look better than it is."""
+
+
+class DriftWarning(DataWarning):
+    """Columns of the rows to predict have shifted, gone blank or left the training range."""
 
 
 def with_keywords(message: str) -> str:

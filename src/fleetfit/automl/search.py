@@ -109,6 +109,8 @@ def may_hold_training_rows(store: RunStore) -> bool:
 class AutoSearch:
     """`run` gives the model. Then `reason` says why the search ended, and `notes` which model that is.
 
+    `held_out` has each row's out-of-fold prediction, or NaN if no fold held it out.
+
     Parameters
     ----------
     horizon : float
@@ -132,8 +134,8 @@ class AutoSearch:
         self._loss: Loss = scoring.main.loss  # type: ignore[union-attr]
         self._loss.check(data.encoded)
         session.compile(partial(compile_kernels, options.model))
-        # These are meant for export, so nothing is wrapped around their nets.
-        self._is_plain = options.model == "net" or options.single
+        # Nothing is wrapped around the one net that was asked for, so that it can go on in PyTorch.
+        self._is_plain = options.model == "net" and options.single
         shape = Shape.of(data, self._loss)
         self._portfolios = portfolios_for(
             options.model, replace(shape, is_skewed=False) if self._is_plain else shape, self._is_plain
@@ -181,6 +183,9 @@ class AutoSearch:
         intervals = calibrate_intervals(data, objective.rows, blended.predictions, self._loss, luck)
         predictor = self._predictor(blended.blend, entries, recipe)
         blend = self.notes["blend"]
+        self._session.store.put(blend_score=blended.score)
+        self.held_out = np.full((len(data), *blended.predictions.shape[1:]), np.nan)
+        self.held_out[objective.rows] = blended.predictions
         return Model(
             *(data.schema, predictor, data.classes, blended.class_factors),
             origin=self._origin(blended.score, blend),
@@ -392,7 +397,7 @@ class AutoSearch:
             self.surprises.append((message, UserWarning))
 
     def _time_views(self) -> dict[TimeView, float]:
-        """Chosen once in a run's life. Nets that are meant for export see the table as it is."""
+        """Chosen once in a run's life. A plain net sees the table as it is."""
         session, problem = self._session, self._problem
         if problem.data.times is None or self._is_plain:
             return {}

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from fleetfit import __version__
-from fleetfit.cli import export, inspect, predict, refit, report, score, sweep, train, tune
+from fleetfit.cli import explain, export, inspect, predict, refit, report, score, sweep, train, tune
 from fleetfit.cli.output import INTERRUPTED, say
 from fleetfit.errors import FleetfitError
 
@@ -24,6 +24,7 @@ for command in (
     train.train,
     sweep.sweep,
     predict.predict,
+    explain.explain,
     score.score,
     refit.refit,
     inspect.inspect,

@@ -20,6 +20,13 @@ Trust = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="A class or function that your own estimator may import."),
 ]
+OutTable = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help=".csv, .tsv, .jsonl or .parquet. By default CSV is printed."),
+]
+Copy = Annotated[
+    list[str] | None, typer.Option(metavar="COL", help="Copy this column, such as an id, to the output.")
+]
 Raw = Annotated[bool, typer.Option("--raw", help="Put no apostrophe before text that starts like a formula.")]
 
 
@@ -110,7 +117,7 @@ def run_options(
     cv: Annotated[float | None, option("K", "A number of folds, or a share of rows for one holdout.")] = None,
     seed: Annotated[int | None, option("N", "By default the stored run's, or 0.")] = None,
     positive: Annotated[
-        str | None, option("CLASS", "The class that f1, precision and recall measure.")
+        str | None, option("CLASS", "The class that f1, thresholds and explanations are about.")
     ] = None,
     out: Annotated[Path | None, option("DIR", "The run folder. By default, one under runs/.")] = None,
     jobs: Annotated[int | None, option("N", "Workers. By default, one for each core.")] = None,

@@ -33,6 +33,12 @@ def _search_options(
         float | None, option("S", "The longest that predicting 1,000 rows may take.")
     ] = None,
     sampler: Annotated[str | None, option("NAME", "auto, grid, random, sobol, tpe or de.")] = None,
+    min_precision: Annotated[
+        float | None, option("P", "Choose a threshold that keeps precision above this.")
+    ] = None,
+    min_recall: Annotated[
+        float | None, option("R", "Choose a threshold that keeps recall above this.")
+    ] = None,
 ) -> None:
     """How long the search goes on, and what it may give."""
 

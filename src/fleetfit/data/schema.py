@@ -111,6 +111,13 @@ class Schema:
     def dates(self) -> list[Column]:
         return [column for column in self.columns if column.kind == "date"]
 
+    @cached_property
+    def level_counts(self) -> tuple[int, ...]:
+        return (
+            *(len(each.levels) for each in self.categories),
+            *[*DATE_CATEGORIES.values()] * len(self.dates),
+        )
+
     def date_parts(self) -> list[dict[str, int]]:
         """Where each date's "days" and "day" lie among a table's numbers, and the rest among its codes."""
         return [
@@ -163,8 +170,8 @@ class Schema:
             return None
         if not all(type(number) in (float, int) for row in numbers for number in row):
             return None
-        matrix, counts = np.array(numbers, np.float64), tuple(len(each.levels) for each in self.categories)
-        return Table(matrix, np.array(codes, np.int32), counts, self._has_missing(matrix))
+        matrix = np.array(numbers, np.float64)
+        return Table(matrix, np.array(codes, np.int32), self.level_counts, self._has_missing(matrix))
 
     @cached_property
     def _takes_cells_as_they_are(self) -> bool:
@@ -198,11 +205,13 @@ class Schema:
         names = [column.name for column in self.numbers]
         derived += [measure for text in texts.values() for measure in text.measures.T]
         matrix = _number_matrix(frame[names], derived)
-        counts = [len(each.levels) for each in self.categories] + [*DATE_CATEGORIES.values()] * len(
-            self.dates
-        )
         return Table(
-            *(matrix, _side_by_side(codes, len(frame), np.int32), tuple(counts), self._has_missing(matrix)),
+            *(
+                matrix,
+                _side_by_side(codes, len(frame), np.int32),
+                self.level_counts,
+                self._has_missing(matrix),
+            ),
             terms=tuple(terms for text in texts.values() for terms in text.terms),
         )
 

@@ -77,6 +77,12 @@ class Table:
             self, numbers=take_rows(self.numbers, rows), codes=take_rows(self.codes, rows), terms=terms
         )
 
+    def sample(self, most_rows: int) -> "Table":
+        """The same random rows each time, in their order."""
+        if len(self) <= most_rows:
+            return self
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), most_rows, replace=False)))
+
     def narrowed(self, numbers: np.ndarray, categories: np.ndarray | None = None) -> "Table":
         """With only these of the number columns, and these of the categories or else all."""
         table = replace(self, numbers=self.numbers[:, numbers])

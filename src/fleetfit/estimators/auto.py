@@ -25,6 +25,7 @@ from fleetfit.estimators.base import (
 )
 from fleetfit.evaluate.metrics import with_quantile
 from fleetfit.evaluate.scoring import Scoring, score_model
+from fleetfit.evaluate.thresholds import Floor
 from fleetfit.models.model import Model
 from fleetfit.models.provenance import Provenance, RowSketch
 from fleetfit.search.budget import DEFAULT_SECONDS
@@ -62,6 +63,9 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         The most seconds that predicting 1,000 rows may take, on one core of this machine.
     quantile : float, default=None
         For the regressor: predict this quantile of the target, such as 0.9, and score by its pinball loss.
+    min_precision, min_recall : float, default=None
+        For a classifier of two classes: choose `threshold_` out of fold, so that the positive class's
+        precision or recall stays above this floor. The positive class is a 1, yes or true, else the rarer.
     keep : list of str, default=()
         Columns to use though they look like ids or constants.
     text, categorical : list of str, default=()
@@ -78,6 +82,9 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
     best_params_ : dict
         Under "blend", each member's trial, family, weight, `params` for the family's own estimator, and the
         `steps` (rounds or epochs) that it kept.
+    oof_predictions_ : array
+        Each training row's probabilities or value, from the members' models that did not train on it. NaN for
+        a row that no fold held out. They steered the search, and are not saved with the model.
     features_ : Schema
         How each column is read, and why any was `dropped`.
     trials_ : data frame
@@ -102,6 +109,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         single: bool = False,
         max_latency: float | None = None,
         quantile: float | None = None,
+        min_precision: float | None = None,
+        min_recall: float | None = None,
         keep: Sequence[str] = (),
         text: Sequence[str] = (),
         categorical: Sequence[str] = (),
@@ -119,6 +128,8 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
         self.single = single
         self.max_latency = max_latency
         self.quantile = quantile
+        self.min_precision = min_precision
+        self.min_recall = min_recall
         self.keep = keep
         self.text = text
         self.categorical = categorical
@@ -150,17 +161,27 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
             self.max_latency,
             stops_early=self.timeout == "auto" and self.n_trials is None,
         )
+        floor = Floor.of(self.min_precision, self.min_recall)
         timeout = DEFAULT_SECONDS if self.timeout == "auto" else self.timeout
         names = ("n_trials", "n_jobs", "client", "verbose", "random_state")
         with Session(self.out, timeout=timeout, **{name: getattr(self, name) for name in names}) as session:
             data = self._dataset(X, y, sample_weight, groups, times)
+            if floor is not None:
+                floor.check(data.classes)
             for note in _notes(data):
                 warnings.warn(with_keywords(note), DataWarning, stacklevel=2)
             session.check_storable(None)
             search = AutoSearch(session, data, options)
             model = search.run()
             model.origin["params"] |= {use: names for use, names in vars(self._requested()).items() if names}
-            self.with_model(replace(model, provenance=_provenance(model, data, y, groups, times)))
+            model = replace(model, provenance=_provenance(model, data, y, groups, times)).summarising(data)
+            if floor is not None:
+                model, threshold = floor.applied(model, data, search.held_out)
+                model.origin["params"][f"min_{floor.measure}"] = floor.value
+                search.surprises += [(threshold.shortfall, UserWarning)] if threshold.shortfall else []
+            self.with_model(model)
+            self.oof_predictions_ = np.full((len(np.asarray(y)), *search.held_out.shape[1:]), np.nan)
+            self.oof_predictions_[slice(None) if data.origins is None else data.origins] = search.held_out
             session.save(self.model_, **search.notes)
             self.record_, self.stop_reason_ = session.finish(search.reason), search.reason
         self.seconds_, self.compile_seconds_ = self.record_.notes["seconds"], session.compile_seconds

@@ -1,24 +1,33 @@
 """What the estimators share: a fitted model's methods, views of a run's record, and loading."""
 
-import math
 import os
+import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from inspect import cleandoc, signature
+from numbers import Integral
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, estimator_html_repr
+from sklearn.utils import Tags, estimator_html_repr, metadata_routing
 from sklearn.utils.metaestimators import available_if
 
+from fleetfit.data.dataset import Dataset
 from fleetfit.data.schema import Schema
-from fleetfit.data.targets import label_vector
-from fleetfit.errors import InputError
+from fleetfit.data.table import Table
+from fleetfit.data.targets import label_vector, regression_target
+from fleetfit.errors import DriftWarning, InputError
 from fleetfit.evaluate.scoring import Scoring, score_model
+from fleetfit.explain.drift import drift_notes, find_drift
+from fleetfit.explain.estimators import as_model
+from fleetfit.explain.importance import MIN_ROWS, importances
+from fleetfit.explain.shapley import Explainer
+from fleetfit.io.writing import write_atomically
 from fleetfit.models.migrations import estimator_state
 from fleetfit.models.model import Model
 from fleetfit.models.registry import ESTIMATORS
@@ -70,11 +79,53 @@ def with_shared_docs(base: type, summary: str, example: str) -> str:
     return f"{summary}\n{shared}\n\nExamples\n--------\n{cleandoc(example)}\n"
 
 
-def _if_nets(most: float) -> Any:
-    return available_if(lambda self: not hasattr(self, "model_") or 0 < len(self.model_.nets) <= most)
+_if_one_net = available_if(lambda self: not hasattr(self, "model_") or self.model_.net is not None)
 
 
-class ModelEstimator(BaseEstimator):
+class Explains:
+    """For any fitted estimator. See docs/explain.md."""
+
+    def importance(self, X: Any, y: Any, sample_weight: Any = None, *, rows: int = 5000) -> pd.DataFrame:
+        """How much the loss rises when each column is shuffled. Give rows that the model has not seen.
+
+        The frame has a line for each column that the model reads, largest first: its `importance`, and the
+        `low` and `high` end of a 95% interval. At most `rows` rows are used, and fewer are shuffled several
+        times.
+        """
+        if not (isinstance(rows, Integral) and rows >= MIN_ROWS):
+            raise InputError(f"rows must be a whole number from {MIN_ROWS} up, not {rows!r}.")
+        model, table, _ = as_model(self._explained(), X)
+        y = regression_target(y) if model.classes is None else label_vector(y)
+        data = replace(Dataset.of(table, y, None, sample_weight), X=None, table=table)
+        return importances(model, data.without_weightless_rows(), rows, n_jobs=getattr(self, "n_jobs", None))
+
+    def explain(
+        self, X: Any, *, background: Any = None, output: Any = None, samples: int | None = None
+    ) -> pd.DataFrame:
+        """Each column's Shapley contribution to each row's prediction. With `base`, a row sums to that.
+
+        Parameters
+        ----------
+        X : table or array
+        background : table or array, optional
+            The typical rows that contributions start from. By default they are drawn from the model's summary
+            of its training rows, or if it has none, from `X`.
+        output : label or int, optional
+            The class whose probability is explained, or the position of one of several targets. By default it
+            is the positive class, or with more classes than two, each row's predicted one.
+        samples : int, optional
+            How many background rows are used: from 128 for a few columns, to 16 for hundreds. The time grows
+            with it, and the error falls with its root.
+        """
+        model, table, others = as_model(self._explained(), X, background)
+        frame = Explainer(model, table, others, output, samples).explain(table, getattr(self, "n_jobs", None))
+        return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
+
+    def _explained(self) -> Any:
+        return self
+
+
+class ModelEstimator(Explains, BaseEstimator):
     """An estimator whose fitted state is a `Model`, in `model_`."""
 
     model_: Model
@@ -95,8 +146,8 @@ class ModelEstimator(BaseEstimator):
         return np.array(self.features_.names, object)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's label, or its value in the target's units, with a column for each if it had several."""
-        return self._model().predict(self.features_.transform(X), getattr(self, "n_jobs", None))
+        """Each row's value in the target's units, with a column for each target if it had several."""
+        return self._model().predict(self._checked(X), getattr(self, "n_jobs", None))
 
     @available_if(lambda self: not is_classifier(self))
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
@@ -104,18 +155,22 @@ class ModelEstimator(BaseEstimator):
 
         Models from `tune`, `train` and `AutoRegressor` have them. Several targets give (rows, targets, 2).
         """
-        model, table = self._model(), self.features_.transform(X)
+        model, table = self._model(), self._checked(X)
         return model.bounds(table, model.predict(table, getattr(self, "n_jobs", None)), level)
 
-    @_if_nets(math.inf)
-    def to_onnx(self, path: str | os.PathLike[str], lenient: bool = True) -> None:
-        """Write a model of nets, with its preprocessing, as ONNX.
+    def to_onnx(
+        self, path: str | os.PathLike[str], lenient: bool = True, interval: float | None = None
+    ) -> None:
+        """Write the model, with all its preprocessing, as ONNX. See docs/export.md.
 
         With `lenient`, it also knows each level in upper, lower or title case, and padded with a space.
+        With `interval`, such as 0.9, a regression also gives the ends of that prediction interval.
         """
-        self._model().to_onnx(path, lenient)
+        from fleetfit.models.onnx.export import onnx_bytes
 
-    @_if_nets(1)
+        write_atomically(Path(path), onnx_bytes(self._model(), lenient, interval))
+
+    @_if_one_net
     def to_torch(self) -> Any:
         """A single net as a `torch.nn.Sequential` in evaluation mode, with its preprocessing.
 
@@ -125,9 +180,9 @@ class ModelEstimator(BaseEstimator):
         from fleetfit.models.torch_export import torch_module
 
         self.features_.check_is_exportable()
-        return torch_module(self._model().nets[0][1], self._dropout())
+        return torch_module(self._model().net, self._dropout())  # type: ignore[arg-type]
 
-    @_if_nets(1)
+    @_if_one_net
     def to_numbers(self, X: Any) -> np.ndarray:
         """`X` as the input of `to_torch()`'s module: number columns, then the categories' codes."""
         self.features_.check_is_exportable()
@@ -157,6 +212,14 @@ class ModelEstimator(BaseEstimator):
         inputs.sparse = inputs.three_d_array = inputs.allow_nan = inputs.string = True
         return tags
 
+    def _checked(self, X: Any) -> Table:
+        """Only a run's model warns of drift: a net that was fitted by hand is a part for pipelines."""
+        model = self._model()
+        table = model.schema.transform(X)
+        if model.provenance.rows is not None and (found := find_drift(model, table)):
+            warnings.warn(" ".join(drift_notes(found)), DriftWarning, stacklevel=3)
+        return table
+
     def _dropout(self) -> tuple[float, ...]:
         return ()
 
@@ -167,14 +230,26 @@ class ModelEstimator(BaseEstimator):
 
 
 class ModelClassifier(ClassifierMixin, ModelEstimator):
+    __metadata_request__predict: ClassVar = {"threshold": metadata_routing.UNUSED}
+
     @property
     def classes_(self) -> Any:
         return self._model().classes
 
+    @property
+    def threshold_(self) -> float | None:
+        """Of two classes: the probability from which `predict` gives the positive one."""
+        return self._model().cutoff
+
+    def predict(self, X: Any, threshold: float | None = None) -> np.ndarray:
+        """Each row's label. Of two classes, `threshold` stands in for `threshold_`."""
+        model = self._model() if threshold is None else self._model().with_threshold(threshold)
+        return model.predict(self._checked(X), getattr(self, "n_jobs", None))
+
     @available_if(lambda self: not hasattr(self, "model_") or self.model_.has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities of shape (rows, classes), in the order of `classes_`. No threshold changes them."""
-        return self._model().outputs(self.features_.transform(X), getattr(self, "n_jobs", None))
+        return self._model().outputs(self._checked(X), getattr(self, "n_jobs", None))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows predicted correctly. `y` may be one-hot."""

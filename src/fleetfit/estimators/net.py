@@ -83,7 +83,7 @@ class BaseNet(NetParameters, ModelEstimator):
         fitting = self._start(settings.blueprint(recipe, prepared), prepared, seed, train, val)
         fitting.advance()
         self._unfinished: Fitting | None = None
-        return self.adopt(data, fitting)
+        return self.with_model(self.adopt(data, fitting).model_.summarising(data))
 
     def adopt(self, data: Dataset, fitting: Fitting) -> Self:
         """Become the fitted estimator of a net that was trained on these rows, as a search's are."""
@@ -119,7 +119,7 @@ class BaseNet(NetParameters, ModelEstimator):
         return tags
 
     def _net(self) -> NetPredictor:
-        return self._model().nets[0][1]
+        return self._model().net  # type: ignore[return-value]
 
     def _dropout(self) -> tuple[float, ...]:
         return self._settings().recipe.dropout

@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fleetfit.errors import FleetfitError, InputError
-from fleetfit.estimators.base import RecordViews, SharesClient
+from fleetfit.estimators.base import Explains, RecordViews, SharesClient
 from fleetfit.estimators.routing import routed, router_for
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.learners import lookup
@@ -46,7 +46,7 @@ def _of_best_model(name: str) -> property:
     return property(lambda search: getattr(search._best_model(), name), doc=f"The best model's `{name}`.")
 
 
-class BestModelMethods(MetaEstimatorMixin, BaseEstimator):
+class BestModelMethods(Explains, MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     refit: bool | str | Callable[[dict[str, Any]], int]
     best_estimator_: Any
@@ -68,6 +68,9 @@ class BestModelMethods(MetaEstimatorMixin, BaseEstimator):
         tags = deepcopy(get_tags(self.estimator))
         tags.array_api_support, tags.requires_fit = False, True
         return tags
+
+    def _explained(self) -> Any:
+        return self._best_model()
 
     def _best_model(self) -> Any:
         check_is_fitted(self)

@@ -62,6 +62,10 @@ class Blend(Predictor):
     def predict(self, table: Table) -> np.ndarray:
         return self.combine(predict_each(self.models, table))
 
+    def parts(self) -> list[tuple[float, Predictor]]:
+        members = zip(self.weights, self.models, strict=True)
+        return [(weight, Blend([model], [1.0], self.calibration)) for weight, model in members]
+
     def combine(self, predictions: Iterable[np.ndarray]) -> np.ndarray:
         """From each model's predictions in turn."""
         mean, anchor = self.means(predictions)

@@ -8,7 +8,7 @@ from scipy import sparse
 from fleetfit.data.table import Table
 from fleetfit.models.predictor import Predictor
 
-_LEAST_GROWTH_FACTOR = 0.2
+LEAST_GROWTH_FACTOR = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,9 @@ class Extrapolated(Predictor):
                 predictions = predictions + np.multiply.outer(distances, slope)
         return predictions
 
+    def parts(self) -> list[tuple[float, Predictor]]:
+        return [(weight, replace(self, model=part)) for weight, part in self.model.parts()]
+
 
 def clamped(table: Table, lows: np.ndarray, highs: np.ndarray) -> Table:
     numbers = table.numbers
@@ -74,7 +77,7 @@ class Trend:
     def _line(self, table: Table) -> np.ndarray:
         times = table.numbers[:, self.column].astype(np.float64).clip(self.low, self.high)
         line = np.nan_to_num(self.slope * (times - self.centre))
-        return np.maximum(1 + line, _LEAST_GROWTH_FACTOR) if self.is_growth else line
+        return np.maximum(1 + line, LEAST_GROWTH_FACTOR) if self.is_growth else line
 
 
 @dataclass(frozen=True, eq=False)

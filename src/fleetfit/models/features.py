@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from fleetfit.data.table import Table, Terms
 from fleetfit.models.predictor import Predictor
 
 SUM, PRODUCT, RATIO = range(3)
-_MAX_NUMBER = float(np.finfo(np.float32).max)
+MAX_NUMBER = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +40,8 @@ class Lookup:
         return self.statistics[positions_in(self.levels, joint_codes(self.columns, codes))]
 
 
-def joint_codes(columns: tuple[Discrete, ...], codes: dict[Discrete, np.ndarray]) -> np.ndarray:
-    joint = codes[columns[0]]
+def joint_codes[Codes](columns: tuple[Discrete, ...], codes: dict[Discrete, Codes]) -> Codes:
+    joint: Any = codes[columns[0]]
     for column in columns[1:]:
         joint = joint * column.size + codes[column]
     return joint
@@ -99,7 +100,7 @@ class Arithmetic(Predictor):
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    values[np.abs(values) > _MAX_NUMBER] = np.nan
+    values[np.abs(values) > MAX_NUMBER] = np.nan
     return values
 
 
@@ -114,6 +115,7 @@ class Generated(Predictor):
     def seen(self, table: Table, outputs: list[np.ndarray] | None = None) -> Table:
         """`outputs` stand in for the features' own."""
         outputs = [each.predict(table) for each in self.features] if outputs is None else outputs
+        outputs = [each.astype(np.float32) for each in outputs]  # whatever the table's own width
         numbers = np.hstack([table.numbers, *outputs], dtype=np.result_type(table.numbers.dtype, np.float32))
         terms = tuple(
             Terms(each.held[:, : each.n_common], each.n_common) for each in table.terms if each.n_common

@@ -45,7 +45,7 @@ class Difficulty:
 
     def predict(self, table: Table, predictions: np.ndarray) -> np.ndarray:
         inputs = self.inputs(table, predictions)
-        return np.mean([each.predict(inputs) for each in self._trees], axis=0)
+        return np.mean([each.predict(inputs) for each in self.trees], axis=0)
 
     def for_schema(self, old: Schema, new: Schema) -> "Difficulty":
         recodings = []
@@ -60,7 +60,7 @@ class Difficulty:
         return replace(self, recodings=recodings)
 
     @cached_property
-    def _trees(self) -> list[Predictor]:
+    def trees(self) -> list[Predictor]:
         from fleetfit.models.trees import BoostedTrees
 
         return [BoostedTrees.of(text.decode(), None) for text in self.texts]

@@ -1,19 +1,20 @@
 """A fitted model: a schema, a predictor and the steps after it. It predicts without scikit-learn."""
 
-import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fleetfit.data.dataset import Dataset
 from fleetfit.data.schema import Schema
+from fleetfit.data.summary import Summary
 from fleetfit.data.table import Table, map_blocks
+from fleetfit.data.targets import positive_class
 from fleetfit.engines.threads import prediction_threads, thread_pools
 from fleetfit.errors import InputError
-from fleetfit.io.writing import write_atomically
 from fleetfit.models.blend import Blend
 from fleetfit.models.intervals import Intervals
 from fleetfit.models.predictor import Predictor
@@ -33,7 +34,7 @@ class Model:
     classes : array or None
         None for regression.
     class_factors : array or None
-        Multiply the probabilities before the largest names the class, which is how a threshold is kept.
+        Multiply the probabilities before the largest names the class, to suit a metric such as F1.
     spellings : dict
         How labels such as TRUE or +1 were written in the training file.
     origin : dict
@@ -42,6 +43,10 @@ class Model:
         For each output of a regression, the least that is predicted.
     intervals : list of Intervals
         One for each output of a regression, if it was calibrated.
+    summary : Summary or None
+        Of the training rows' columns.
+    threshold : float or None
+        The positive class is predicted from this probability up. It overrides `class_factors`.
     """
 
     schema: Schema
@@ -53,6 +58,46 @@ class Model:
     floor: np.ndarray | None = None
     intervals: list[Intervals] = field(default_factory=list)
     provenance: Provenance = field(default_factory=Provenance)
+    summary: Summary | None = None
+    threshold: float | None = None
+
+    @property
+    def positive(self) -> int | None:
+        """Of two classes, the position of the one that a threshold or an explanation is about."""
+        if self.classes is None or len(labels := self.classes.tolist()) != 2:
+            return None
+        named = self.provenance.positive
+        return labels.index(named) if named in labels else positive_class(labels)
+
+    @property
+    def class_names(self) -> list[str]:
+        """As the training file wrote them."""
+        labels = [] if self.classes is None else self.classes.tolist()
+        return [str(self.spellings.get(label, label)) for label in labels]
+
+    @property
+    def cutoff(self) -> float | None:
+        """The probability from which the positive class is predicted, however that is kept."""
+        if self.positive is None or not self.has_probabilities or self.threshold is not None:
+            return self.threshold
+        factors = np.ones(2) if self.class_factors is None else self.class_factors
+        return float(1 - factors[self.positive] / factors.sum())
+
+    def summarising(self, data: Dataset) -> "Model":
+        """With a summary of its training rows, and their positive class unless one was named."""
+        provenance = self.provenance
+        if (
+            data.classes is not None
+            and len(labels := data.classes.tolist()) == 2
+            and provenance.positive not in labels
+        ):
+            counts = np.bincount(data.encoded, minlength=2).tolist()
+            provenance = replace(provenance, positive=labels[positive_class(labels, counts)])
+        return replace(self, summary=Summary.of(data.table), provenance=provenance)
+
+    def with_threshold(self, threshold: float) -> "Model":
+        check_threshold(threshold, self.positive is not None and self.has_probabilities)
+        return replace(self, threshold=float(threshold), class_factors=None)
 
     @property
     def has_probabilities(self) -> bool:
@@ -63,23 +108,22 @@ class Model:
         return self.classes is not None and is_able
 
     @property
-    def nets(self) -> list[tuple[float, "NetPredictor"]]:
-        """With their weights, if the model is a mean of nets and nothing more."""
+    def net(self) -> "NetPredictor | None":
+        """If the model is one net and nothing more."""
         from fleetfit.models.net import NetPredictor
 
         blend = self.predictor if isinstance(self.predictor, Blend) else Blend([self.predictor], [1.0])
-        nets = [each for each in blend.models if isinstance(each, NetPredictor)]
-        is_plain = blend.calibration is None and len(nets) == len(blend.models)
-        return list(zip(blend.weights, nets, strict=True)) if is_plain else []
+        is_plain = blend.calibration is None and len(blend.models) == 1
+        return blend.models[0] if is_plain and isinstance(blend.models[0], NetPredictor) else None
 
     def predict(self, table: Table, n_jobs: int | None = None) -> np.ndarray:
         """Labels, or values in the target's units. It never holds all rows' probabilities."""
         if self.classes is None:
             return self.outputs(table, n_jobs)
-        if self.class_factors is None:
+        if self.class_factors is None and self.threshold is None:
             return self.classes.take(self._in_blocks(self.predictor.predict_labels, table, n_jobs))
         return self.classes.take(
-            self._in_blocks(lambda rows: self._likeliest(self.predictor.predict(rows)), table, n_jobs)
+            self._in_blocks(lambda rows: self.likeliest(self.predictor.predict(rows)), table, n_jobs)
         )
 
     def outputs(self, table: Table, n_jobs: int | None = None) -> np.ndarray:
@@ -111,25 +155,27 @@ class Model:
     def labels_and_probabilities(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         assert self.classes is not None
         probabilities = self.outputs(table)
-        if isinstance(self.predictor, EstimatorPredictor):  # Some, such as SVC, need not pick the likeliest.
-            return self.predict(table), probabilities
-        return self.classes.take(self._likeliest(probabilities)), probabilities
+        if isinstance(self.predictor, EstimatorPredictor) and self.threshold is None:
+            return self.predict(table), probabilities  # Some, such as SVC, need not pick the likeliest.
+        return self.classes.take(self.likeliest(probabilities)), probabilities
 
-    def to_onnx(self, path: str | os.PathLike[str], lenient: bool = True) -> None:
-        from fleetfit.models.onnx_export import onnx_bytes
-
-        self.schema.check_is_exportable()
-        write_atomically(
-            Path(path), onnx_bytes(self.schema, self.nets, self.classes, lenient, self.class_factors)
-        )
-
-    def _likeliest(self, probabilities: np.ndarray) -> np.ndarray:
-        return (probabilities if self.class_factors is None else probabilities * self.class_factors).argmax(
-            axis=1
-        )
+    def likeliest(self, probabilities: np.ndarray) -> np.ndarray:
+        """The position of each row's predicted class."""
+        if self.threshold is not None:
+            is_flagged = probabilities[:, self.positive].astype(np.float64) >= self.threshold
+            return (is_flagged == self.positive).astype(np.intp)
+        votes = probabilities if self.class_factors is None else probabilities * self.class_factors
+        return votes.argmax(axis=1)
 
     def _in_blocks(self, job: Callable[[Table], np.ndarray], table: Table, n_jobs: int | None) -> np.ndarray:
         useful = self.predictor.useful_threads(len(table))
         threads = 1 if useful == 1 else min(useful, prediction_threads(n_jobs))
         with thread_pools().limit(limits=1, user_api="blas") if useful > 1 else nullcontext():
             return map_blocks(job, table, self.predictor.block_rows(len(table), threads), threads)
+
+
+def check_threshold(threshold: float, is_able: bool) -> None:
+    if not is_able:
+        raise InputError("--threshold is for a model of two classes that gives probabilities.")
+    if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+        raise InputError(f"--threshold is a probability from 0 to 1, not {threshold!r}.")

@@ -21,6 +21,10 @@ class Predictor(ABC):
         """The position of each row's class."""
         return self.predict(table).argmax(axis=1)
 
+    def parts(self) -> list[tuple[float, "Predictor"]]:
+        """Cheaper predictors whose weighted mean is this one, or is close to it."""
+        return [(1.0, self)]
+
     def useful_threads(self, n_rows: int) -> int:
         return math.ceil(n_rows / _BLOCK_ROWS)
 

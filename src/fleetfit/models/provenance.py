@@ -32,7 +32,7 @@ class BlendRecipe:
     fold_rows: int
     seconds: float  # what a refit may take on one core, on as many rows as a fold has
     loss: tuple[str, float] = ("squared_error", 0.0)
-    is_plain: bool = False  # meant for export, so that nothing is wrapped around its nets
+    is_plain: bool = False  # whether nothing is wrapped around its nets
 
 
 @dataclass(frozen=True, eq=False)

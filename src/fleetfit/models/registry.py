@@ -39,6 +39,7 @@ KINDS = {
     "screened": "fleetfit.models.blend.Screened",
     "shared_scale": "fleetfit.data.scaling.SharedScale",
     "skops": "fleetfit.models.third_party.SkopsArchive",
+    "summary": "fleetfit.data.summary.Summary",
     "target_scale": "fleetfit.data.targets.TargetScale",
     "tf_idf": "fleetfit.data.encoding.TfIdf",
     "trees": "fleetfit.engines.trees.arrays.Trees",

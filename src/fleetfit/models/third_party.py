@@ -37,10 +37,13 @@ class EstimatorPredictor(Predictor):
 
     def predict(self, table: Table) -> np.ndarray:
         method = "predict_proba" if hasattr(self.estimator, "classes_") else "predict"
-        return np.asarray(getattr(self.estimator, method)(table.matrix()))
+        return np.asarray(getattr(self.estimator, method)(self.inputs(table)))
 
     def predict_labels(self, table: Table) -> np.ndarray:
-        return class_positions(self.estimator.classes_, self.estimator.predict(table.matrix()))
+        return class_positions(self.estimator.classes_, self.estimator.predict(self.inputs(table)))
+
+    def inputs(self, table: Table) -> Any:
+        return table.matrix()
 
     def useful_threads(self, n_rows: int) -> int:
         return 1  # It may start its own, and need not be safe to share.

@@ -19,7 +19,7 @@ class Standing:
 
 def standings(findings: Findings) -> list[Standing]:
     """The model, then its baselines. Further right is better."""
-    test = findings.notes.get("test") or {}
+    test = findings.test
     baselines = [each for each in test.get("baselines", ()) if each.get("score") is not None]
     if test.get("score") is None or not baselines:
         return []

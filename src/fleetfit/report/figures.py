@@ -28,9 +28,10 @@ def figures(run: Source) -> dict[str, "Figure"]:
     Returns
     -------
     dict
-        Those that the run has the data for, of ``"progress"``, ``"parallel"``, ``"importance"``,
-        ``"heat_map"``, ``"score:<parameter>"``, ``"loss"``, ``"accuracy"``, ``"folds"``, ``"confusion"``,
-        ``"residuals"`` and ``"sweep:<parameter>"``.
+        Those that the run has the data for, in the report's order. Of the model: ``"columns"``,
+        ``"effect:<column>"``, ``"precision_recall"``, ``"calibration"``, ``"confusion"``, ``"residuals"`` and
+        ``"over_time"``. Of the search: ``"progress"``, ``"parallel"``, ``"importance"``, ``"heat_map"``,
+        ``"score:<parameter>"``, ``"loss"``, ``"accuracy"``, ``"folds"`` and ``"sweep:<parameter>"``.
 
     Examples
     --------

@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +29,8 @@ class Findings:
         metric = self.notes.get("metric") or {}
         self.metric: str = metric.get("name", "score")
         self.sign: int = metric.get("sign", 1)
+        self.test: Mapping[str, Any] = self.notes.get("test") or {}
+        self.explanation: Mapping[str, Any] = self.notes.get("explanation") or {}
         self.counts = Counter(trial.state for trial in record.trials)
         self.scored = [
             each for each in record.trials if each.state != "failed" and math.isfinite(each.estimate)
@@ -39,6 +43,38 @@ class Findings:
         """The trial that the run chose, or that leads so far."""
         number = (self.notes.get("winner") or {}).get("number") if self.notes.get("stop_reason") else None
         return next((trial for trial in self.scored if trial.number == number), self.record.best)
+
+    @cached_property
+    def heaviest(self) -> Trial | None:
+        """A blend's heaviest member, or else the best trial."""
+        numbers = [member["trial"] for member in self.notes.get("blend", ())[:1]]
+        return next((trial for trial in self.scored if trial.number in numbers), self.best)
+
+    @property
+    def selection(self) -> tuple[str, float] | None:
+        """Whose validation score stands for the model, and that score. Runs of 0.2 kept none of a blend."""
+        if self.notes.get("blend_score") is not None and self.notes.get("stop_reason"):
+            return "blend" if len(self.notes["blend"]) > 1 else "model", self.sign * self.notes["blend_score"]
+        return None if self.best is None else ("best trial", self.sign * self.best.score)
+
+    def role(self, role: str) -> str | None:
+        """The name of the "group" or "time" column."""
+        uses = (self.notes.get("dataset") or {}).get("columns", ())
+        return next((use["name"] for use in uses if use.get("role", "").partition(",")[0] == role), None)
+
+    @property
+    def split(self) -> str:
+        """How the scored rows were set apart, in a sentence."""
+        group, time, origin = self.role("group"), self.role("time"), self.test.get("origin")
+        if origin == "given":
+            return "The test rows were given separately."
+        subject = "The folds are" if origin == "out-of-fold" else "The test rows are"
+        if time is not None:
+            whole = "" if group is None else f", and share no {group} with them"
+            return f"{subject} later by {time} than the rows that were trained on{whole}."
+        if group is not None:
+            return f"{subject} a random split of whole groups by {group}, so the score is for new groups."
+        return f"{subject} a random split, so the score is for new rows like these."
 
     @cached_property
     def best_position(self) -> int | None:

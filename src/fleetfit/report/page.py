@@ -15,6 +15,7 @@ from fleetfit.report import answer, wording
 from fleetfit.report.charts.catalogue import charts_of
 from fleetfit.report.charts.comparison import progress_by_metric
 from fleetfit.report.charts.search import MANY_TRIALS, MAX_POINTS
+from fleetfit.report.comparison import differences, rows_of, verdicts
 from fleetfit.report.findings import Findings
 from fleetfit.report.table import trial_table
 
@@ -39,13 +40,14 @@ def write_report(record: RunRecord, path: FilePath, folder: FilePath | None = No
 def write_comparison(records: Mapping[str, RunRecord], path: FilePath) -> Path:
     """Write one page on several runs, given by name."""
     runs = {name: Findings(record) for name, record in records.items()}
-    experiments = {
-        tuple(run.notes.get(key) for key in ("data_fingerprint", "folds_fingerprint"))
-        for run in runs.values()
+    context = {
+        "verdicts": verdicts(runs),
+        "differences": differences(runs),
+        "charts": progress_by_metric(runs),
     }
-    names = dict.fromkeys(name for run in runs.values() if run.best for name in run.best.params)
-    charts = progress_by_metric(runs)
-    return _write("comparison.html", path, runs=runs, names=names, charts=charts, differ=len(experiments) > 1)
+    return _write(
+        "comparison.html", path, runs=runs, differ=len(set(map(rows_of, runs.values()))) > 1, **context
+    )
 
 
 def card_html(
@@ -69,12 +71,16 @@ def summary_html(record: RunRecord) -> str:
         *run.edge_notes,
         *(f"Commonest failure: {wording.shortened(each[0], 300)}" for each in run.failures[:1]),
     ]
-    if run.best is None:
+    if run.best is None or run.selection is None:
         return card_html("", "No trial has finished.", subtitle, (), notes)
-    params = next((member["params"] for member in run.notes.get("blend", ())), run.best.params)
-    rows = [(name, wording.setting(value)) for name, value in params.items()]
-    caption = f"best {run.metric}, the score used for selection"
-    return card_html(wording.score(run.sign * run.best.score), caption, subtitle, rows, notes)
+    (subject, score), blend = run.selection, run.notes.get("blend", ())
+    if len(blend) > 1:
+        rows = [(f"{each['weight']:.0%}", f"{each['family']}, trial {each['trial']}") for each in blend]
+    else:
+        params = blend[0]["params"] if blend else run.best.params
+        rows = [(name, wording.setting(value)) for name, value in params.items()]
+    caption = f"the {subject}'s {run.metric}, the score used for selection"
+    return card_html(wording.score(score), caption, subtitle, rows, notes)
 
 
 def _write(template: str, path: FilePath, **context: Any) -> Path:

@@ -4,7 +4,7 @@ from typing import Any
 
 from fleetfit.records import Trial
 from fleetfit.report import wording
-from fleetfit.report.charts.search import line_order
+from fleetfit.report.charts.parallel import line_order
 from fleetfit.report.charts.style import compact
 from fleetfit.report.findings import Findings
 
@@ -28,7 +28,7 @@ def trial_table(findings: Findings) -> dict[str, Any]:
         _texts("state", [trial.state for trial in trials]),
         {
             "name": findings.metric,
-            "values": compact([findings.sign * trial.score for trial in trials], 5),
+            "values": compact([findings.sign * trial.estimate for trial in trials], 5),
             "digits": 5,
         },
         {"name": "seeds" if "sweep" in findings.notes else "folds", "values": [*map(_folds_done, trials)]},

@@ -18,6 +18,7 @@ SHAPE_FACTORS = {"width", "depth"}  # of a net: they stand for its `hidden`
 
 _BASE = 0  # the number of its trial
 _FALSE_ALARM_RATE = 0.05  # for all of one factor's comparisons together
+_SEEDS_TO_TRUST_AN_ORDER = 5  # Chance then parts two settings' scores once in 126 times.
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,13 @@ class SweepPlan:
     def error(self, point: Point) -> str | None:
         return self._trials[point.trial].error
 
+    def base_labels(self) -> dict[str, Any]:
+        """The base's value of each factor."""
+        params = dict(self._base_params)
+        if (widths := self._base_widths) is not None:
+            params |= {"depth": len(widths), "width": widths[0] if len(set(widths)) == 1 else widths}
+        return {name: next(Choice([params[name]]).points()) for name in self.points if name in params}
+
     def best_labels(self) -> dict[str, Any]:
         """For each factor, the listed value with the best mean validation score; the first of equals."""
         best = {}
@@ -155,6 +163,7 @@ def _rising_epochs(values: list[Any]) -> list[int]:
 def summarise(plan: SweepPlan, metric: dict[str, Any]) -> dict[str, Any]:
     """The record's "sweep" note. Its scores are in the metric's natural sign."""
     sign, best = metric["sign"], plan.best_labels()
+    base = {"params": plan.base_labels()} | _compared(plan, plan.base, sign, 1)
     rows, findings = [], []
     for name, points in plan.points.items():
         comparisons = sum(point != plan.base for _, point in points)
@@ -165,8 +174,7 @@ def summarise(plan: SweepPlan, metric: dict[str, Any]) -> dict[str, Any]:
             for label, point in points
         ]
         rows += own
-        findings.append(_finding(name, own, metric["name"]))
-    base = _compared(plan, plan.base, sign, 1)
+        findings.append(_finding(name, own, metric["name"], base))
     combined = {"params": best} | _compared(plan, plan.combined(), sign, max(len(rows), 1))
     findings.append(_combined_finding(combined, base, metric["name"]))
     seeds = len(plan.scores(plan.base, "val"))
@@ -174,7 +182,11 @@ def summarise(plan: SweepPlan, metric: dict[str, Any]) -> dict[str, Any]:
 
 
 def _compared(plan: SweepPlan, point: Point, sign: int, comparisons: int) -> dict[str, Any]:
-    """A paired t test against the base, with Bonferroni's correction for the number of comparisons."""
+    """A paired t test against the base, with Bonferroni's correction for the number of comparisons.
+
+    One wild seed can blind that test. So scores that all lie to one side of all the base's count too, if they
+    are many enough that chance would seldom order them so.
+    """
     train, val = plan.scores(point, "train"), plan.scores(point, "val")
     gains = val - plan.scores(plan.base, "val")
     quantile = stdtrit(len(gains) - 1, 1 - _FALSE_ALARM_RATE / (2 * max(comparisons, 1)))
@@ -187,11 +199,12 @@ def _compared(plan: SweepPlan, point: Point, sign: int, comparisons: int) -> dic
         "difference": sign * gains.mean(),
         "margin": margin,
     }
-    verdict = (
-        "failed" if plan.error(point) else "base" if point == plan.base else _verdict(gains.mean(), margin)
-    )
+    usual = plan.scores(plan.base, "val")
+    side = "better" if val.min() > usual.max() else "worse" if val.max() < usual.min() else None
+    verdict = side if side and len(val) >= _SEEDS_TO_TRUST_AN_ORDER else _verdict(gains.mean(), margin)
+    verdict = "failed" if plan.error(point) else "base" if point == plan.base else verdict
     plain = {name: float(value) if np.isfinite(value) else None for name, value in figures.items()}
-    return plain | {"verdict": verdict, "error": plan.error(point)}
+    return plain | {"verdict": verdict, "every_seed": side, "error": plan.error(point)}
 
 
 def _verdict(gain: float, margin: float) -> str:
@@ -200,16 +213,24 @@ def _verdict(gain: float, margin: float) -> str:
     return "better" if gain > margin else "worse" if gain < -margin else "within noise"
 
 
-def _finding(name: str, rows: list[dict[str, Any]], metric: str) -> str:
+def _finding(name: str, rows: list[dict[str, Any]], metric: str, base: dict[str, Any]) -> str:
     best = next((row for row in rows if row["is_best"]), None)
     if best is None:
         return f"{name}: every value failed. {rows[0]['error']}"
     openings = {"better": "Better than the base", "worse": "Worse than the base", "failed": "Failed"}
     labels = {verdict: [row["label"] for row in rows if row["verdict"] == verdict] for verdict in openings}
     sentences = [f"{name}: the best is {best['label']}, with {metric} {best['val_mean']:.4g}."]
-    if not labels["better"] and not labels["worse"]:
+    if name in base["params"] and base["val_mean"] is not None:
+        sentences.append(f"The base has {_text(base['params'][name])}, with {base['val_mean']:.4g}.")
+    unsure = [row for row in rows if row["every_seed"] and row["verdict"] == "within noise"]
+    if not (labels["better"] or labels["worse"] or unsure):
         sentences.append("No difference from the base exceeds the noise.")
     sentences += [f"{openings[verdict]}: {', '.join(each)}." for verdict, each in labels.items() if each]
+    sentences += [
+        f"Every seed of {row['label']} is {row['every_seed']} than all of the base's, "
+        "but it takes more seeds to rule out chance."
+        for row in unsure
+    ]
     return " ".join(sentences)
 
 

@@ -100,6 +100,24 @@ class HoldoutEvaluator:
         )
         return {"level": USUAL_LEVEL, "share": share, "mean_width": width}
 
+    def decisions(self, model: Model, predictions: Predictions) -> dict[str, Any]:
+        """What the model's threshold gives on these rows. Empty unless it has two classes."""
+        if model.classes is None or (position := model.positive) is None or predictions.values.shape[1] != 2:
+            return {}
+        label = model.classes.tolist()[position]
+        found: dict[str, Any] = {"value": model.cutoff, "positive": model.class_names[position]}
+        found["flagged"] = float(np.average(predictions.labels == position, weights=self.test.weights))
+        for name in ("precision", "recall"):
+            metric = find_metric(name, label)
+            found[name] = score = (
+                self.score(predictions, metric=metric) if found["flagged"] or name == "recall" else None
+            )
+            if model.threshold is not None and score is not None:
+                found[f"{name}_interval"] = score_interval(
+                    metric, score, self.encoded, predictions, self.test
+                )
+        return found
+
     def duplicates(self, predictions: Predictions | None, is_repeated: np.ndarray) -> dict[str, Any] | None:
         """The share of the rows that their model also trained on, and the score of the others."""
         if not is_repeated.any():

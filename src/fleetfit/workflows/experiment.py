@@ -39,6 +39,7 @@ class Experiment:
     metric: Metric
     test_size: float | None
     reading_seconds: float
+    positive: Any = None  # of two classes, whatever the metric
 
     @property
     def refits(self) -> bool:
@@ -104,10 +105,15 @@ def prepare_experiment(
         inputs.test = None
     elif inputs.test is None:
         test_size = default_test_size
-    metric = _metric(metric_name or _default_metric(inputs, model), validation.positive, inputs)
+    positive = _positive(validation.positive, inputs)
+    metric = find_metric(metric_name or _default_metric(inputs, model), positive)
+    if metric.positive is not None:
+        inputs.notes.append(
+            f"{metric.name} is that of the class {metric.positive!r}; --positive picks the other."
+        )
     for rows in filter(None, (inputs.rows, inputs.test)):
         metric.loss.check(rows.y)
-    return Experiment(options, inputs, metric, test_size, time.monotonic() - started)
+    return Experiment(options, inputs, metric, test_size, time.monotonic() - started, positive)
 
 
 def earlier_release_notes(folder: Path | None) -> Mapping[str, Any]:
@@ -128,25 +134,18 @@ def _task_of_model(name: str) -> str | None:
     return CLASSIFICATION if is_classifier(estimator) else REGRESSION
 
 
-def _metric(name: str, positive: Any, inputs: Inputs) -> Metric:
-    """Of two classes, f1 and its kin measure the one asked for, else a yes, else the rarer."""
+def _positive(positive: Any, inputs: Inputs) -> Any:
+    """Of two classes, the one asked for, else a yes, else the rarer."""
     counts = pd.Series(inputs.rows.y).value_counts().sort_index() if inputs.is_classification else None
     if counts is None or len(counts) != 2:
         if positive is not None:
             raise InputError("--positive is for a target of two classes.")
-        return find_metric(name)
+        return None
     labels = counts.index.tolist()
     words = [str(inputs.spellings.get(label, label)).lower() for label in labels]
     if positive is not None and (word := str(positive).strip().lower()) not in words:
         raise unknown_name("class", positive, labels)
-    metric = find_metric(
-        name, labels[positive_class(labels, counts.tolist()) if positive is None else words.index(word)]
-    )
-    if metric.positive is not None:
-        inputs.notes.append(
-            f"{metric.name} is that of the class {metric.positive!r}; --positive picks the other."
-        )
-    return metric
+    return labels[positive_class(labels, counts.tolist()) if positive is None else words.index(word)]
 
 
 def _default_metric(inputs: Inputs, model: str) -> str:

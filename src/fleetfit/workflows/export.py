@@ -1,4 +1,4 @@
-"""`fleetfit export`: a run's net or trials, for other tools. Each form imports only its own libraries."""
+"""`fleetfit export`: a run's model or trials, for other tools. Each form imports only its own libraries."""
 
 import tempfile
 from pathlib import Path
@@ -13,9 +13,11 @@ from fleetfit.workflows.paths import check_is_one_run, check_output, write_expor
 _DEFAULT_NAMES = {"onnx": "model.onnx", "torch": "model.pt", "optuna": "optuna.db", "csv": "trials.csv"}
 
 
-def export_run(run_dir: Path, form: str, out: Path | None, raw: bool) -> Path:
+def export_run(run_dir: Path, form: str, out: Path | None, raw: bool, interval: float | None = None) -> Path:
     if form not in _DEFAULT_NAMES:
         raise unknown_name("export form", form, _DEFAULT_NAMES)
+    if interval is not None and form != "onnx":
+        raise InputError("--interval is for --to onnx.")
     check_is_one_run(run_dir)
     path = out or run_dir / _DEFAULT_NAMES[form]
     check_output(path, run_dir)
@@ -25,8 +27,10 @@ def export_run(run_dir: Path, form: str, out: Path | None, raw: bool) -> Path:
         draft = Path(folder) / path.name  # A table's format goes by its name.
         if form == "csv":
             _write_trials(run_dir, draft, raw)
+        elif form == "onnx":
+            _write_onnx(run_dir, draft, interval)
         else:
-            {"onnx": _write_onnx, "torch": _write_torch, "optuna": _write_optuna}[form](run_dir, draft)
+            {"torch": _write_torch, "optuna": _write_optuna}[form](run_dir, draft)
         (write_atomically if out else write_export)(path, draft.read_bytes())
     return path
 
@@ -38,11 +42,12 @@ def _write_trials(run_dir: Path, path: Path, raw: bool) -> None:
     write_table([trials_frame(read_run(run_dir))], path, raw)
 
 
-def _write_onnx(run_dir: Path, path: Path) -> None:
-    model = load_model(model_folder(run_dir))
-    if not (isinstance(model, Model) and model.nets):
-        raise InputError(f"The model in {run_dir} is not made of nets alone. Tune with --model net for that.")
-    model.to_onnx(path)
+def _write_onnx(run_dir: Path, path: Path, interval: float | None) -> None:
+    from fleetfit.models.onnx.export import onnx_bytes
+
+    if not isinstance(model := load_model(model_folder(run_dir)), Model):
+        raise InputError(f"The model in {run_dir} is another library's, which fleetfit cannot write as ONNX.")
+    path.write_bytes(onnx_bytes(model, interval=interval))
 
 
 def _write_torch(run_dir: Path, path: Path) -> None:

@@ -22,6 +22,8 @@ from fleetfit.data.splits import Fold
 from fleetfit.errors import FleetfitError, InputError, listed
 from fleetfit.estimators.named import Adapted
 from fleetfit.evaluate.scoring import Scoring
+from fleetfit.evaluate.thresholds import Floor
+from fleetfit.explain.overview import overview
 from fleetfit.learners.conformal import calibrate_intervals
 from fleetfit.learners.lookup import is_net
 from fleetfit.learners.problem import Problem
@@ -33,6 +35,7 @@ from fleetfit.store.fingerprint import fingerprint
 from fleetfit.store.run import LOCK_FILE, RECORD_FILE
 from fleetfit.workflows.assessment import HoldoutEvaluator, alert_of, beats_a_constant
 from fleetfit.workflows.configuring import follow_loss
+from fleetfit.workflows.diagnostics import diagnostics
 from fleetfit.workflows.experiment import Experiment
 from fleetfit.workflows.inputs import DROPPED
 from fleetfit.workflows.options import Limits, located
@@ -182,6 +185,26 @@ class Job:
             model, intervals=calibrate_intervals(data, rows, held, self.experiment.metric.loss, luck)
         )
 
+    def with_floor(
+        self, model: Model, floor: Floor, held_out: np.ndarray | None
+    ) -> tuple[Model, dict[str, Any]]:
+        """With the threshold that the floor asks for, and the note on it."""
+        if held_out is None:  # The search was interrupted before it had them.
+            raise KeyboardInterrupt
+        floor.check(model.classes)
+        model = replace(model, provenance=replace(model.provenance, positive=self.experiment.positive))
+        model, found = floor.applied(model, self.train, held_out)
+        if found.shortfall:
+            self._warn(found.shortfall)
+        return model, {
+            "value": found.value,
+            "measure": floor.measure,
+            "floor": floor.value,
+            "is_met": found.shortfall is None,
+            "validation_precision": found.precision,
+            "validation_recall": found.recall,
+        }
+
     def problem(self, adapted: Adapted, folds: Sequence[Fold], honest: bool = False) -> Problem:
         scoring = Scoring.of(self.experiment.metric)
         problem = self.session.problem(
@@ -218,8 +241,11 @@ class Job:
         if is_known and is_as_asked and session.has_model() and session.is_described_by(**notes):
             return earlier
         model = replace(model, spellings=self.experiment.inputs.spellings, provenance=self._provenance(model))
+        model = model.summarising(self.train)
         self._model, verdict = model, None
         session.save(model)
+        with session.budget.paused():
+            explanation = self._explanation(model)
         if self.evaluator is not None:
             with session.budget.paused():
                 verdict = self._verdict(model, self.evaluator)
@@ -233,7 +259,7 @@ class Job:
                 verdict["refitted_rows"] = self._refit(model, self.evaluator.test)
         session.budget.note(self.store.get("stop_reason"))
         self._job["delivered"] = version
-        self.store.put(job=self._job, test=verdict, **notes)
+        self.store.put(job=self._job, test=verdict, explanation=explanation, **notes)
         return verdict
 
     def finish(self, request: Mapping[str, Any], verdict: Mapping[str, Any] | None, **outcome: Any) -> Run:
@@ -260,6 +286,9 @@ class Job:
             "baselines": verdict.get("baselines", []),
             "duplicates": verdict.get("duplicates", outcome.get("duplicates")),
             "interval_coverage": verdict.get("coverage"),
+            "threshold": self.store.get("threshold")
+            and self.store.get("threshold") | verdict.get("decisions", {}),
+            "importance": (self.store.get("explanation") or {}).get("importance", []),
             "alert": verdict.get("alert"),
             "refitted_rows": verdict.get("refitted_rows"),
             "dropped": [use.name for use in experiment.inputs.uses if use.role == DROPPED],
@@ -296,7 +325,7 @@ class Job:
         rules = None if target is None else target.rules()
         sketch = RowSketch.of(self._hashes)
         return Provenance(
-            inputs.special, rules, metric.name, metric.positive, sketch, model.provenance.recipe
+            inputs.special, rules, metric.name, self.experiment.positive, sketch, model.provenance.recipe
         )
 
     @cached_property
@@ -347,7 +376,21 @@ class Job:
             ],
             "duplicates": evaluator.duplicates(predictions, is_repeated),
             "coverage": evaluator.coverage(model, predictions) if self.tests_intervals else None,
+            "decisions": evaluator.decisions(model, predictions),
+            "fingerprint": fingerprint((evaluator.test.y, self._job["split"])),
+            **diagnostics(evaluator, predictions, self.experiment.positive, model.has_probabilities),
         }
+
+    def _explanation(self, model: Model) -> dict[str, Any] | None:
+        """A user's estimator that refuses shuffled rows must not cost the run."""
+        if self.store.get("stop_reason") == "interrupted":
+            return None
+        try:
+            found = overview(model, self.train if self.test is None else self.test, self.train)
+        except ValueError as error:
+            self._warn(f"The columns' importance could not be measured: {error}")
+            return None
+        return found and found | {"origin": "training" if self.test is None else "test"}
 
     def _first_change(self) -> str | None:
         """How this command differs from the one that started the run."""

@@ -1,8 +1,8 @@
-"""`fleetfit predict`: a row of predictions for each row of a file, a batch at a time."""
+"""`fleetfit predict` and `explain`: a row of results for each row of a file, a batch at a time."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,13 +15,18 @@ from fleetfit.data.columns import Column
 from fleetfit.data.reading import copy_key, parse_batches, parse_frame, read_cells
 from fleetfit.data.schema import Schema
 from fleetfit.data.table import Table
-from fleetfit.errors import InputError, shell_word
+from fleetfit.data.targets import positive_class
+from fleetfit.errors import InputError, shell_word, unknown_name
+from fleetfit.explain.drift import RunningSample, drift_notes, find_drift
+from fleetfit.explain.estimators import as_model
+from fleetfit.explain.shapley import Explainer
+from fleetfit.explain.splicing import Inputs
 from fleetfit.io.arrays import holds_arrays, read_arrays
 from fleetfit.io.cells import Cells
 from fleetfit.io.options import ReadOptions, find_columns, names_in
 from fleetfit.io.sources import open_cells
 from fleetfit.io.writing import is_delimited, write_table
-from fleetfit.models.model import Model
+from fleetfit.models.model import Model, check_threshold
 from fleetfit.models.storage import load_model, model_folder
 from fleetfit.workflows.paths import check_is_one_run, check_output
 
@@ -38,57 +43,153 @@ class Output:
     copied: Sequence[str] = ()
     raw: bool = False
     interval: float | None = None  # its level
+    threshold: float | None = None
+    reasons: int = 0
 
 
 def predict_file(
     run_dir: Path, source: str, reading: ReadOptions, output: Output, trusted: Sequence[str]
 ) -> None:
+    model = _checked(_opened("predict", run_dir, source, output, trusted), output)
+    classes, spellings = (
+        (model.classes, model.spellings)
+        if isinstance(model, Model)
+        else (getattr(model, "classes_", None), {})
+    )
+    labels = np.asarray(classes).tolist() if output.probabilities else []
+    share_names = [f"probability_{spellings.get(label, label)}" for label in labels]
+    explain = _explainer(model)
+
+    def columns(rows: Any) -> dict[Any, Any]:
+        values, shares = _predictions(model, rows, output)
+        predicted = _prediction_columns(values, spellings, output.path) | dict(
+            zip(share_names, shares, strict=True)
+        )
+        if output.interval is not None:
+            predicted |= _interval_columns(model.bounds(rows, values, output.interval))
+        return predicted | (_reason_columns(explain(rows), output.reasons) if output.reasons else {})
+
+    names = ["prediction", *share_names, *(() if output.interval is None else _ENDS)]
+    _write(model, source, reading, output, columns, names, "predictions")
+
+
+def explain_file(
+    run_dir: Path,
+    source: str,
+    reading: ReadOptions,
+    output: Output,
+    trusted: Sequence[str],
+    /,
+    **options: Any,
+) -> None:
+    """`options` are `Explainer`'s."""
+    model = _opened("explain", run_dir, source, output, trusted)
+    is_own = isinstance(model, Model)
+    if (word := options.get("output")) is not None:
+        classes = model.classes if is_own else getattr(model, "classes_", None)
+        options["output"] = _output_named(word, classes, model.spellings if is_own else {})
+    explain = _explainer(model, **options)
+    names = [*map(str, Inputs.of(model.schema).names if is_own else ()), "base"]
+    _write(model, source, reading, output, lambda rows: dict(explain(rows).items()), names, "explanations")
+
+
+def _opened(command: str, run_dir: Path, source: str, output: Output, trusted: Sequence[str]) -> Any:
     if run_dir.is_file() and Path(source).is_dir():
         raise InputError(
-            f"The run folder comes first: fleetfit predict {shell_word(source)} {shell_word(run_dir)}"
+            f"The run folder comes first: fleetfit {command} {shell_word(source)} {shell_word(run_dir)}"
         )
     check_is_one_run(run_dir)
     check_output(output.path, run_dir, Path(source))
-    model = load_model(model_folder(run_dir), trusted)
+    return load_model(model_folder(run_dir), trusted)
+
+
+def _checked(model: Any, output: Output) -> Any:
+    """With the threshold that was asked for, if it is one of fleetfit's."""
     is_own = isinstance(model, Model)
-    classes, spellings = (
-        (model.classes, model.spellings) if is_own else (getattr(model, "classes_", None), {})
-    )
-    if output.probabilities and not (model.has_probabilities if is_own else hasattr(model, "predict_proba")):
+    classes = model.classes if is_own else getattr(model, "classes_", None)
+    has_probabilities = model.has_probabilities if is_own else hasattr(model, "predict_proba")
+    if output.probabilities and not has_probabilities:
         cause = "predicts a quantity" if classes is None else "gives none"
         raise InputError(f"--probabilities is for a model of classes that gives them. This one {cause}.")
+    if output.reasons < 0:
+        raise InputError(f"--reasons is a number of columns, not {output.reasons}.")
     if output.interval is not None:
         if not is_own:
             raise InputError("--interval is for a model from tune, train or AutoRegressor.")
         model.check_level(output.interval)
-    labels = np.asarray(classes).tolist() if output.probabilities else []
-    share_names = [f"probability_{spellings.get(label, label)}" for label in labels]
-    unseen: Counter[str] = Counter()
-    n_rows = 0
+    if output.threshold is None:
+        return model
+    check_threshold(output.threshold, has_probabilities and classes is not None and len(classes) == 2)
+    return model.with_threshold(output.threshold) if is_own else model
+
+
+def _write(
+    model: Any,
+    source: str,
+    reading: ReadOptions,
+    output: Output,
+    columns_of: Callable[[Any], dict[Any, Any]],
+    names_if_empty: Sequence[str],
+    what: str,
+) -> None:
+    unseen, sample, n_rows = Counter[str](), RunningSample(), 0
 
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal n_rows
         for rows, copied in _batches(model, source, reading, output.copied):
             n_rows += len(rows)
-            unseen.update(_count_unseen(rows, model.schema) if is_own else {})
-            values, shares = _predictions(model, rows, output.probabilities)
-            predicted = _prediction_columns(values, spellings, output.path) | dict(
-                zip(share_names, shares, strict=True)
-            )
-            if output.interval is not None:
-                predicted |= _interval_columns(model.bounds(rows, values, output.interval))
+            if isinstance(model, Model):
+                unseen.update(_count_unseen(rows, model.schema))
+                sample.add(rows)
+            own = columns_of(rows)
             yield pd.DataFrame(
-                {_free_name(name, [*predicted], copied): each for name, each in copied.items()} | predicted
+                {_free_name(name, [*own], copied): each for name, each in copied.items()} | own
             )
         if not n_rows:
-            ends = () if output.interval is None else _ENDS
-            yield pd.DataFrame(columns=[*output.copied, "prediction", *share_names, *ends], dtype=float)
+            yield pd.DataFrame(columns=[*output.copied, *names_if_empty], dtype=float)
 
     write_table(frames(), output.path, output.raw)
+    for note in drift_notes([] if sample.table is None else find_drift(model, sample.table)):
+        log.info(f"Note: {note}")
     for name, count in (+unseen).most_common(5):
         log.info(f"Note: in {count:,} of {n_rows:,} rows, {name!r} has a value that training never saw.")
     if output.path is not None:
-        log.info(f"Wrote {n_rows:,} predictions to {output.path}.")
+        log.info(f"Wrote {n_rows:,} {what} to {output.path}.")
+
+
+def _explainer(model: Any, **options: Any) -> Callable[[Any], pd.DataFrame]:
+    """Where the model has no summary, the first batch is the background of all."""
+    first: list[Any] = []
+
+    def explain(rows: Any) -> pd.DataFrame:
+        if isinstance(model, Model):
+            first[:] = first or [Explainer(model, rows, **options)]
+            return first[0].explain(rows)
+        first[:] = first or [rows]
+        wrapped, table, background = as_model(model, rows, None if rows is first[0] else first[0])
+        return Explainer(wrapped, table, background, **options).explain(table)
+
+    return explain
+
+
+def _output_named(word: str, classes: np.ndarray | None, spellings: Mapping[int, str]) -> Any:
+    if classes is None:
+        return int(word) if word.isdecimal() else word
+    labels = {str(spellings.get(label, label)).lower(): label for label in np.asarray(classes).tolist()}
+    if word.strip().lower() not in labels:
+        raise unknown_name("class", word, labels.values())
+    return labels[word.strip().lower()]
+
+
+def _reason_columns(contributions: pd.DataFrame, count: int) -> dict[str, Any]:
+    """The columns that move each prediction most, either way."""
+    values, names = contributions.to_numpy()[:, :-1], np.array(list(map(str, contributions)), object)
+    leading = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :count]
+    columns = {}
+    for number, positions in enumerate(leading.T, 1):
+        columns[f"reason_{number}"] = names[positions]
+        columns[f"contribution_{number}"] = values[np.arange(len(values)), positions]
+    return columns
 
 
 def _free_name(name: str, predicted: Sequence[str], copied: Mapping[str, Any]) -> str:
@@ -176,15 +277,20 @@ def _count_unseen(table: Table, schema: Schema) -> dict[str, int]:
     }
 
 
-def _predictions(model: Any, rows: Any, with_probabilities: bool) -> tuple[np.ndarray, Sequence[np.ndarray]]:
-    """The predictions, and each class's probabilities."""
-    if not with_probabilities:
+def _predictions(model: Any, rows: Any, output: Output) -> tuple[np.ndarray, Sequence[np.ndarray]]:
+    """The predictions, and each class's probabilities if they are wanted."""
+    is_own = isinstance(model, Model)
+    if not output.probabilities and (is_own or output.threshold is None):
         return np.asarray(model.predict(rows)), ()
-    if isinstance(model, Model):
+    if is_own:
         labels, probabilities = model.labels_and_probabilities(rows)
     else:
         labels, probabilities = np.asarray(model.predict(rows)), np.asarray(model.predict_proba(rows))
-    return labels, list(probabilities.T)
+        if output.threshold is not None:
+            classes = np.asarray(model.classes_)
+            positive = positive_class(classes.tolist())
+            labels = classes[np.where(probabilities[:, positive] >= output.threshold, positive, 1 - positive)]
+    return labels, list(probabilities.T) if output.probabilities else ()
 
 
 def _interval_columns(bounds: np.ndarray) -> dict[str, np.ndarray]:

@@ -174,7 +174,8 @@ def _changes(earlier: Any, fitted: Any) -> Iterator[str]:
     if not isinstance(earlier, Model):
         return
     if earlier.classes is not None and not np.array_equal(earlier.classes, fitted.classes):
-        lost = " The thresholds of the earlier model no longer apply." * (earlier.class_factors is not None)
+        had_any = earlier.class_factors is not None or earlier.threshold is not None
+        lost = " The thresholds of the earlier model no longer apply." * had_any
         yield f"The classes have changed, to {listed(fitted.classes.tolist(), 10)}.{lost}"
     before, now = (
         {each["trial"] for each in _best_params(model).get("blend", ())} for model in (earlier, fitted)

@@ -50,6 +50,13 @@ class Run(_Result):
     interval_coverage : dict or None
         For a regression's prediction intervals on the test rows: their `level`, the `share` of targets that
         they held, and their `mean_width`.
+    threshold : dict or None
+        With `min_precision` or `min_recall`: its `value`, the `measure` and its `floor`, whether that
+        `is_met` out of fold, and the `validation_precision` and `validation_recall`. From the test rows:
+        `precision` and `recall` with their `_interval`, and the share `flagged` as the `positive` class.
+    importance : list of dict
+        The leading columns, largest first: `column`, `importance`, `low` and `high`, as `model.importance`
+        gives them on a sample of the test rows.
     refitted_rows : int or None
         If the saved model was refitted after the test, on how many rows. The test score is from before that.
     alert : str or None
@@ -78,6 +85,8 @@ class Run(_Result):
     baselines: Sequence[dict[str, Any]] = ()
     duplicates: dict[str, Any] | None = None
     interval_coverage: dict[str, float] | None = None
+    threshold: dict[str, Any] | None = None
+    importance: Sequence[dict[str, Any]] = ()
     refitted_rows: int | None = None
     alert: str | None = None
     refit_of: str | None = None
@@ -112,7 +121,14 @@ class Run(_Result):
 
     def table(self) -> list[Sequence[str]]:
         alert = [("Warning", self.alert)] if self.alert else []
-        return [*alert, *_test_rows(self), *_validation_rows(self), *_run_rows(self)]
+        return [
+            *alert,
+            *_test_rows(self),
+            *_threshold_rows(self),
+            *_column_rows(self),
+            *_validation_rows(self),
+            *_run_rows(self),
+        ]
 
     def _repr_html_(self) -> str:
         return _card(self, self.alert)
@@ -123,8 +139,10 @@ class Score(_Result):
 
     Attributes
     ----------
-    test_score, test_interval, test_rows, other_scores, interval_coverage
+    test_score, test_interval, test_rows, other_scores, interval_coverage, threshold
         As in `Run`.
+    drifted : list of str
+        The columns that have shifted, gone blank or left the training range, the important ones first.
     trained_share : float or None
         About what share of the rows the model was trained on. None if it keeps no sketch of its rows.
     task, target, metric : str
@@ -139,12 +157,18 @@ class Score(_Result):
     test_rows: int
     other_scores: dict[str, float | None]
     interval_coverage: dict[str, float] | None
+    threshold: dict[str, Any] | None
+    drifted: list[str]
     trained_share: float | None
 
     def table(self) -> list[Sequence[str]]:
         score = _with_interval(self.test_score, self.test_interval)
         name = f"{'Training' if self.trained_share else 'Test'} {self.metric}"
-        return [(name, f"{score} on {wording.counted(self.test_rows, 'row')}"), *_detail_rows(self)]
+        return [
+            (name, f"{score} on {wording.counted(self.test_rows, 'row')}"),
+            *_detail_rows(self),
+            *_threshold_rows(self),
+        ]
 
     def _repr_html_(self) -> str:
         return _card(self)
@@ -247,6 +271,24 @@ def _detail_rows(result: Run | Score) -> Iterator[tuple[str, str]]:
     if coverage := result.interval_coverage:
         held = f"held {coverage['share']:.1%} of the targets, and were {_number(coverage['mean_width'])} wide"
         yield f"  {coverage['level']:.0%} intervals", f"{held} on average"
+
+
+def _threshold_rows(result: Run | Score) -> Iterator[tuple[str, str]]:
+    if not (found := result.threshold):
+        return
+    asked = f", for a {found['measure']} of at least {found['floor']:g}" if "floor" in found else ""
+    yield "Threshold", f"{found['value']:.4g}{asked}" + " (not met)" * (found.get("is_met") is False)
+    if "flagged" in found:
+        yield "  flags", f"{found['flagged']:.1%} of the test rows as {found['positive']!r}"
+        for name in ("precision", "recall"):
+            yield f"  test {name}", _with_interval(found[name], found.get(f"{name}_interval"))
+
+
+def _column_rows(run: Run) -> Iterator[tuple[str, str]]:
+    if leading := [
+        wording.shortened(each["column"], _WIDEST_CELL) for each in run.importance if each["low"] > 0
+    ]:
+        yield "Main columns", ", ".join(leading[:5])
 
 
 def _validation_rows(run: Run) -> Iterator[tuple[str, str]]:

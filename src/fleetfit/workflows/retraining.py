@@ -55,13 +55,15 @@ def retrained(model: Model, rows: Dataset, session: Session, seconds: float = ma
     if new is None:
         return None
     keeps_classes = model.classes is not None and np.array_equal(model.classes, data.classes)  # type: ignore[arg-type]
-    return replace(
+    refitted = replace(
         new,
+        threshold=model.threshold if keeps_classes else None,
         class_factors=model.class_factors if keeps_classes else None,
         spellings=model.spellings,
         intervals=[each.for_schema(model.schema, schema) for each in model.intervals],
         provenance=replace(model.provenance, rows=RowSketch.of(row_hashes(data))),
     )
+    return refitted.summarising(data)
 
 
 def joined_rows(first: Dataset, second: Dataset) -> Dataset:

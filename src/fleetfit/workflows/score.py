@@ -14,6 +14,7 @@ from fleetfit.data.leaks import row_hashes
 from fleetfit.data.targets import with_new_classes
 from fleetfit.errors import InputError, listed, unknown_name
 from fleetfit.evaluate.metrics import Metric, find_metric
+from fleetfit.explain.drift import drift_notes, find_drift
 from fleetfit.models.model import Model
 from fleetfit.models.provenance import Provenance
 from fleetfit.workflows.assessment import HoldoutEvaluator
@@ -36,7 +37,7 @@ def score(
 ) -> Score:
     """Score a model on a table that has its target, with a 95% interval.
 
-    It warns if the model was trained on those rows.
+    It warns if the model was trained on those rows, or if their columns have drifted.
 
     Parameters
     ----------
@@ -90,8 +91,11 @@ def score(
         )
     verdict = evaluator.verdict(predictions, has_probabilities)
     share = None if provenance.rows is None else provenance.rows.share_of(row_hashes(rows))
+    is_own = isinstance(model, Model)
+    drift = find_drift(model, rows.table) if is_own else []
     warnings = [
         *_overlap_warnings(share, asked, notes),
+        *drift_notes(drift),
         *inputs.notes,
         *_score_warnings(verdict, rows, known, classes),
     ]
@@ -104,7 +108,11 @@ def score(
             "test_interval": verdict["interval"],
             "test_rows": len(rows),
             "other_scores": verdict["other_scores"],
-            "interval_coverage": evaluator.coverage(model, predictions) if isinstance(model, Model) else None,
+            "interval_coverage": evaluator.coverage(model, predictions) if is_own else None,
+            "threshold": evaluator.decisions(model, predictions)
+            if is_own and model.threshold is not None
+            else None,
+            "drifted": [each.column for each in drift],
             "trained_share": share,
             "warnings": warnings,
         }

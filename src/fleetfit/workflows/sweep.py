@@ -12,6 +12,7 @@ from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.lookup import is_net
 from fleetfit.learners.problem import make_folds
 from fleetfit.models.model import Model
+from fleetfit.report import wording
 from fleetfit.search.session import Session
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import SpaceSearch
@@ -61,6 +62,14 @@ def sweep(
                 fit_params=adapted.fit_params,
             )
             note = job.store.get("sweep")
+            values = ", ".join(
+                f"{key.removeprefix(adapted.prefix)}={wording.setting(value)}"
+                for key, value in note["combined"]["params"].items()
+            )
+            saved = f"The saved model, which the test score is of, has the best values together: {values}."
+            job.store.put(
+                sweep=(note := note | {"findings": list(dict.fromkeys([*note["findings"], saved]))})
+            )
             best = plan.params(note["combined"]["params"])
             model = _fit_best(job, adapted, best)
         return job.finish(

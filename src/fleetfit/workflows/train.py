@@ -20,6 +20,7 @@ from fleetfit.search.space import Space
 from fleetfit.search.space_search import Found, SpaceSearch
 from fleetfit.workflows.assessment import HoldoutEvaluator
 from fleetfit.workflows.configuring import configured_estimator
+from fleetfit.workflows.diagnostics import diagnostics
 from fleetfit.workflows.experiment import DEFAULT_TEST_SIZE, prepare_experiment
 from fleetfit.workflows.job import Job, opened_job
 from fleetfit.workflows.options import RunKeywords, RunOptions
@@ -52,7 +53,7 @@ def train(data: Any, target: str | None = None, **options: Unpack[RunKeywords]) 
         Once the test rows are scored, train the saved model again on every row, those of `test` included.
         None does so if there is a `time_column`.
     positive : label, default=None
-        Of two classes, the one that f1, precision and recall measure.
+        Of two classes, the one that f1, precision, recall, thresholds and explanations are about.
         None is a 1, yes or true, else the rarer.
     test : path or table, default=None
         Test rows of your own.
@@ -175,6 +176,7 @@ def _cross_validated(
     verdict = evaluator.verdict(predictions) | {"duplicates": evaluator.duplicates(predictions, is_repeated)}
     if job.test is None:
         baselines = [evaluator.constant_baseline(train)]
+        verdict |= diagnostics(evaluator, predictions, job.experiment.positive)
         job.store.put(test=verdict | {"origin": "out-of-fold", "times_scored": 1, "baselines": baselines})
     return scores | {
         "oof_score": verdict["score"],

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
+import numpy as np
+
 from fleetfit.automl.objective import LUCK_OF_STOPPING
 from fleetfit.automl.search import AutoOptions, AutoSearch, compile_kernels
 from fleetfit.automl.validation import fallbacks, plan_forward_folds, planned_folds
@@ -14,6 +16,7 @@ from fleetfit.data.splits import Fold
 from fleetfit.errors import InputError
 from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
 from fleetfit.evaluate.scoring import Scoring
+from fleetfit.evaluate.thresholds import Floor
 from fleetfit.learners.conformal import seconds_to_calibrate
 from fleetfit.learners.lookup import check_estimator_and_names, compile_for
 from fleetfit.learners.problem import first_scorable, make_folds
@@ -52,6 +55,7 @@ class _Winner(NamedTuple):
     score: float
     params: Mapping[str, Any]
     notes: Mapping[str, Any]
+    held_out: np.ndarray | None
 
 
 def tune(
@@ -64,6 +68,8 @@ def tune(
     single: bool = False,
     max_latency: float | None = None,
     sampler: str | None = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
     **options: Unpack[RunKeywords],
 ) -> Run:
     """Find the best model within a limit, and score it on rows that the search never saw.
@@ -90,6 +96,9 @@ def tune(
         The most seconds that predicting 1,000 rows may take, on one core of this machine.
     sampler : {"auto", "grid", "random", "sobol", "tpe", "de"}, default=None
         How a search over a space chooses its candidates.
+    min_precision, min_recall : float, default=None
+        For two classes: choose the model's threshold out of fold, so that the positive class's precision or
+        recall stays above this floor. The run's `threshold` says what it gave on the test rows.
     **options
         Those of `train` and of `inspect`. Here `model` is "auto" by default, which blends nets and trees.
         A space or any other setting of your own (`set`, `sampler`, `trial_time`, a GPU) searches one model,
@@ -112,6 +121,7 @@ def tune(
     array([0, 0])
     """
     limits = Limits(seconds_in(time), trials, seconds_in(trial_time), bool(single), seconds_in(max_latency))
+    floor = Floor.of(min_precision, min_recall)
     asked = RunOptions.of(data, target, options, sampler)
     config, resources = asked.config, asked.resources
     # Up to 0.2, TensorBoard ruled out the automatic search, and such a run goes on as it began.
@@ -124,7 +134,12 @@ def tune(
     if estimator is not None:
         check_estimator_and_names(estimator, Space(config.space).names)
     identity = {"command": "tune", "--model": name, "--cv": asked.validation.cv}
-    request = {"config": config, "limits": limits}
+    request: dict[str, Any] = {"config": config, "limits": limits}
+    if floor is not None:
+        floor.check(np.unique(experiment.inputs.rows.y) if experiment.inputs.is_classification else None)
+        if not (estimator is None or hasattr(estimator, "predict_proba")):
+            raise InputError(f"--min-{floor.measure} needs probabilities, which {name} does not give.")
+        request |= {"floor": floor, "positive": experiment.positive}
     with opened_job(experiment, identity, config, limits) as job:
         return job.finished_run(request) or _tune(job, name, estimator, limits, request)
 
@@ -132,20 +147,27 @@ def tune(
 def _tune(job: Job, name: str, estimator: Any, limits: Limits, request: Mapping[str, Any]) -> Run:
     """With no `estimator`, the search is the automatic one."""
     job.begin()
+    floor: Floor | None = request.get("floor")
     with job.searching():
         # Each is set up first, so that what is wrong with it is said at once.
         search = (
-            _automatic_search(job, name, limits) if estimator is None else _space_search(job, name, estimator)
+            _automatic_search(job, name, limits)
+            if estimator is None
+            else _space_search(job, name, estimator, floor)
         )
         if job.evaluator is not None and job.remembered("baseline_seconds") is None:
             _fit_baseline(job, name, allowance(limits.timeout))
         winner = search()
     version: list[Any] = [job.store.count_trials(), limits.single, limits.max_latency]
+    model, threshold = winner.model, None
+    if floor is not None:
+        model, threshold = job.with_floor(model, floor, winner.held_out)
+        version += [floor.measure, floor.value, model.positive]
     if job.store.get("stop_reason") == "interrupted" and version != job.remembered("delivered"):
         version.append(
             "interrupted"
         )  # A hurried model is replaced when the run is finished, even with no new trial.
-    verdict = job.deliver(winner.model, version, **winner.notes)
+    verdict = job.deliver(model, version, **winner.notes, threshold=threshold)
     return job.finish(
         request, verdict, cv_score=job.experiment.metric.sign * winner.score, best_params=winner.params
     )
@@ -204,12 +226,14 @@ def _automatic_search(job: Job, name: str, limits: Limits) -> Callable[[], _Winn
         job.session.budget.note(search.reason)
         job.warn_of(search.surprises)
         attributes = model.origin["attributes"]
-        return _Winner(model, attributes["best_score_"], attributes["best_params_"], search.notes)
+        return _Winner(
+            model, attributes["best_score_"], attributes["best_params_"], search.notes, search.held_out
+        )
 
     return run
 
 
-def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
+def _space_search(job: Job, name: str, estimator: Any, floor: Floor | None) -> Callable[[], _Winner]:
     config = job.experiment.options.config
     log.info(f"Search: {name}, over {', '.join(Space(config.space).names)}.")
     job.session.compile(partial(compile_for, estimator))
@@ -225,7 +249,7 @@ def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
     def run() -> _Winner:
         found = SpaceSearch(
             *(job.session, problem, adapted.estimator, space, config.sampler or "auto", config.prune),
-            keep_predictions=job.classes is None,
+            keep_predictions=job.classes is None or floor is not None,
             later_rows=job.later_rows,
             later_seconds=seconds_to_calibrate(job.train, sum(len(fold.val) for fold in problem.folds)),
         ).run()
@@ -240,7 +264,7 @@ def _space_search(job: Job, name: str, estimator: Any) -> Callable[[], _Winner]:
         if "n_estimators" in (settings := model.origin["params"].get("settings", {})):
             params["n_estimators"] = settings["n_estimators"]  # fewer than asked, if it stopped early
         job.store.put(winner={"number": found.winner.number, "refitted": found.is_refitted})
-        return _Winner(model, found.winner.score, params, {})
+        return _Winner(model, found.winner.score, params, {}, held_out)
 
     return run
 

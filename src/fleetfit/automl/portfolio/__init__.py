@@ -32,15 +32,15 @@ PORTFOLIOS: tuple[type[Portfolio], ...] = (
 
 
 def portfolios_for(model: str, shape: Shape, is_plain: bool = False) -> list[Portfolio]:
-    """The families that take part. Nets alone are meant for export, so they see the table as it is."""
-    shapes = [shape.screened(), shape] if shape.is_wide and model != "net" else [shape]
+    """The families that take part. A plain net sees the table as it is."""
+    shapes = [shape.screened(), shape] if shape.is_wide and not is_plain else [shape]
     portfolios = [
         portfolio(each) for each in shapes for portfolio in PORTFOLIOS if model in ("auto", portfolio.name)
     ]
     if shape.takes_features and model != "net":
         portfolios.insert(1, BoostPortfolio(shape.generated()))
-        if shape.has_many_levels and model == "auto" and not is_plain:
-            portfolios.append(NetPortfolio(shape.generated()))
+    if shape.takes_features and shape.has_many_levels and model != "boost" and not is_plain:
+        portfolios.append(NetPortfolio(shape.generated()))
     if suited := [portfolio for portfolio in portfolios if portfolio.starts()]:
         return suited
     raise InputError(f'The model {model!r} cannot predict a target of several columns. Use "auto" or "net".')

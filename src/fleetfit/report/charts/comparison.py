@@ -19,6 +19,11 @@ def progress_by_metric(runs: Mapping[str, Findings]) -> dict[str, Chart]:
         axes = {"xaxis": axis(time_title(findings), rangemode="tozero"), "yaxis": axis(findings.metric)}
         shared = charts.setdefault(findings.metric, chart([], 380, showlegend=True, **axes))
         trace = style.line(*best_so_far(findings), wording.in_chart(name), colour, mode="lines+markers")
+        values = (
+            f"{time_title(findings)}: %{{x:.3g}}",
+            f"best {style.in_template(findings.metric)}: %{{y:.4g}}",
+        )
+        trace |= style.hover(style.in_template(name), *values)
         trace["line"]["shape"] = "hv"
         shared["data"].append(trace)
     return charts

@@ -7,14 +7,13 @@ import numpy as np
 from fleetfit.report import wording
 from fleetfit.report.charts import style
 from fleetfit.report.charts.style import Chart, axis, chart, compact
-from fleetfit.report.dimensions import Dimension, round_ticks
+from fleetfit.report.dimensions import Dimension
 from fleetfit.report.findings import Findings
 
 MAX_POINTS = 600  # A browser draws each as an element of the page.
 _MAX_BARS = 10
 _MIN_SHARE = 0.01
 MANY_TRIALS = 30
-_INACTIVE_PLACE = -0.14
 _MAX_CELLS_A_SIDE = 30
 
 
@@ -101,71 +100,12 @@ def _thinned(gains: np.ndarray, active: np.ndarray) -> np.ndarray:
 
 def _hover(findings: Findings, position: int, dimension: Dimension | None) -> str:
     trial = findings.scored[position]
-    text = f"trial {trial.number}: {wording.number(findings.sign * trial.estimate, 5)}"
-    return f"{text}<br>{wording.in_chart(dimension.text(dimension.values[position]))}" if dimension else text
-
-
-def parallel(findings: Findings) -> Chart | None:
-    """A line for each scored trial, in `line_order`. Axes hold places from 0 to 1, ticks the true values."""
-    dimensions = findings.leading_dimensions
-    if len(findings.scored) < 2 or not dimensions:
-        return None
-    order = line_order(findings)
-    score_axis = _score_axis(findings, order)
-    bar = style.colour_bar() | {"showticklabels": False, "xpad": 0, "ypad": 0, "x": 1.012}
-    colours = {"color": score_axis["values"], "colorscale": style.score_colours(1), "cmin": 0, "cmax": 1}
-    trace = {
-        "type": "parcoords",
-        "dimensions": [*(_parallel_axis(each, order) for each in dimensions), score_axis],
-        "line": colours | {"showscale": True, "colorbar": bar},
-        "unselected": {"line": {"color": style.FAINT, "opacity": 0.05}},
-        "labelfont": {"size": 12, "color": style.INK},
-        "tickfont": {"size": 11, "color": style.INK},
-        "rangefont": {"size": 1, "color": "rgba(0,0,0,0)"},
-    }
-    longest_tick = max(map(len, _parallel_axis(dimensions[0], order[:0])["ticktext"]), default=0)
-    return chart([trace], 400, margin={"l": max(70, 8 * longest_tick), "r": 50, "t": 48, "b": 16})
-
-
-def line_order(findings: Findings) -> np.ndarray:
-    """Plotly draws later lines on top, so the best come last."""
-    return np.argsort(findings.gains, kind="stable")
-
-
-def _parallel_axis(dimension: Dimension, order: np.ndarray) -> dict[str, Any]:
-    ticks = dimension.ticks()
-    places = dimension.to_unit(ticks).round(4).tolist()
-    texts = [wording.shortened(dimension.text(tick), 14) for tick in ticks]  # Plotly reads no HTML in these.
-    if not dimension.active.all():
-        places, texts = [_INACTIVE_PLACE, *places], ["not used", *texts]
-    values = np.where(dimension.active, dimension.to_unit(dimension.values), _INACTIVE_PLACE)
-    return {
-        "label": wording.in_chart(dimension.name, 19),
-        "values": values[order].round(4).tolist(),
-        "range": [min(places[0], 0), 1],
-        "tickvals": places,
-        "ticktext": texts,
-    }
-
-
-def _score_axis(findings: Findings, order: np.ndarray) -> dict[str, Any]:
-    """The best is at the top, whichever way the metric points."""
-    scores = Dimension(findings.metric, findings.drawn_scores)
-    ticks = round_ticks(*scores.span)
-
-    def heights(values: np.ndarray) -> list[float]:
-        return (0.5 + findings.sign * (scores.to_unit(values) - 0.5)).round(4).tolist()
-
-    marks = dict(zip(heights(ticks), (wording.number(tick, 6) for tick in ticks), strict=True))
-    if findings.floor > findings.gains.min():
-        marks = {height: text for height, text in marks.items() if height > 0.06} | {0.0: "worse"}
-    return {
-        "label": wording.in_chart(findings.metric, 20),
-        "values": heights(scores.values[order]),
-        "range": [0, 1],
-        "tickvals": sorted(marks),
-        "ticktext": [marks[height] for height in sorted(marks)],
-    }
+    lines = [
+        f"trial {trial.number}",
+        f"{findings.metric}: {wording.number(findings.sign * trial.estimate, 5)}",
+    ]
+    lines += [f"{dimension.name}: {dimension.text(dimension.values[position])}"] if dimension else []
+    return "<br>".join(wording.in_chart(line, 100) for line in lines)
 
 
 def importance(findings: Findings) -> Chart | None:
@@ -181,7 +121,8 @@ def importance(findings: Findings) -> Chart | None:
         "text": [f"{share:.0%}" for share in shares],
         "textposition": "outside",
         "cliponaxis": False,
-        "hoverinfo": "skip",
+        "hovertext": [wording.in_chart(name) for name in names],
+        **style.hover("%{hovertext}", "share of the variation in rank: %{x:.1%}"),
         "marker": {"color": style.BLUE},
     }
     x_axis = axis("share of the variation in rank", tickformat=".0%", range=[0, max(*shares, 0.05) * 1.15])
@@ -210,7 +151,13 @@ def heat_map(findings: Findings) -> Chart | None:
         "z": [compact(row) for row in colours],
         "text": texts.tolist(),
         "texttemplate": "%{text}" if shape[1] <= 10 else "",
-        "hoverinfo": "text",
+        **style.hover(
+            *(
+                f"{style.in_template(each.name)}: %{{{side}}}"
+                for each, side in zip(varying, "yx", strict=True)
+            ),
+            f"{style.in_template(findings.metric)}: %{{text}}",
+        ),
         "hoverongaps": False,
         "colorscale": style.score_colours(findings.sign),
         "colorbar": style.colour_bar(findings.metric),

@@ -80,6 +80,15 @@ def points(x: Any, y: Any, name: str, marker: dict[str, Any], **more: Any) -> di
     return trace | {"marker": marker} | more
 
 
+def hover(*lines: str) -> dict[str, str]:
+    """Lines of a Plotly template. A user's text must come through `in_template`, or as the trace's data."""
+    return {"hovertemplate": "<br>".join(lines) + "<extra></extra>"}
+
+
+def in_template(text: str) -> str:
+    return wording.in_chart(text).replace("%", "&#37;")
+
+
 def compact(values: Any, digits: int = 6) -> list[float | None]:
     """Few digits keep the page small. JSON has no NaN, and Plotly leaves a gap for None."""
     numbers = np.asarray(values, dtype=float)

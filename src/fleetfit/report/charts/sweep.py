@@ -38,7 +38,7 @@ def _factor_chart(name: str, rows: list[Row], metric: str, base: Row) -> Chart:
     else:
         places = list(range(len(rows)))
         x_axis = style.labelled_axis(name, [row["label"] for row in rows], range=[-0.5, len(rows) - 0.5])
-    traces = [trace for side in _SIDES for trace in _spread(rows, places, side, is_numeric)]
+    traces = [trace for side in _SIDES for trace in _spread(rows, places, side, is_numeric, metric)]
     for mark, marker in _MARKS.items():
         marked = [
             i for i, row in enumerate(rows) if (row["is_best"] if mark == "best" else row["verdict"] == mark)
@@ -55,14 +55,16 @@ def _factor_chart(name: str, rows: list[Row], metric: str, base: Row) -> Chart:
     return chart(traces, 320, xaxis=x_axis, yaxis=axis(metric), showlegend=True)
 
 
-def _spread(rows: list[Row], places: Sequence[float], side: tuple[str, ...], is_numeric: bool) -> list[Chart]:
+def _spread(
+    rows: list[Row], places: Sequence[float], side: tuple[str, ...], is_numeric: bool, metric: str
+) -> list[Chart]:
     """The mean and one standard deviation either way: a band along numbers, bars for anything else."""
     key, name, colour, tint = side
     kept = [(place, row) for place, row in zip(places, rows, strict=True) if row[f"{key}_mean"] is not None]
     x = [place for place, _ in kept]
     means = [row[f"{key}_mean"] for _, row in kept]
     spreads = [row[f"{key}_std"] or 0 for _, row in kept]
-    hover = {"text": [_hover(row, key) for _, row in kept], "hoverinfo": "text"}
+    hover = {"text": [_hover(row, key, f"{name} {metric}") for _, row in kept], "hoverinfo": "text"}
     if not is_numeric:
         bars = {"array": compact(spreads), "color": colour, "thickness": 1.5, "width": 0}
         beside = [place - 0.18 * (key == "train") for place in x]
@@ -75,7 +77,8 @@ def _spread(rows: list[Row], places: Sequence[float], side: tuple[str, ...], is_
     return [band, style.line(x, means, name, colour, mode="lines+markers", **hover)]
 
 
-def _hover(row: Row, key: str) -> str:
+def _hover(row: Row, key: str, measure: str) -> str:
     score = f"{wording.number(row[f'{key}_mean'])} ± {wording.number(row[f'{key}_std'], 2)}"
     verdict = f"<br>{row['verdict']}" if key == "val" else ""
-    return f"{wording.in_chart(row['label'])}: {score}{verdict}"
+    setting = wording.in_chart(f"{row['parameter']}: {row['label']}")
+    return f"{setting}<br>{wording.in_chart(measure)}: {score}{verdict}"

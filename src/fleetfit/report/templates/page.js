@@ -1,6 +1,7 @@
 "use strict";
 const ROWS_A_PAGE = 15;
 const MOST_LINES = {{ most_lines }};
+const HAIR = 0.00004; // less than the step to which places on an axis are rounded
 const byId = (id) => document.getElementById(id);
 const embedded = (id) => JSON.parse(byId(id).textContent);
 
@@ -79,11 +80,55 @@ async function drawParallel(place, trace, layout, config, table) {
   const leaders = MOST_LINES / 5;
   const stride = Math.ceil((count - leaders) / (MOST_LINES - leaders));
   const thinned = (values) => values.filter((_, line) => line >= count - leaders || line % stride === 0);
-  const dimensions = trace.dimensions.map((axis, index) => ({ ...axis, name: `${index}`, values: thinned(axis.values) }));
+  const dimensions = trace.dimensions.map((axis) => ({ ...axis, values: thinned(axis.values) }));
   await Plotly.newPlot(place, [{ ...trace, dimensions, line: { ...trace.line, color: thinned(trace.line.color) } }], layout, config);
-  place.on("plotly_restyle", () =>
-    table.select(place.data[0].dimensions.map((axis) => ({ ...axis, values: trace.dimensions[axis.name].values }))),
-  );
+  const controls = new RangeControls(place, layout.meta, trace.dimensions);
+  place.on("plotly_restyle", () => {
+    table.select(place.data[0].dimensions.map((axis, index) => ({ ...axis, values: trace.dimensions[index].values })));
+    controls.show();
+  });
+}
+
+// What a drag does, for a finger or a keyboard.
+class RangeControls {
+  constructor(place, labels, axes) {
+    Object.assign(this, { place, labels, axes });
+    byId("axis").append(...labels.map(({ name }, index) => new Option(name, index)));
+    byId("axis").selectedIndex = labels.length - 1;
+    byId("axis").onchange = () => this.show();
+    byId("from").onchange = byId("to").onchange = () => {
+      const [low, high] = ["from", "to"].map((id) => Number(byId(id).value)).sort((a, b) => a - b);
+      this.restrict({ [byId("axis").value]: [low - HAIR, high + HAIR] });
+    };
+    byId("best").onclick = () => {
+      const { values, range } = axes.at(-1); // The lines come worst first.
+      this.restrict({ [axes.length - 1]: [values.at(-Math.ceil(values.length / 10)) - HAIR, range[1]] });
+    };
+    byId("clear").onclick = () => {
+      byId("best").focus(); // A button that is disabled would lose the keyboard's place.
+      this.restrict(axes.map(() => null));
+    };
+    this.show();
+  }
+
+  restrict(ranges) {
+    const changes = Object.entries(ranges).map(([index, range]) => [`dimensions[${index}].constraintrange`, [range]]);
+    Plotly.restyle(this.place, Object.fromEntries(changes));
+  }
+
+  show() {
+    const index = byId("axis").value;
+    const drawn = this.place.data[0].dimensions;
+    const [bottom, top] = this.axes[index].range;
+    const ends = drawn[index].constraintrange?.length ? drawn[index].constraintrange.flat() : [bottom, top];
+    const stops = [[bottom, "the bottom"], ...this.labels[index].ticks, [top, "the top"]];
+    for (const [id, end] of [["from", ends[0]], ["to", ends.at(-1)]]) {
+      const isAt = ([place]) => Math.abs(place - end) < 2 * HAIR;
+      const listed = stops.some(isAt) ? stops : [...stops, [end, "as in the chart"]].sort((a, b) => a[0] - b[0]);
+      byId(id).replaceChildren(...listed.map((stop) => new Option(stop[1], stop[0], false, isAt(stop))));
+    }
+    byId("clear").disabled = !drawn.some((axis) => axis.constraintrange?.length);
+  }
 }
 
 // One chart at a time, so that the page answers the reader while it draws.

@@ -1,18 +1,20 @@
 """Write an ONNX graph as arithmetic on symbolic tensors."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 import fleetfit
-from fleetfit.errors import import_extra
+from fleetfit.errors import InputError, import_extra
 
 ML_DOMAIN = "ai.onnx.ml"
 
 _OPSETS = {"": 20, ML_DOMAIN: 3}
 _IR_VERSION = 9
+_MAX_BYTES = 2e9
 
 
 class Graph:
@@ -23,6 +25,7 @@ class Graph:
         self._constants: list[Any] = []
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
+        self._made: dict[object, Tensor] = {}  # so that what a blend's members share is worked out once
 
     def input(self, name: str, dtype: Any, width: int) -> "Tensor":
         self._inputs.append(
@@ -38,16 +41,23 @@ class Graph:
         self._outputs.append(described)
 
     def constant(self, value: Any, dtype: Any) -> "Tensor":
-        tensor = self._new_tensor(dtype)
-        self._constants.append(self._onnx.numpy_helper.from_array(np.asarray(value, dtype), tensor.name))
-        return tensor
+        array = np.asarray(value, dtype)
+        if (key := _key(array)) not in self._made:
+            self._made[key] = tensor = self._new_tensor(array.dtype)
+            self._constants.append(self._onnx.numpy_helper.from_array(array, tensor.name))
+        return self._made[key]
 
     def apply(self, operation: str, *inputs: "Tensor", dtype: Any = None, **attributes: Any) -> "Tensor":
         """The result has the last input's type unless `dtype` says otherwise."""
-        result = self._new_tensor(dtype or inputs[-1].dtype)
         names = [tensor.name for tensor in inputs]
-        self._nodes.append(self._onnx.helper.make_node(operation, names, [result.name], **attributes))
-        return result
+        if (key := (operation, *names, *attributes, *map(_key, attributes.values()))) not in self._made:
+            self._made[key] = result = self._new_tensor(inputs[-1].dtype if dtype is None else dtype)
+            arrays = {name: each for name, each in attributes.items() if isinstance(each, np.ndarray)}
+            others = {name: each for name, each in attributes.items() if name not in arrays}
+            self._nodes.append(node := self._onnx.helper.make_node(operation, names, [result.name], **others))
+            for name, array in arrays.items():
+                self._set(node.attribute.add(name=name), array)
+        return self._made[key]
 
     def cast(self, tensor: "Tensor", dtype: Any) -> "Tensor":
         return (
@@ -61,6 +71,11 @@ class Graph:
         helper, needed = self._onnx.helper, self._needed_names()
         nodes = [node for node in self._nodes if node.output[0] in needed]
         constants = [constant for constant in self._constants if constant.name in needed]
+        if (size := sum(each.ByteSize() for each in (*nodes, *constants))) > _MAX_BYTES:
+            raise InputError(
+                f"The model would take {size / 1e9:.1f} GB, and an ONNX file holds 2. "
+                "Tune it with --max-latency or --single."
+            )
         model = helper.make_model(
             helper.make_graph(nodes, "fleetfit", self._inputs, self._outputs, constants),
             opset_imports=[helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()],
@@ -70,6 +85,15 @@ class Graph:
         )
         helper.set_model_props(model, metadata)
         return model.SerializeToString()
+
+    def _set(self, attribute: Any, array: np.ndarray) -> None:
+        """The library's helper would test each element's type, which takes seconds for a blend's trees."""
+        if array.dtype.kind == "f":
+            attribute.type = attribute.TENSOR
+            attribute.t.CopyFrom(self._onnx.numpy_helper.from_array(array))
+        else:
+            attribute.type = attribute.STRINGS if array.dtype == object else attribute.INTS
+            (attribute.strings if array.dtype == object else attribute.ints).extend(array.tolist())
 
     def _needed_names(self) -> set[str]:
         """A traced activation also computes its slope, which no output uses."""
@@ -86,6 +110,14 @@ class Graph:
         return self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
+def _key(value: Any) -> object:
+    """Equal for equal values."""
+    if not isinstance(value, np.ndarray):
+        return tuple(value) if isinstance(value, list) else value
+    content = tuple(value.ravel().tolist()) if value.dtype == object else sha256(value.tobytes()).digest()
+    return value.dtype.str, value.shape, content
+
+
 @dataclass(frozen=True)
 class Tensor:
     """A value in a graph. Numbers and arrays that meet it become constants of its type."""
@@ -100,7 +132,8 @@ class Tensor:
     def cast(self, dtype: Any) -> "Tensor":
         return self.graph.cast(self, dtype)
 
-    def columns(self, positions: np.ndarray) -> "Tensor":
+    def columns(self, positions: np.ndarray | list[int] | int) -> "Tensor":
+        """One position gives one dimension."""
         return self.then("Gather", self.graph.constant(positions, np.int64), dtype=self.dtype, axis=1)
 
     def look_up(self, table: np.ndarray) -> "Tensor":
@@ -111,7 +144,22 @@ class Tensor:
         return self.then("IsNaN", dtype=np.bool_)
 
     def filled(self, values: Any) -> "Tensor":
-        return self.graph.apply("Where", self.is_missing(), self.graph.constant(values, self.dtype), self)
+        return self.replaced(self.is_missing(), values)
+
+    def replaced(self, where: "Tensor", values: Any) -> "Tensor":
+        return self.graph.apply("Where", where, self._tensor_of(values), self)
+
+    def clipped(self, lows: Any, highs: Any) -> "Tensor":
+        """NaN stays NaN, which Max and Min do not promise."""
+        return self.replaced(self < lows, lows).replaced(self > highs, highs)
+
+    def equals(self, other: Any) -> "Tensor":
+        return self.then("Equal", other, dtype=np.bool_)
+
+    def summed(self, axis: int, keepdims: bool = False) -> "Tensor":
+        return self.then(
+            "ReduceSum", self.graph.constant([axis], np.int64), dtype=self.dtype, keepdims=int(keepdims)
+        )
 
     def _tensor_of(self, value: Any) -> "Tensor":
         return value if isinstance(value, Tensor) else self.graph.constant(value, self.dtype)

@@ -1,4 +1,4 @@
-"""Charts of the winning model: its training, its folds, and its errors on the test rows."""
+"""Charts of the leading trial: its training, and its folds."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fleetfit.records import FoldScore
-from fleetfit.report import wording
 from fleetfit.report.charts import style
 from fleetfit.report.charts.style import Chart, axis, chart
 from fleetfit.report.findings import Findings
@@ -15,23 +14,23 @@ from fleetfit.report.findings import Findings
 _MAX_FOLDS_DRAWN = 10
 _MAX_STEPS_DRAWN = 400
 _RIVALS = 4
-_MAX_CLASSES_NUMBERED = 15
 
 
 def curves(findings: Findings, measure: str) -> Chart | None:
-    """The best trial's `measure` ("loss" or "accuracy") at each epoch or round, on each fold."""
-    folds = findings.best.folds[:_MAX_FOLDS_DRAWN] if findings.best else ()
+    """The heaviest trial's `measure` ("loss" or "accuracy") at each epoch or round, on each fold."""
+    folds = findings.heaviest.folds[:_MAX_FOLDS_DRAWN] if findings.heaviest else ()
     traces = [trace for fold in folds for trace in _fold_curves(fold, measure)]
     if not traces:
         return None
     named = set()
+    steps = "epoch" if "loss" in folds[0].curves else "boosting round"
     for trace in traces:
+        trace |= style.hover(trace["name"], f"{steps}: %{{x}}", f"{measure}: %{{y:.4g}}")
         trace |= {"legendgroup": trace["name"], "showlegend": trace["name"] not in named}
         trace["opacity"] = 1 if len(folds) == 1 or trace["mode"] == "markers" else 0.65
         named.add(trace["name"])
     values = [value for trace in traces for value in trace["y"] if value is not None] or [0]
     scale = "log" if measure == "loss" and 0 < 20 * min(values) < max(values) else "linear"
-    steps = "epoch" if "loss" in folds[0].curves else "boosting round"
     return chart(traces, xaxis=axis(steps), yaxis=axis(measure, type=scale), showlegend=True)
 
 
@@ -67,52 +66,9 @@ def fold_scores(findings: Findings) -> Chart | None:
         scores = [findings.sign * fold.score for fold in trial.folds]
         listed = trial is best or trial is rivals[0]
         more = {"mode": "lines+markers", "showlegend": listed, "legendgroup": name}
-        hover = f"trial {trial.number}: %{{y}}<extra></extra>"
-        traces.append(style.line(numbers, scores, name, colour, hovertemplate=hover, **more))
+        hover = style.hover(
+            f"trial {trial.number}", "fold %{x}", f"{style.in_template(findings.metric)}: %{{y:.4g}}"
+        )
+        traces.append(style.line(numbers, scores, name, colour, **hover, **more))
     x_axis = axis("fold", dtick=math.ceil(len(best.folds) / 10))
     return chart(traces, xaxis=x_axis, yaxis=axis(findings.metric), showlegend=bool(rivals))
-
-
-def confusion(findings: Findings) -> Chart | None:
-    matrix = (findings.notes.get("test") or {}).get("confusion")
-    if not matrix:
-        return None
-    classes, counts = [str(each) for each in matrix["classes"]], np.array(matrix["counts"])
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    names = [wording.in_chart(each) for each in classes]
-    hovers = [
-        [
-            f"{counts[row, column]:,} of class {actual}<br>predicted as {said}"
-            for column, said in enumerate(names)
-        ]
-        for row, actual in enumerate(names)
-    ]
-    trace = {
-        "type": "heatmap",
-        "z": shares.round(3).tolist(),
-        "text": [[f"{count:,}" if count else "" for count in row] for row in counts.tolist()],
-        "texttemplate": "%{text}" if len(classes) <= _MAX_CLASSES_NUMBERED else "",
-        "hovertext": hovers,
-        "hovertemplate": "%{hovertext}<extra></extra>",
-        "colorscale": [[0, "#f6f8fb"], [0.1, "#d3e1f5"], [1, style.BLUE]],
-        "zmin": 0,
-        "zmax": 1,
-        "showscale": False,
-        "xgap": 2,
-        "ygap": 2,
-    }
-    x_axis = style.labelled_axis("predicted", classes, constrain="domain")
-    y_axis = style.labelled_axis("actual", classes, autorange="reversed", ticklabelstandoff=4)
-    y_axis |= {"scaleanchor": "x", "scaleratio": 0.7, "constrain": "domain"}
-    return chart([trace], min(max(120 + 20 * len(classes), 300), 760), xaxis=x_axis, yaxis=y_axis)
-
-
-def residuals(findings: Findings) -> Chart | None:
-    pairs = (findings.notes.get("test") or {}).get("residuals")
-    if not pairs:
-        return None
-    actual, predicted = (np.array(pairs[key], dtype=float).ravel() for key in ("actual", "predicted"))
-    marker = {"color": style.BLUE, "size": 5, "opacity": 0.45}
-    trace = style.points(predicted, actual - predicted, "test rows", marker, hoverinfo="x+y")
-    y_axis = axis("actual − predicted") | {"zeroline": True, "zerolinecolor": style.MUTED}
-    return chart([trace], xaxis=axis("predicted"), yaxis=y_axis)
