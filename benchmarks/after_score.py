@@ -1,4 +1,4 @@
-"""Check exports, drift notes and thresholds on the suite's real tables. docs/benchmarks/after-score.md has the results.
+"""Check exports, drift notes and thresholds on the suite's real tables.
 
     python benchmarks/after_score.py export --runs FOLDER
     python benchmarks/after_score.py drift --runs FOLDER
@@ -31,7 +31,9 @@ def suite(arguments):
     """Each table's name, its line of the index, and its training and test rows."""
     for name, line in pd.read_csv(arguments.data / "suite" / "index.csv", index_col="table").iterrows():
         if name in (arguments.tables or [name]):
-            rows = pd.read_csv(arguments.data / "suite" / f"{name}.csv.gz", keep_default_na=False, na_values=[""])
+            rows = pd.read_csv(
+                arguments.data / "suite" / f"{name}.csv.gz", keep_default_na=False, na_values=[""]
+            )
             yield name, line, rows[: line.train_rows], rows[line.train_rows :]
 
 
@@ -78,7 +80,7 @@ def damaged(model, rows):
 
 
 def export(arguments):
-    print("| Table | Largest difference | Labels or intervals | MB | Export, s | Load, s | ONNX over predict, time |")
+    print("| Table | Difference | Labels or intervals | MB | Export, s | Load, s | Time over predict |")
     for name, line, train, test in suite(arguments):
         model, path = tuned(arguments, name, line, train), arguments.runs / name / "model.onnx"
         started, is_regression = time.perf_counter(), line.task == "regression"
@@ -102,7 +104,10 @@ def export(arguments):
         else:
             gap, other = np.abs(others[0] - ours).max(), f"{np.sum(first != predicted)} differ"
         size, (writing, loading) = path.stat().st_size / 1e6, np.diff(times)
-        print(f"| {name} | {gap:.0e} | {other} | {size:.0f} | {writing:.1f} | {loading:.1f} | {ratio:.1f} |", flush=True)
+        print(
+            f"| {name} | {gap:.0e} | {other} | {size:.0f} | {writing:.1f} | {loading:.1f} | {ratio:.1f} |",
+            flush=True,
+        )
 
 
 def drift(arguments):
@@ -118,7 +123,10 @@ def drift(arguments):
         for size in (200, 1000, 5000):
             for _ in range(FILES_A_SIZE if len(test) >= size else 0):
                 rows = test.sample(size, random_state=random)
-                changes = {"none": (None, rows), "blank": (blank := random.choice(filled), rows.assign(**{blank: np.nan}))}
+                changes = {
+                    "none": (None, rows),
+                    "blank": (blank := random.choice(filled), rows.assign(**{blank: np.nan})),
+                }
                 for unit, factor in UNITS.items() if numbers else ():
                     column = random.choice(numbers)
                     changes[unit] = column, rows.assign(**{column: rows[column] * factor})
@@ -132,7 +140,7 @@ def drift(arguments):
 
 
 def thresholds(arguments):
-    print("| Table | Floor | Mean on the test rows | Splits below it | Beyond sampling error | Mean of the other |")
+    print("| Table | Floor | Test mean | Splits below | Beyond sampling error | Mean of the other |")
     arguments.tables = arguments.tables or FLOORS
     for name, line, train, test in suite(arguments):
         rows = pd.concat([train, test])
@@ -141,11 +149,17 @@ def thresholds(arguments):
             for seed in range(SPLITS):
                 with tempfile.TemporaryDirectory() as folder:
                     options = {f"min_{measure}": floor, "seed": seed, "out": folder, "quiet": True}
-                    found.append(fleetfit.tune(rows, line.target, time=arguments.seconds, **options).threshold)
+                    found.append(
+                        fleetfit.tune(rows, line.target, time=arguments.seconds, **options).threshold
+                    )
             met = pd.DataFrame([each for each in found if each["is_met"]])
             beyond = sum(ends is not None and ends[1] < floor for ends in met[f"{measure}_interval"])
             below = f"{(met[measure] < floor).sum()} of {len(met)}"
-            print(f"| {name} | {measure} {floor} | {met[measure].mean():.3f} | {below} | {beyond} | {met[other].mean():.3f} |", flush=True)
+            print(
+                f"| {name} | {measure} {floor} | {met[measure].mean():.3f} | {below} | {beyond} "
+                f"| {met[other].mean():.3f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

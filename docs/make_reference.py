@@ -26,7 +26,7 @@ GROUPS = {
     "Metrics and records": "evaluate.metrics:find_metric report.figures:figures store.run:read_run "
     "store.frames:trials_frame store.optuna_export:to_optuna",
     "Errors": "FleetfitError errors:InputError errors:DivergedError errors:MissingExtraError "
-    "errors:DataWarning",
+    "errors:DataWarning errors:DriftWarning",
 }
 RESULTS = ("Run", "Inspection", "Score", "SweepResult")  # users never build these
 WITH_METHODS = ("AutoClassifier", "NetClassifier", "SearchCV", *RESULTS)

@@ -48,7 +48,7 @@ def test_a_classifier_tries_every_family_and_loads_as_it_was(tmp_path):
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     for copy in (load(tmp_path), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(copy.predict_proba(X_new[["colour", "b", "a"]]), probabilities)
-    assert "The model" in model.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<h2>The search" in model.report(tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["auto", "net", "boost"])
@@ -127,7 +127,7 @@ def test_ctrl_c_leaves_a_blend_of_the_trials_so_far(monkeypatch):
 @pytest.mark.parametrize("name", ["auto", "net", "boost"])
 def test_single_gives_one_model(name):
     model = quick(AutoRegressor, model=name, single=True).fit(*table())
-    assert len(model.model_.predictor.models) == len(model.best_params_["blend"]) == 1
+    assert len(model.model_.predictor.parts()) == len(model.best_params_["blend"]) == 1
     assert model.score(*table(seed=1)) > 0.8
     assert hasattr(model, "to_torch") == (model.best_params_["blend"][0]["family"] == "net")
 
@@ -187,7 +187,7 @@ def test_a_far_row_does_not_carry_the_nets_far_past_the_trees():
     X = random.normal(size=(400, 3))
     y = X.sum(axis=1) + random.normal(0, 1.5, 400)
     far = np.full((1, 3), 30.0)
-    assert quick(AutoRegressor, 8, model="net").fit(X, y).predict(far) > 2 * y.max()
+    assert quick(AutoRegressor, 8, model="net", single=True).fit(X, y).predict(far) > 2 * y.max()
     assert quick(AutoRegressor, 8).fit(X, y).predict(far) < 1.5 * y.max()
 
 

@@ -42,7 +42,7 @@ def test_a_wide_table_is_learned_and_loads_as_it_was(tmp_path):
 def test_a_run_on_a_wide_table_resumes_for_a_single_model(tmp_path):
     AutoRegressor(**QUICK, out=tmp_path).fit(*wide(400))
     model = AutoRegressor(**QUICK, out=tmp_path, single=True).fit(*wide(400))
-    assert len(model.model_.predictor.models) == 1 and model.score(*wide(300, seed=1)) > 0.8
+    assert len(model.model_.predictor.parts()) == 1 and model.score(*wide(300, seed=1)) > 0.8
 
 
 def test_held_rows_do_not_steer_the_choice_of_columns():

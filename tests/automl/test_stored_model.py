@@ -26,7 +26,7 @@ def test_a_stored_model_predicts_as_its_estimator(estimator, y, tmp_path):
     np.testing.assert_array_equal(model.predict(model.schema.transform(X)), estimator.predict(X), strict=True)
     np.testing.assert_array_equal(model.classes, getattr(estimator, "classes_", None))
     assert model.has_probabilities == hasattr(estimator, "predict_proba")
-    assert bool(model.nets) == hasattr(estimator, "to_onnx")
+    assert (model.net is not None) == hasattr(estimator, "to_torch")
 
 
 def test_it_imports_neither_scikit_learn_nor_lightgbm(tmp_path):

@@ -1,5 +1,6 @@
 import io
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ from scipy.special import softmax
 
 from fleetfit import NetClassifier, NetRegressor
 from fleetfit.engines.nets.formulas import ACTIVATIONS
-from fleetfit.models.onnx_export import onnx_bytes
+from fleetfit.models.blend import Blend
+from fleetfit.models.onnx.export import onnx_bytes
 
 X = np.random.default_rng(0).normal(size=(200, 4))
 SMALL = {"hidden": (9, 5), "epochs": 3, "random_state": 0}
@@ -58,9 +60,8 @@ def assert_agree(actual, expected):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_every_activation(exported, activation, is_traced, monkeypatch):
     if is_traced:
-        monkeypatch.setattr(
-            f"fleetfit.models.{exported.__name__.removeprefix('by_')}_export._NATIVE_ACTIVATIONS", {}
-        )
+        module = {"by_onnx": "onnx.encoding", "by_torch": "torch_export"}[exported.__name__]
+        monkeypatch.setattr(f"fleetfit.models.{module}._NATIVE_ACTIVATIONS", {})
     net = NetRegressor(activation=activation, dropout=0.1, **SMALL).fit(X, X[:, :2] * 1000)
     assert_agree(exported(net, X * 3), net.predict(X * 3))
 
@@ -82,8 +83,8 @@ def test_images(exported):
 def test_onnx_gives_labels_blends_and_knows_other_spellings(frame, labels):
     pytest.importorskip("onnx")
     nets = [NetClassifier(**SMALL, embedding_bins=bins).fit(frame, labels) for bins in (0, 4)]
-    members = [(0.25, nets[0].model_.predictor), (0.75, nets[1].model_.predictor)]
-    model = onnx_bytes(nets[0].features_, members, nets[0].classes_, True, np.array([1, 1, 3]))
+    blend = Blend([each.model_.predictor for each in nets], [0.25, 0.75])
+    model = onnx_bytes(replace(nets[0].model_, predictor=blend, class_factors=np.array([1, 1, 3])))
     predictions, probabilities = run_onnx(model, frame.replace("Oslo", " oslo"))
     assert_agree(probabilities, 0.25 * nets[0].predict_proba(frame) + 0.75 * nets[1].predict_proba(frame))
     assert_array_equal(predictions, nets[0].classes_[(probabilities * [1, 1, 3]).argmax(axis=1)])

@@ -51,8 +51,12 @@ def test_a_choice_that_the_sampler_soon_dropped_still_matters():
 
 def test_a_log_axis_has_true_values_on_evenly_spaced_ticks(run_of):
     axis = parallel_axes(run_of())["learning_rate"]
-    assert axis.ticktext == ("0.0001", "0.001", "0.01", "0.1")
-    assert axis.tickvals == pytest.approx([0, 1 / 3, 2 / 3, 1], abs=1e-3)
+    labels = [each for each in figures(run_of())["parallel"].layout.annotations if each.x == 0]
+    assert axis.tickvals is None, "With ticks of its own, Plotly snaps selections to them."
+    assert [each.text for each in labels] == ["0.0001", "0.001", "0.01", "0.1"]
+    assert [np.interp(each.y, [0, 1], axis.range) for each in labels] == pytest.approx(
+        [0, 1 / 3, 2 / 3, 1], abs=1e-3
+    )
     best_rate = run_of().best.params["learning_rate"]
     assert axis.values[-1] == pytest.approx((math.log10(best_rate) + 4) / 3, abs=1e-3)
 
@@ -62,8 +66,9 @@ def test_trials_without_a_parameter_still_have_a_line(run_of):
     axis = parallel_axes(record)["hidden: width 3"]
     scored = [trial for trial in record.trials if trial.state != "failed"]
     assert len(axis.values) == len(scored)
-    assert axis.ticktext[0] == "not used"
-    assert axis.values.count(axis.tickvals[0]) == sum(len(trial.params["hidden"]) < 3 for trial in scored)
+    place, text = figures(record)["parallel"].layout.meta[-2]["ticks"][0]
+    assert text == "not used"
+    assert axis.values.count(place) == sum(len(trial.params["hidden"]) < 3 for trial in scored)
 
 
 def test_the_lead_counts_only_complete_trials_in_the_metrics_own_sign():

@@ -3,19 +3,21 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 from sklearn.tree import DecisionTreeClassifier
 
-from fleetfit import sweep
+from fleetfit import sweep, tune
 from fleetfit.records import RunRecord, Trial
 from fleetfit.report.page import write_comparison, write_report
 
 
 @contextmanager
-def opened(browser, path, width=1200):
+def opened(browser, path, width=1200, **options):
     """The page once it is drawn. It must log no error and ask for nothing but its own file."""
-    page, troubles = browser.new_page(viewport={"width": width, "height": 900}), []
+    page, troubles = browser.new_page(viewport={"width": width, "height": 900}, **options), []
     page.set_default_timeout(120_000)
     page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
     page.on("pageerror", lambda error: troubles.append(error))
@@ -81,7 +83,9 @@ def test_markup_in_names_shows_as_text_and_a_narrow_page_does_not_overflow(brows
         assert page.inner_text("h1") == "</script> in <script>"
         assert page.locator("[data-chart=confusion] g.ytick").all_text_contents() == names[:2]
         assert page.locator("[data-chart=parallel] .axis-title").all_text_contents()[:2] == names[1:3]
-        assert set(names[:3]) <= set(page.locator("[data-chart=parallel] .tick").all_text_contents())
+        assert set(names[:3]) <= set(
+            page.locator("[data-chart=parallel] .annotation-text").all_text_contents()
+        )
         assert set(names) <= set(column(page, names[1]))
         assert page.locator("main img, main script").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 380
@@ -124,3 +128,114 @@ def test_a_comparison(browser, tmp_path, run_of):
 
 def test_ten_thousand_trials_fit_in_ten_megabytes(tmp_path, run_of):
     assert write_report(run_of(10_000), tmp_path / "report.html").stat().st_size < 10_000_000
+
+
+def along_an_axis(page, position, *shares):
+    """Points on it, by their share of the way down."""
+    axis = page.locator(".parcoords .axis-brush .background").nth(position)
+    axis.scroll_into_view_if_needed()
+    box = axis.bounding_box()
+    return [{"x": box["x"] + box["width"] / 2, "y": box["y"] + share * box["height"]} for share in shares]
+
+
+def selected(page, before=""):
+    page.wait_for_function("text => document.getElementById('selection').textContent != text", arg=before)
+    return int(page.inner_text("#selection").split()[0])
+
+
+def spread_run(count=150):
+    trials = [
+        Trial(n, {"a": n % 7 / 7, "b": n * 37 % 150 / 9}, "complete", -0.31 - n / 997, -0.31 - n / 997)
+        for n in range(count)
+    ]
+    return RunRecord({"metric": {"name": "log_loss", "sign": -1}}, tuple(trials))
+
+
+@pytest.mark.parametrize("by_touch", [False, True])
+def test_a_drag_over_the_top_of_the_score_axis_selects_the_best_trials_and_is_cleared(
+    browser, tmp_path, by_touch
+):
+    with opened(browser, write_report(spread_run(), tmp_path / "r.html"), has_touch=by_touch) as page:
+        start, *later = along_an_axis(page, -1, 0.13, 0.1, 0.05, 0.0)
+        if by_touch:
+            screen = page.context.new_cdp_session(page)
+            for kind, points in [("Start", [start]), *(("Move", [each]) for each in later), ("End", [])]:
+                screen.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+        else:
+            page.mouse.move(**start)
+            page.mouse.down()
+            page.mouse.move(**later[-1], steps=3)
+            page.mouse.up()
+        assert 10 <= selected(page) <= 20
+        assert column(page, "trial")[:10] == list(map(str, range(10)))
+        chart, table = (page.locator(each).bounding_box() for each in ("[data-chart=parallel]", "#trials"))
+        assert table["y"] - chart["y"] - chart["height"] < 150
+        (page.tap if by_touch else page.click)("#clear")
+        page.wait_for_selector("#shown:has-text('of 150')")
+        assert page.is_disabled("#clear") and not page.inner_text("#selection")
+
+
+def test_the_keyboard_selects_too(browser, tmp_path):
+    with opened(browser, write_report(record := spread_run(), tmp_path / "r.html")) as page:
+        page.press("#best", "Enter")
+        assert selected(page) == 15
+        page.press("#axis", "Home")
+        page.press("#from", "ArrowDown")
+        page.press("#from", "ArrowDown")
+        assert page.locator("#from option:checked").inner_text() == "0.1429"
+        assert selected(page, "15 of 150 selected") == sum(
+            each.params["a"] > 0.1 for each in record.trials[:15]
+        )
+        page.press("#clear", "Enter")
+        page.wait_for_selector("#shown:has-text('of 150')")
+
+
+def test_the_table_has_the_charts_score_for_a_pruned_trial_and_few_trials_get_one_message(browser, tmp_path):
+    params = [dict.fromkeys(map(str, range(20)), float(n)) for n in range(3)]
+    trials = (
+        Trial(0, params[0], "complete", 3, 3),
+        Trial(1, params[1], "pruned", 1, 2.5),
+        Trial(2, params[2], "complete", 2, 2),
+    )
+    with opened(browser, write_report(RunRecord({}, trials), tmp_path / "r.html")) as page:
+        assert column(page, "score") == ["3.0000", "2.0000", "2.5000"]
+        assert "too few" in page.inner_text("main") and "matter most" not in page.inner_text("main")
+
+
+def test_the_model_leads_and_its_names_stay_text_in_charts_and_hovers(browser, tmp_path):
+    names, random = ["<img src=x onerror=alert(1)>", "%{y}<b>"], np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {names[0]: random.normal(size=400), names[1]: random.choice(["<i>a</i>", "%{x}"], 400)}
+    )
+    rows["y"] = np.where(
+        rows[names[0]] + (rows[names[1]] == "%{x}") + random.normal(0, 0.5, 400) > 1, "<u>", "no"
+    )
+    run = tune(rows, "y", trials=6, jobs=1, min_recall=0.7, out=tmp_path)
+    with opened(browser, run.report) as page:
+        assert page.locator("h2").all_inner_texts()[:3] == [
+            "What drives the predictions",
+            "How it does on unseen rows",
+            "The search",
+        ]
+        assert "random split" in page.inner_text("#split") and "recall of at least 0.7" in page.inner_text(
+            "#threshold"
+        )
+        assert f"{run.cv_score:#.4g}" in page.inner_text("#answer")
+        assert page.locator("[data-chart=columns] g.ytick").all_text_contents()[0] == names[1]
+        hovers = {}
+        for place in page.locator(
+            "[data-chart]:not([data-chart=parallel], [data-chart=confusion], [data-chart=progress])"
+        ).all():
+            name = place.get_attribute("data-chart")
+            place.evaluate(
+                "(place, curveNumber) => Plotly.Fx.hover(place, [{curveNumber, pointNumber: 0}])",
+                int(name == "calibration"),
+            )
+            hovers[name] = " ".join(place.locator(".hovertext").all_text_contents())
+        assert (
+            f"{names[1]}: " in hovers[f"effect:{names[1]}"]
+            and "probability of <u>: " in hovers[f"effect:{names[1]}"]
+        )
+        assert "rise in log_loss: " in hovers["columns"] and "precision: " in hovers["precision_recall"]
+        assert "observed share: " in hovers["calibration"] and "fold 1" in hovers["folds"]
+        assert page.locator("main img, main u").count() == 0

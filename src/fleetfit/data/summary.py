@@ -27,7 +27,7 @@ class Summary:
         The mean of each of the equally large bins of a column's sorted values. NaN for too few values.
     shares_below : array of the same shape
         The share of the column's values that are at most that mean.
-    blank_shares, lows, highs : array
+    blank_shares, lows, highs, are_whole : array
         For each number column. The range is rounded outwards.
     level_shares : list of array
         For each category: of missing values, of each level, and of unknown ones.
@@ -43,6 +43,7 @@ class Summary:
     blank_shares: np.ndarray
     lows: np.ndarray
     highs: np.ndarray
+    are_whole: np.ndarray
     level_shares: list[np.ndarray]
     term_shares: list[np.ndarray]
     loadings: np.ndarray
@@ -56,7 +57,8 @@ class Summary:
         sample = table.sample(min(max(_MAX_CELLS // max(width, 1), _MIN_ROWS), _MAX_ROWS))
         ordered = sorted_columns(sample.numbers)
         counts = np.count_nonzero(~np.isnan(ordered), axis=1)
-        means = _bin_means(ordered, counts)
+        are_whole = ~(ordered > np.floor(ordered)).any(axis=1)
+        means = np.where(are_whole, (means := _bin_means(ordered, counts)).round(), means)
         level_shares = [
             np.bincount(codes + 1, minlength=count + 2) / len(sample)
             for codes, count in zip(sample.codes.T, sample.level_counts, strict=True)
@@ -67,6 +69,7 @@ class Summary:
             count_below(ordered, means) / np.maximum(counts, 1),
             1 - counts / len(sample),
             *_coarse_range(table.numbers),
+            are_whole,
             level_shares,
             [each.held[:, :_MAX_TERMS].sum(axis=0) / len(sample) for each in sample.terms],
             _loadings(sample.sample(_MAX_ROWS_CORRELATED), means, level_shares),
@@ -102,7 +105,7 @@ class Summary:
         among_filled = (places - self.blank_shares) / np.maximum(1 - self.blank_shares, 1e-9)
         bins = (among_filled * len(self.means)).clip(0, len(self.means) - 1).astype(int)
         values = self.means[bins, np.arange(len(self.lows))].mean(axis=1)
-        values = np.where((self.means % 1 == 0).all(axis=0), values.round(), values)
+        values = np.where(self.are_whole, values.round(), values)
         return np.where(places.mean(axis=1) < self.blank_shares, np.nan, values)
 
 
@@ -131,7 +134,6 @@ def _bin_means(ordered: np.ndarray, counts: np.ndarray) -> np.ndarray:
     np.cumsum(ordered, axis=1, out=sums[:, 1:])
     means = (sums[columns, ends] - sums[columns, starts]) / np.maximum(ends - starts, 1)
     means = means.clip(ordered[columns, starts], ordered[columns, ends - 1])  # exact where all are equal
-    means = np.where((ordered > np.floor(ordered)).any(axis=1), means, means.round())
     return np.where(counts < MIN_ROWS_A_BIN, np.nan, means)
 
 

@@ -19,7 +19,8 @@ from fleetfit.models.model import Model
 MIN_ROWS, MAX_ROWS = 50, 2000
 _MAX_CELLS, _MIN_SAMPLE = 100_000, 200
 _FALSE_ALARM_RATE = 0.01  # for a file, by each of the tests
-_MIN_EFFECT = 0.25  # Cohen's h. It takes 50% to 62%, 10% to 19%, or none to 1.6%
+_MIN_EFFECT = 0.2  # Cohen's h. It takes 50% to 60%, 10% to 17%, or none to 1%
+_USUAL_SHARE = 0.3  # of a column's least value, beyond which the others are tested by themselves too
 _POINTS_APART = 16  # Neighbouring bins hold nearly the same evidence, and count as this many tests.
 _MAX_LEVELS, _ROWS_TO_RANK, _MAX_RANKED, _MAX_NAMED = 32, 32, 200, 10
 
@@ -93,18 +94,26 @@ def _of_numbers(model: Model, summary: Summary, table: Table, inputs: Inputs, ch
     slack = 1e-6 * np.maximum(np.abs(summary.lows), np.abs(summary.highs))
     outside = ((summary.lows - slack > ordered.T) | (summary.highs + slack < ordered.T)).sum(axis=0) / counts
     for at in np.flatnonzero(is_tested & _has_risen(outside, counts, 0.0, known, chance)):
-        ends = f"{summary.lows[at]:,.10g} to {summary.highs[at]:,.10g}"
+        ends = f"{summary.lows[at]:.10g} to {summary.highs[at]:.10g}"
         yield (
             owners[at],
             "range",
             f"is outside its training range, {ends}, in {outside[at]:.0%} of its values",
         )
+    fractions = (ordered > np.floor(ordered)).sum(axis=1) / counts
+    for at in np.flatnonzero(
+        is_tested & summary.are_whole & _has_risen(fractions, counts, 0.0, known, chance)
+    ):
+        yield owners[at], "shift", f"had only whole numbers in training, but {fractions[at]:.0%} are not"
     old, new = summary.shares_below, count_below(ordered, summary.means) / counts
-    is_shifted = _is_significant(new, counts, old, known, chance / _POINTS_APART).any(axis=0)
-    is_shifted |= _ranks_differ(new, counts, old, known, chance)
-    for at in np.flatnonzero(is_tested & is_shifted & _is_large(new, old).any(axis=0)):
+    # A column that is mostly zeros shows a change of unit only among its other values.
+    old_rest, new_rest = (np.maximum(1 - each[0], 1e-9) for each in (old, new))
+    rest = (new - new[0]) / new_rest, counts * new_rest, (old - old[0]) / old_rest, known * old_rest
+    has_rest = (old[0] > _USUAL_SHARE) & (np.minimum(rest[1], rest[3]) >= 2 * MIN_ROWS_A_BIN)
+    is_shifted = _have_shifted(new, counts, old, known, chance) | (has_rest & _have_shifted(*rest, chance))
+    for at in np.flatnonzero(is_tested & is_shifted):
         now, then = (
-            f"{each.mean():,.4g} ± {each.std():,.3g}"
+            f"{each.mean():.4g} ± {(each - each[0]).std():.3g}"
             for each in (ordered[at, : counts[at]], summary.means[:, at])
         )
         yield owners[at], "shift", f"has shifted to {now}, from {then} in training"
@@ -136,6 +145,14 @@ def _of_categories(model: Model, summary: Summary, table: Table, inputs: Inputs,
 
 
 type _Numbers = np.ndarray | float
+
+
+def _have_shifted(
+    new: np.ndarray, n_new: np.ndarray, old: np.ndarray, n_old: np.ndarray, chance: float
+) -> np.ndarray:
+    """For each column, from the shares of its values below some points."""
+    at_a_point = _is_significant(new, n_new, old, n_old, chance / _POINTS_APART).any(axis=0)
+    return (at_a_point | _ranks_differ(new, n_new, old, n_old, chance)) & _is_large(new, old).any(axis=0)
 
 
 def _has_risen(new: _Numbers, n_new: _Numbers, old: _Numbers, n_old: _Numbers, chance: float) -> np.ndarray:

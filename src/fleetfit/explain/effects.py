@@ -40,9 +40,9 @@ def _bins(model: Model, table: Table, column: int) -> tuple[str, list[Any], list
     """The column's kind, each bin's level or mean, and its rows. No bin is so small as to show a row."""
     inputs = Inputs.of(model.schema)
     rules = model.schema.columns[column] if model.schema.columns else None
+    if rules is not None and rules.has_words:
+        return "text", [], []
     if rules is not None and rules.kind == "category":
-        if rules.has_words:
-            return "text", [], []
         codes = table.codes[:, list(inputs.of_codes).index(column)]
         counts = np.bincount(codes + 1, minlength=len(rules.levels) + 2)[:-1]
         common = [

@@ -1,5 +1,7 @@
 """Permutation importance: how much the loss rises when a column is shuffled among the rows."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
@@ -39,30 +41,43 @@ def importances(
     turns = np.arange(1, min(most_rows // count, _MAX_SHUFFLES, count - 1) + 1)
     rows = np.tile(np.arange(count), len(turns))
     donors = (rows + turns.repeat(count)) % count
-    before = _losses(model, outputs_of(model, data.table, n_jobs), y)
-    rises = np.empty((len(columns), count))
-    step = max(inputs.blocks(1)[0].stop // len(rows), 1)
-    for first in range(0, len(columns), step):
-        some = columns[first : first + step]
+    before = _losses(model, outputs_of(model, data.table, n_jobs), y)[rows]
+    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+    units = np.arange(count) if data.groups is None else pd.factorize(data.groups, use_na_sentinel=False)[0]
+    pairs = _Pairs(units[rows], units[donors], weights / weights.sum(), loss_name(model) in ("rmse", "rmsle"))
+    ends, step = [], max(inputs.blocks(1)[0].stop // len(rows), 1)
+    for some in np.split(columns, range(step, len(columns), step)):
         shuffled = np.tile(rows, len(some)), np.tile(donors, len(some)), some.repeat(len(rows))
         after = _losses(model, with_one_replaced(model, data.table, *shuffled, n_jobs), y[shuffled[0]])
-        rises[first : first + step] = after.reshape(len(some), -1, count).mean(axis=1) - before
-    weights = np.ones(count) if data.weights is None else data.weights
-    ends = _mean_and_interval(rises, weights / weights.sum(), data.groups)
-    if loss_name(model) in ("rmse", "rmsle"):
-        usual = np.average(before, weights=weights)
-        ends = np.sqrt(np.maximum(usual + ends, 0)) - np.sqrt(usual)
+        ends += [pairs.rise(before, each) for each in after.reshape(len(some), -1)]
     frame = pd.DataFrame(ends, [inputs.names[each] for each in columns], ["importance", "low", "high"])
     return frame.sort_values("importance", ascending=False, kind="stable")
 
 
-def _mean_and_interval(rises: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Rows of one group count as one piece of evidence."""
-    units = np.arange(len(weights)) if groups is None else pd.factorize(groups, use_na_sentinel=False)[0]
-    means, freedom = rises @ weights, max(units.max(), 1)
-    excesses = np.array([np.bincount(units, each) for each in (rises - means[:, None]) * weights])
-    margins = stdtrit(freedom, 0.975) * np.sqrt(np.square(excesses).sum(axis=1) * (1 + 1 / freedom))
-    return np.column_stack([means, means - margins, means + margins])
+@dataclass(frozen=True)
+class _Pairs:
+    """For each shuffled row, its own unit and its donor's. A unit is a row, or a group if there are any."""
+
+    owners: np.ndarray
+    donors: np.ndarray
+    weights: np.ndarray
+    is_rooted: bool
+
+    def rise(self, before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
+        """With its interval. A unit sways it both as an owner and as a donor."""
+        (first, first_parts), (second, second_parts) = map(self._mean, (before, after))
+        parts, count = second_parts - first_parts, self.owners.max() + 1
+        as_owner, as_donor = (np.bincount(units, parts, count) for units in (self.owners, self.donors))
+        variance = max(np.square(as_owner + as_donor).sum() - parts @ parts, as_owner @ as_owner)
+        freedom = max(count - 1, 1)
+        margin = stdtrit(freedom, 0.975) * np.sqrt(variance * (1 + 1 / freedom))
+        return second - first, second - first - margin, second - first + margin
+
+    def _mean(self, losses: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss, and each row's part in its error."""
+        mean = float(self.weights @ losses)
+        parts = (losses - mean) * self.weights
+        return (mean**0.5, parts / (2 * mean**0.5 or 1)) if self.is_rooted else (mean, parts)
 
 
 def _losses(model: Model, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -82,6 +82,8 @@ async function drawParallel(place, trace, layout, config, table) {
   const thinned = (values) => values.filter((_, line) => line >= count - leaders || line % stride === 0);
   const dimensions = trace.dimensions.map((axis) => ({ ...axis, values: thinned(axis.values) }));
   await Plotly.newPlot(place, [{ ...trace, dimensions, line: { ...trace.line, color: thinned(trace.line.color) } }], layout, config);
+  // A finger on an axis selects, and anywhere else it scrolls.
+  place.addEventListener("touchmove", (event) => event.target.closest(".axis-brush") && event.preventDefault(), { capture: true, passive: false });
   const controls = new RangeControls(place, layout.meta, trace.dimensions);
   place.on("plotly_restyle", () => {
     table.select(place.data[0].dimensions.map((axis, index) => ({ ...axis, values: trace.dimensions[index].values })));
