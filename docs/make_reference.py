@@ -21,6 +21,7 @@ GROUPS = {
     "From a table to a tested model": "tune train inspect score refit workflows.results:Run "
     "workflows.results:Inspection workflows.results:Score",
     "Estimators": "AutoClassifier +AutoRegressor NetClassifier +NetRegressor SearchCV",
+    "Any function": "optimize estimators.optimize:Study search.callbacks:FinishedTrial TrialPruned",
     "Spaces and sweeps": "Float Int Choice Layers DESampler sweep estimators.sweep:SweepResult",
     "Files": "read_table load save_model",
     "Metrics and records": "evaluate.metrics:find_metric report.figures:figures store.run:read_run "
@@ -28,8 +29,8 @@ GROUPS = {
     "Errors": "FleetfitError errors:InputError errors:DivergedError errors:MissingExtraError "
     "errors:DataWarning errors:DriftWarning",
 }
-RESULTS = ("Run", "Inspection", "Score", "SweepResult")  # users never build these
-WITH_METHODS = ("AutoClassifier", "NetClassifier", "SearchCV", *RESULTS)
+RESULTS = ("Run", "Inspection", "Score", "SweepResult", "Study", "FinishedTrial")  # users never build these
+WITH_METHODS = ("AutoClassifier", "NetClassifier", "SearchCV", *RESULTS[:-1])
 INTERNAL_METHODS = {"adopt", "to_model", "with_model", "table", "get_metadata_routing"}
 
 

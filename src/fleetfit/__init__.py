@@ -8,11 +8,13 @@ __version__ = "0.3.0.dev0"
 if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
     from fleetfit.data.reading import read_table as read_table
     from fleetfit.errors import FleetfitError as FleetfitError
+    from fleetfit.errors import TrialPruned as TrialPruned
     from fleetfit.estimators.auto import AutoClassifier as AutoClassifier
     from fleetfit.estimators.auto import AutoRegressor as AutoRegressor
     from fleetfit.estimators.base import load as load
     from fleetfit.estimators.net import NetClassifier as NetClassifier
     from fleetfit.estimators.net import NetRegressor as NetRegressor
+    from fleetfit.estimators.optimize import optimize as optimize
     from fleetfit.estimators.search import SearchCV as SearchCV
     from fleetfit.estimators.sweep import sweep as sweep
     from fleetfit.models.storage import save_model as save_model
@@ -40,8 +42,10 @@ _HOMES = {
     "NetClassifier": "estimators.net",
     "NetRegressor": "estimators.net",
     "SearchCV": "estimators.search",
+    "TrialPruned": "errors",
     "inspect": "workflows.inspect",
     "load": "estimators.base",
+    "optimize": "estimators.optimize",
     "read_table": "data.reading",
     "refit": "workflows.refit",
     "save_model": "models.storage",

@@ -11,21 +11,11 @@ from types import ModuleType
 
 _FEW_NAMES, _MAX_NAMES_LISTED = 3, 40
 _OPTIONS = {
-    *("target", "task", "drop", "keep", "categorical", "group", "time-column", "weight", "missing"),
+    *("target", "task", "drop", "keep", "categorical", "text", "group", "time-column", "weight", "missing"),
     *("encoding", "sheet", "separator", "decimal", "date-order", "no-header", "metric", "test", "test-size"),
     *("cv", "seed", "positive", "time", "trials", "trial-time", "single", "max-latency", "model", "config"),
-    *("set", "sampler", "out", "jobs", "device", "scheduler", "tensorboard", "trust"),
-    *(
-        "quantile",
-        "refit",
-        "no-refit",
-        "text",
-        "min-precision",
-        "min-recall",
-        "threshold",
-        "samples",
-        "output",
-    ),
+    *("set", "sampler", "out", "jobs", "device", "scheduler", "tensorboard", "trust", "objectives", "pick"),
+    *("quantile", "refit", "no-refit", "min-precision", "min-recall", "threshold", "samples", "output"),
 }
 _OTHER_KEYWORDS = {
     "no-header": "header=False",
@@ -71,6 +61,21 @@ class DivergedError(FleetfitError, ValueError):
 
 class MissingExtraError(FleetfitError, ImportError):
     """An optional dependency is not installed."""
+
+
+class TrialPruned(Exception):
+    """An objective raises it to end a trial as pruned. Optuna's class of this name does the same.
+
+    Examples
+    --------
+    >>> import fleetfit
+    >>> def objective(trial):
+    ...     if trial.number == 1:
+    ...         raise fleetfit.TrialPruned
+    ...     return 0
+    >>> fleetfit.optimize(objective, n_trials=2).trials["state"].tolist()
+    ['complete', 'pruned']
+    """
 
 
 class DataWarning(UserWarning):

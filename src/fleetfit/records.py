@@ -7,7 +7,7 @@ Those that are made for every fit are not frozen, since freezing takes as long a
 import ctypes
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -41,6 +41,8 @@ class PruningContext:
     goal: float = -math.inf  # a final score below this loses the race
     margin: float = 0.0  # the noise in a comparison of two fits
     n_trials: int = 0  # that have been in the race
+    # If size is an objective, a fit races those that are no larger: the last entry whose bytes it reaches.
+    by_size: tuple[tuple[float, "PruningContext"], ...] = ()
 
 
 @dataclass(slots=True)
@@ -56,6 +58,7 @@ class Task:
     keep_predictions: bool = False
     steps: int | None = None  # for the FINAL fit: the mean best epoch or round over the folds
     may_defer: bool = False  # whether its model and predictions may come back as `Deferred`
+    settled: Mapping[str, Any] | None = None  # for the FINAL fit: settings that a fold's fit chose for itself
 
 
 class Curves(Mapping[str, np.ndarray]):
@@ -105,6 +108,7 @@ class FoldScore:
     checkpoints: Checkpoints = ()
     curves: Mapping[str, Any] = field(default_factory=dict)  # arrays of one length, a value for each step
     train_scores: Mapping[str, float] = field(default_factory=dict)  # by name, if they were asked for
+    details: Mapping[str, Any] | None = None  # JSON: what a fit settled, or what an objective noted
 
     def __getstate__(self) -> list[Any]:
         """As a stored search holds it."""
@@ -113,6 +117,7 @@ class FoldScore:
         ]
 
     def __setstate__(self, values: list[Any]) -> None:
+        self.details = None
         for each, value in zip(fields(self), values, strict=False):
             setattr(self, each.name, value)
 
@@ -128,6 +133,9 @@ class Result:
     seconds_to_start: float = 0.0  # the part of its time that went into preparing the fold
     model: Any = None
     predictions: Any = None  # on the validation rows: class probabilities, or values
+    params: Mapping[str, Any] | None = None  # those that an objective asked for, as JSON values
+    ranges: Mapping[str, Any] | None = None  # and their ranges
+    is_fatal: bool = False  # whether its error is one that further trials would only repeat
 
 
 class Deferred:
@@ -168,6 +176,17 @@ class Trial:
         """Time spent on it, summed over its folds."""
         return sum(fold.fit_seconds + fold.score_seconds for fold in self.folds)
 
+    def detail(self, name: str) -> Any:
+        """One of the things that an objective's trial noted. Empty if it did not."""
+        return next((fold.details.get(name, {}) for fold in self.folds if fold.details), {})
+
+    def point(self, objectives: Sequence[str]) -> np.ndarray:
+        """Its mean score by each of several objectives. The first is its `estimate`."""
+        others = ([fold.scores.get(name, math.nan) for fold in self.folds] for name in objectives[1:])
+        return np.array(
+            [self.estimate, *(math.fsum(each) / len(each) if each else math.nan for each in others)]
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class RunRecord:
@@ -175,6 +194,11 @@ class RunRecord:
 
     notes: Mapping[str, Any]
     trials: tuple[Trial, ...]
+
+    @property
+    def objectives(self) -> dict[str, int]:
+        """If there are several: each one's name, and the sign that makes its scores natural values."""
+        return (self.notes.get("metric") or {}).get("objectives", {})
 
     @property
     def best(self) -> Trial | None:

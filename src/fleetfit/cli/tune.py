@@ -33,6 +33,10 @@ def _search_options(
         float | None, option("S", "The longest that predicting 1,000 rows may take.")
     ] = None,
     sampler: Annotated[str | None, option("NAME", "auto, grid, random, sobol, tpe or de.")] = None,
+    objectives: Annotated[
+        list[str] | None, option("A,B", "Search for trade-offs, such as accuracy,size or rmse,latency.")
+    ] = None,
+    pick: Annotated[int | None, option("TRIAL", "With --objectives: keep this trial of the front.")] = None,
     min_precision: Annotated[
         float | None, option("P", "Choose a threshold that keeps precision above this.")
     ] = None,

@@ -16,6 +16,8 @@ from fleetfit.data.targets import TargetScale, unit_weights
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.estimators.base import ModelClassifier, ModelEstimator
 from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
+from fleetfit.learners.early_stopping import stopper_of
+from fleetfit.learners.estimator import final_step
 from fleetfit.learners.lookup import check_estimator_and_names, is_net
 from fleetfit.models.blend import Rescaled
 from fleetfit.models.model import Model
@@ -126,6 +128,10 @@ class Adapted:
             **self.settings,
             **{name.removeprefix(self.prefix): value for name, value in params.items()},
         }
+        stopped = _stopped_settings(self.estimator, params, fitted)
+        settings = {
+            name: each for name, each in (settings | stopped).items() if stopped.get(name, 0) is not None
+        }
         if hasattr(fitted, "booster_") and type(fitted).__module__.startswith("lightgbm"):
             from fleetfit.learners.lightgbm import PATIENCE_NAMES, patience_in
             from fleetfit.models.trees import BoostedTrees
@@ -145,6 +151,19 @@ class Adapted:
         )
         floor = loss.floor(train.encoded) if classes is None else None
         return Model(self.data.schema, predictor, classes, origin=origin, floor=floor)
+
+
+def _stopped_settings(estimator: Any, params: Mapping[str, Any], fitted: Any) -> dict[str, Any]:
+    """If it was asked to stop early: those that rebuild the model with no rows to stop on."""
+    asked, final = final_step(clone(estimator).set_params(**params))[1], final_step(fitted)[1]
+    if (stopper := stopper_of(asked)) is None:
+        return {}
+    if stopper_of(final) is None:  # The final fit was told its rounds.
+        before = asked.get_params()
+        return {
+            name: each for name, each in final.get_params().items() if repr(each) != repr(before.get(name))
+        } | dict.fromkeys(before.keys() - final.get_params().keys())
+    return stopper.fixed(final.get_params(), stopper.best_round(final)) | (stopper.settled(final) or {})
 
 
 def _preparation(table: Table, in_blocks: bool) -> Any:

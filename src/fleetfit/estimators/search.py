@@ -1,12 +1,13 @@
 """`SearchCV`: a search that is itself an estimator."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
@@ -20,12 +21,16 @@ from fleetfit.estimators.base import Explains, RecordViews, SharesClient
 from fleetfit.estimators.routing import routed, router_for
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.learners import lookup
-from fleetfit.learners.problem import make_folds
+from fleetfit.learners.evaluator import FitEvaluator
+from fleetfit.learners.problem import Problem, make_folds
 from fleetfit.models.registry import estimator_name
+from fleetfit.records import Candidate
 from fleetfit.search.ranges import Choice
+from fleetfit.search.refit import Refit
 from fleetfit.search.session import Session
 from fleetfit.search.space import Space
-from fleetfit.search.space_search import Found, SpaceSearch
+from fleetfit.search.space_search import Found, SpaceSearch, complete_trial
+from fleetfit.store.frames import pareto_frame
 from fleetfit.store.run import Folder
 
 
@@ -103,6 +108,12 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         None is five folds; but with a `timeout` and over 100,000 rows, a holdout of a tenth.
     scoring : str, callable, list or dict, default=None
         By default, the estimator's `score`. Of several, the first selects unless `refit` names another.
+    objectives : list of str, default=None
+        Search for the trade-offs among several: metrics, keys of `scoring`, "size" (bytes) and "latency"
+        (seconds to predict 1,000 rows). The first metric selects `best_estimator_`, unless `refit` names
+        another.
+    callbacks : list of callable, default=None
+        Each is called with every `FinishedTrial`, once it is recorded. One that returns True ends the search.
     prune : bool, default=True
         Race the candidates across folds, and across epochs or rounds.
     refit : bool, str or callable, default=True
@@ -136,8 +147,11 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
     best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_, refit_time_, scorer_
         As in scikit-learn. `best_score_` was used for selection, so it flatters the winner.
     trials_ : DataFrame
+    pareto_front_ : DataFrame
+        With `objectives`: the trials that no other beats by all of them. It has each one's `number`, a column
+        for each objective in its natural sign, and its `params`.
     record_ : RunRecord
-    stop_reason_ : {"n_trials", "timeout", "exhausted", "interrupted"}
+    stop_reason_ : {"n_trials", "timeout", "exhausted", "interrupted", "callback"}
     refitted_ : bool
         False if time ran out, Ctrl-C came first or a net's refit trained badly. `best_estimator_` is then
         one of the winner's fold models.
@@ -161,6 +175,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
     cv_results_: dict[str, Any]
     stop_reason_: str
     refitted_: bool
+    objectives: Sequence[str] | None = None  # for a search that was stored without these
+    callbacks: Sequence[Callable[..., Any]] | None = None
     _positive: Any = None  # the class that its metrics measure, if that had to be chosen
 
     def __init__(
@@ -174,6 +190,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         trial_timeout: float | None = None,
         cv: Any = None,
         scoring: Any = None,
+        objectives: Sequence[str] | None = None,
+        callbacks: Sequence[Callable[..., Any]] | None = None,
         prune: bool = True,
         refit: bool | str | Callable[[dict[str, Any]], int] = True,
         out: Folder | None = None,
@@ -196,6 +214,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         self.trial_timeout = trial_timeout
         self.cv = cv
         self.scoring = scoring
+        self.objectives = objectives
+        self.callbacks = callbacks
         self.prune = prune
         self.refit = refit
         self.out = out
@@ -231,7 +251,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         **fit_params
             For the estimator's `fit`. Those with a value for each row are split with the rows.
         """
-        space, scoring = Space(self.space), self._scoring()
+        space, _ = Space(self.space), self._scoring()
         lookup.check_estimator_and_names(self.estimator, space.names)
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
@@ -240,22 +260,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         with Session(self.out, **{name: getattr(self, name) for name in names}) as session:
             self._check_storable(session, space)
             session.compile(partial(lookup.compile_for, self.estimator))
-            data, scoring, options = routed(
-                self.estimator, space.names, X, y, scoring, metadata, self.scoring is None
-            )
-            folds = make_folds(
-                data, session.default_cv(data) if self.cv is None else self.cv, session.seed, shuffle=False
-            )
-            problem = session.problem(
-                data,
-                scoring,
-                folds,
-                cache_bytes=self.cache_bytes,
-                honest=self.honest,
-                is_pairwise=lookup.is_pairwise(self.estimator),
-                scores_training_rows=self.return_train_score,
-                **options,
-            )
+            problem = self._problem(session, space, X, y, metadata)
             found = SpaceSearch(
                 session,
                 problem,
@@ -266,7 +271,9 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
                 self.refit,
                 self.keep_predictions,
                 self.keep_fold_model,
+                callbacks=self.callbacks,
             ).run()
+            data = problem.data
             self._keep(found, len(data) if data.origins is None else len(sample_weight), data.origins)
             if found.model is not None:
                 _save(session, found)
@@ -282,6 +289,39 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         for message, category in found.surprises:
             warnings.warn(message, category, stacklevel=2)
         return self
+
+    @property
+    def pareto_front_(self) -> pd.DataFrame:
+        if self.objectives is None:
+            raise AttributeError("A search has a pareto_front_ only if it is given objectives.")
+        front = pareto_frame(record := self._record())
+        params = dict(zip((trial.number for trial in record.trials), self.cv_results_["params"], strict=True))
+        return front.assign(params=[params[number] for number in front["number"]])
+
+    def refit_trial(self, number: int, X: Any, y: Any = None, **metadata: Any) -> Any:
+        """Fit any complete trial on all rows as the winner is, for its mean best epoch or round.
+
+        It takes what `fit` takes, and gives a new estimator. The search stays as it is.
+        """
+        trial, space = complete_trial(record := self._record(), number), Space(self.space)
+        with Session(random_state=record.notes["seed"]) as session:
+            problem = self._problem(session, space, X, y, metadata)
+            evaluator = FitEvaluator(
+                problem, {"": lookup.learner_for(self.estimator, problem, space.names, 0)}
+            )
+            refit = Refit(
+                problem,
+                session.budget,
+                evaluator,
+                False,
+                lookup.is_net(self.estimator) and problem.data.table is not None,
+            )
+            model, _ = refit.model(
+                trial, Candidate(space.params(dict(trial.params)), trial.params), None, False
+            )
+        if model is None:
+            raise KeyboardInterrupt
+        return model
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The best model's score by the metric that selected it, in scikit-learn's sign."""
@@ -300,15 +340,42 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         """The scorer, or a dict of them by name if `scoring` lists several."""
         check_is_fitted(self)
         scorers = self._scoring().with_positive(self._positive).as_scorers()
-        return scorers if isinstance(self.scoring, list | tuple | set | Mapping) else scorers.popitem()[1]
+        return (
+            scorers
+            if isinstance(self.objectives or self.scoring, list | tuple | set | Mapping)
+            else scorers.popitem()[1]
+        )
 
     def get_metadata_routing(self) -> MetadataRouter:
-        return router_for(self.estimator, self._scoring(), self.scoring is None)
+        return router_for(self.estimator, self._scoring(), self.scoring is None and self.objectives is None)
 
     def _scoring(self) -> Scoring:
+        selecting = self.refit if isinstance(self.refit, str) else None
+        if self.objectives is not None:
+            own = Scoring({}) if self.scoring is None else Scoring.of(self.scoring)
+            return own.with_objectives(self.objectives, selecting)
         if self.scoring is None:
             return Scoring.of(lookup.default_scoring(self.estimator))
-        return Scoring.of(self.scoring, self.refit if isinstance(self.refit, str) else None)
+        return Scoring.of(self.scoring, selecting)
+
+    def _problem(
+        self, session: Session, space: Space, X: Any, y: Any, metadata: Mapping[str, Any]
+    ) -> Problem:
+        is_own_score = self.scoring is None and self.objectives is None
+        data, scoring, options = routed(
+            self.estimator, space.names, X, y, self._scoring(), metadata, is_own_score
+        )
+        cv = session.default_cv(data) if self.cv is None else self.cv
+        return session.problem(
+            data,
+            scoring,
+            make_folds(data, cv, session.seed, shuffle=False),
+            cache_bytes=self.cache_bytes,
+            honest=self.honest,
+            is_pairwise=lookup.is_pairwise(self.estimator),
+            scores_training_rows=self.return_train_score,
+            **options,
+        )
 
     def _check_storable(self, session: Session, space: Space) -> None:
         """The estimator and each object that the space offers it, as they are before fitting."""

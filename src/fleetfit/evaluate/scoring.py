@@ -1,7 +1,7 @@
 """A user's `scoring`, in any of its forms, as one object."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from inspect import signature
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.targets import class_positions, with_new_classes
 from fleetfit.errors import InputError, unknown_name
+from fleetfit.evaluate.costs import COSTS
 from fleetfit.evaluate.metrics import WEIGHTS, Metric, find_metric, taken_by
 from fleetfit.evaluate.predictions import ModelPredictions
 
@@ -24,6 +25,9 @@ class Scoring:
     scorers: Mapping[str, Scorer]
     selecting: str = "score"
     stand_in_for: Metric | None = None  # the selecting metric, if scikit-learn's scorer has replaced it
+    objectives: Mapping[str, int] = field(
+        default_factory=dict
+    )  # if several: their signs, the selecting one first
 
     @classmethod
     def of(cls, scoring: Any, selecting: str | None = None) -> Self:
@@ -41,6 +45,28 @@ class Scoring:
         if selecting is not None and selecting not in scoring:
             raise unknown_name("metric to refit on", selecting, scoring)
         return cls({name: _scorer(each) for name, each in scoring.items()}, selecting or next(iter(scoring)))
+
+    def with_objectives(self, objectives: Any, selecting: str | None = None) -> Self:
+        """Each names a cost, one of its scorers, or a metric. By default the first metric selects."""
+        is_listed = isinstance(objectives, list | tuple) and all(isinstance(each, str) for each in objectives)
+        if not is_listed or len(set(objectives)) < max(len(objectives), 2):
+            raise InputError(
+                f"--objectives takes two or more names, such as accuracy and size, not {objectives!r}."
+            )
+        scorers = {
+            name: self.scorers.get(name) or COSTS.get(name) or find_metric(name) for name in objectives
+        }
+        selecting = selecting or next((name for name in objectives if name not in COSTS), None)
+        if selecting is None or selecting not in scorers or selecting in COSTS:
+            raise InputError(
+                f"Among --objectives, one must be a metric that selects the model. They are {objectives!r}."
+            )
+        signs = {
+            name: -1 if name in COSTS else each.sign if isinstance(each, Metric) and name[:4] != "neg_" else 1
+            for name, each in ({selecting: scorers[selecting]} | scorers).items()
+        }
+        others = {name: each for name, each in self.scorers.items() if name != "score"}
+        return replace(self, scorers=scorers | others, selecting=selecting, objectives=signs)
 
     @property
     def main(self) -> Scorer:
@@ -70,11 +96,12 @@ class Scoring:
 
     def describe(self) -> dict[str, Any]:
         """The selecting metric's name, and the sign that turns its scores into natural values."""
+        several = {"objectives": dict(self.objectives)} if self.objectives else {}
         if isinstance(metric := self.stand_in_for or self.main, Metric):
             named = {} if metric.positive is None else {"positive": str(metric.positive)}
-            return {"name": metric.name, "sign": metric.sign, **named}
+            return {"name": metric.name, "sign": metric.sign, **named, **several}
         name = getattr(self.main, "__name__", None) or repr(self.main).partition(" at 0x")[0]
-        return {"name": name if self.selecting == "score" else self.selecting, "sign": 1}
+        return {"name": name if self.selecting == "score" else self.selecting, "sign": 1, **several}
 
     def for_target(self, data: Dataset, picks_positive: bool = True) -> Self:
         """Refuse a metric of classes for a quantity, and leave unusual targets to scikit-learn's scorers."""

@@ -46,6 +46,14 @@ class Fit(ABC):
         """On the task's training rows, if that is quicker than through `model`."""
         return None
 
+    def size(self) -> float | None:
+        """Its model's bytes, if they are known before it trains."""
+        return None
+
+    def settled(self) -> Mapping[str, Any] | None:
+        """Settings that it chose for itself, which a fit on all rows must be given."""
+        return None
+
     def pauses(self) -> Sequence[int]:
         """The steps at which a score is worth its cost."""
         return pauses(1, self.total_steps)

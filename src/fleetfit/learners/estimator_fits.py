@@ -1,7 +1,7 @@
 """Fits of scikit-learn estimators: in one go, or in stages where a warm start gives the very same model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from sklearn.pipeline import Pipeline
 from fleetfit.data.table import take_rows
 from fleetfit.evaluate.predictions import ModelPredictions, Predictions
 from fleetfit.learners.base import Fit
+from fleetfit.learners.early_stopping import Stopper, stopper_of
 from fleetfit.learners.evaluator import WARM_UP_TRIALS
-from fleetfit.learners.problem import Problem
-from fleetfit.records import Stop, Task
+from fleetfit.learners.problem import Problem, on_rows
+from fleetfit.records import FINAL, Stop, Task
 
 # These repeat without a seed, and one of ours would give other scores than scikit-learn's search.
 _SELF_SEEDED = ("lightgbm.", "xgboost.", "catboost.")
@@ -37,8 +38,13 @@ class Inputs:
 
 
 class PlainFit(Fit):
-    def __init__(self, problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> None:
+    """`stopper` is that of an estimator whose `inputs` have rows to stop on."""
+
+    def __init__(
+        self, problem: Problem, task: Task, estimator: Any, inputs: Inputs, stopper: Stopper | None = None
+    ) -> None:
         self._problem, self._task, self._estimator, self._inputs = problem, task, estimator, inputs
+        self._stopper = stopper
 
     def advance(self, until: int | None, stop: Stop) -> None:
         self._fit()
@@ -51,9 +57,15 @@ class PlainFit(Fit):
     def model(self) -> Any:
         return self._inputs.assemble(self._estimator)
 
+    def settled(self) -> Mapping[str, Any] | None:
+        return None if self._stopper is None else self._stopper.settled(self._estimator)
+
     def _fit(self) -> None:
         data = (self._inputs.train,) if self._inputs.y is None else (self._inputs.train, self._inputs.y)
         self._estimator.fit(*data, **self._inputs.fit_params)
+        if self._stopper is not None:
+            self.best_step = self._stopper.best_round(self._estimator)
+            self.step = self.step or self.best_step
 
 
 class StagedFit(PlainFit):
@@ -61,8 +73,10 @@ class StagedFit(PlainFit):
 
     size_name = "n_estimators"
 
-    def __init__(self, problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> None:
-        super().__init__(problem, task, estimator, inputs)
+    def __init__(
+        self, problem: Problem, task: Task, estimator: Any, inputs: Inputs, stopper: Stopper | None = None
+    ) -> None:
+        super().__init__(problem, task, estimator, inputs, stopper)
         self.total_steps = getattr(estimator, self.size_name)
 
     def pauses(self) -> Sequence[int]:
@@ -118,16 +132,50 @@ def is_from(value: object, packages: str | tuple[str, ...]) -> bool:
     return any(each.__module__.startswith(packages) for each in type(value).__mro__)
 
 
+def with_rows_to_watch(
+    problem: Problem, task: Task, inputs: Inputs
+) -> tuple[Inputs, Any, Any, np.ndarray | None]:
+    """For a fit that stops early: its own inputs, and the features, target and weights that it stops on."""
+    given, (train, watched), X = problem.split(task).train, problem.stopping_split(task), inputs.val
+    if problem.honest or task.fold == FINAL:
+        X, kept = take_rows(inputs.train, within(given, watched)), within(given, train)
+        fit_params = on_rows(inputs.fit_params, kept, len(given))
+        inputs = replace(
+            inputs, train=take_rows(inputs.train, kept), y=take_rows(inputs.y, kept), fit_params=fit_params
+        )
+    return inputs, X, take_rows(np.asarray(problem.data.y), watched), problem.weights_of(watched)
+
+
+def within(rows: np.ndarray, some: np.ndarray) -> np.ndarray:
+    """The positions of some of the rows among them all."""
+    order = np.argsort(rows)
+    return order[np.searchsorted(rows, some, sorter=order)]
+
+
 def plain_or_staged_fit(problem: Problem, task: Task, estimator: Any, inputs: Inputs) -> Fit:
     """Pauses take time. A short fit wins it back only once most candidates are far behind the leader."""
+    stopper = stopper_of(estimator)
+    if stopper is not None and inputs.fit_params.keys() & set(stopper.own_rows):
+        stopper = None
+    if stopper is not None and task.fold == FINAL and task.steps:
+        # Built anew, since CatBoost cannot be cloned once `set_params` has unset a parameter.
+        settings = estimator.get_params(deep=False)
+        estimator = type(estimator)(
+            **settings | stopper.fixed(settings, task.steps) | dict(task.settled or {})
+        )
+        stopper = None
+    if stopper is not None:
+        inputs, *rows = with_rows_to_watch(problem, task, inputs)
+        watching = stopper.watching(estimator, rows[0], rows[1], rows[2], inputs.fit_params)
+        inputs = replace(inputs, fit_params=watching | dict(inputs.fit_params))
     if task.pruning is not None and (staged := _staged_kind(estimator)):
         size = getattr(estimator, staged.size_name)
         fewest = (
             _STEPS_WORTH_STAGING if task.pruning.n_trials >= WARM_UP_TRIALS else _STEPS_ALWAYS_WORTH_STAGING
         )
         if isinstance(size, int) and size >= fewest:
-            return staged(problem, task, estimator, inputs)
-    return PlainFit(problem, task, estimator, inputs)
+            return staged(problem, task, estimator, inputs, stopper)
+    return PlainFit(problem, task, estimator, inputs, stopper)
 
 
 def _staged_kind(estimator: Any) -> type[StagedFit] | None:

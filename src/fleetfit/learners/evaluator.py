@@ -14,6 +14,7 @@ from fleetfit.data.table import take_rows
 from fleetfit.engines.nets.formulas.racing import falls_behind
 from fleetfit.engines.nets.race import Race
 from fleetfit.errors import FleetfitError
+from fleetfit.evaluate import costs
 from fleetfit.evaluate.metrics import Metric
 from fleetfit.evaluate.predictions import ModelPredictions, Predictions
 from fleetfit.evaluate.scoring import Scoring, call_scorer
@@ -121,9 +122,10 @@ class FitEvaluator:
 
     def _train(self, fit: Fit, task: Task, stop: Stop) -> Steps[tuple[FoldState, Checkpoints, float | None]]:
         """Also gives the fit's last score, if its engine has worked that out."""
-        race = (
-            _NO_RACE if task.pruning is None else race_of(task.pruning, tuple(fit.pauses()), fit.total_steps)
-        )
+        context = task.pruning
+        if context is not None and context.by_size and (size := fit.size()) is not None:
+            context = next((each for least, each in reversed(context.by_size) if size >= least), context)
+        race = _NO_RACE if context is None else race_of(context, tuple(fit.pauses()), fit.total_steps)
         needs_only_score = len(self._problem.scoring.scorers) == 1
         needs_only_score &= not task.keep_predictions or (task.may_defer and fit.is_light)
         if fit.enter_race(race, needs_only_score) and (training := fit.training):
@@ -193,7 +195,9 @@ def conclude(
     on_training_rows = (
         train_scores(problem, task, fit) if problem.scores_training_rows and is_complete else {}
     )
-    outcome = FoldScore(task.fold, state, score, named, fit_seconds, score_seconds, *course, on_training_rows)
+    outcome = FoldScore(
+        task.fold, state, score, named, fit_seconds, score_seconds, *course, on_training_rows, fit.settled()
+    )
     model: Any = None
     kept: Any = None
     if is_complete and score > task.keep_above:
@@ -236,6 +240,8 @@ def _scores(
     for name, scorer in scoring.scorers.items():
         if isinstance(scorer, Metric):
             scores[name] = scorer.score(take_rows(problem.data.encoded, rows), predictions, weights)
+        elif scorer is costs.size:
+            scores[name] = costs.size(fit.model()) if (size := fit.size()) is None else -size
         else:
             data = problem.features(task, rows), take_rows(problem.data.y, rows)
             metadata = on_rows(problem.score_params[name], rows, len(problem.data))

@@ -22,10 +22,10 @@ from fleetfit.data.table import take_rows
 from fleetfit.evaluate.metrics import WEIGHTS
 from fleetfit.learners.base import Fit
 from fleetfit.learners.binning import LEAF_SIZE_NAMES, Source
-from fleetfit.learners.estimator_fits import Inputs, PlainFit
+from fleetfit.learners.estimator_fits import Inputs, PlainFit, with_rows_to_watch, within
 from fleetfit.learners.lightgbm import PATIENCE_NAMES, LightGBMLearner, patience_in
 from fleetfit.learners.memory import release_free_memory
-from fleetfit.learners.problem import Problem, on_rows
+from fleetfit.learners.problem import Problem
 from fleetfit.models.third_party import lightgbm_estimator
 from fleetfit.records import FINAL, Stop, Task
 
@@ -109,7 +109,7 @@ class LightGBMEstimatorLearner(LightGBMLearner):
             return (
                 inputs.train
                 if np.array_equal(rows, fold.train)
-                else take_rows(inputs.train, _within(fold.train, rows))
+                else take_rows(inputs.train, within(fold.train, rows))
             )
 
         return self._on_shared_bins(task, settings, rows_of, key, inputs)
@@ -166,22 +166,8 @@ class LightGBMEstimatorLearner(LightGBMLearner):
             rounds = dict.fromkeys(settings.keys() & {"n_estimators", *_OTHER_NAMES_OF_ROUNDS}, task.steps)
             estimator.set_params(**rounds, **dict.fromkeys(settings.keys() & PATIENCE_NAMES))
             return _OwnFit(problem, task, estimator, inputs)
-        given, (train, watched), X_watched = (
-            problem.split(task).train,
-            problem.stopping_split(task),
-            inputs.val,
-        )
-        if problem.honest:
-            X_watched, kept = take_rows(inputs.train, _within(given, watched)), _within(given, train)
-            fit_params = on_rows(inputs.fit_params, kept, len(given))
-            inputs = replace(
-                inputs,
-                train=take_rows(inputs.train, kept),
-                y=take_rows(inputs.y, kept),
-                fit_params=fit_params,
-            )
-        weights = problem.weights_of(watched)
-        watching = {"eval_X": X_watched, "eval_y": take_rows(np.asarray(problem.data.y), watched)}
+        inputs, X, y, weights = with_rows_to_watch(problem, task, inputs)
+        watching = {"eval_X": X, "eval_y": y}
         watching["eval_sample_weight"] = None if weights is None else [weights]
         return _OwnFit(
             problem, task, estimator, replace(inputs, fit_params={**inputs.fit_params, **watching})
@@ -204,12 +190,6 @@ class _OwnFit(PlainFit):
             estimator.fit(inputs.train, inputs.y, **{**inputs.fit_params, "callbacks": callbacks})
             self.step = self.best_step = estimator.best_iteration_ or estimator.n_iter_
             self.finished = True
-
-
-def _within(rows: np.ndarray, some: np.ndarray) -> np.ndarray:
-    """The positions of some of the rows among them all."""
-    order = np.argsort(rows)
-    return order[np.searchsorted(rows, some, sorter=order)]
 
 
 def _is_served(kind: type, settings: Mapping[str, Any], problem: Problem, X: Any) -> bool:

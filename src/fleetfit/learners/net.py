@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fleetfit.engines.nets.race import Race
 from fleetfit.engines.nets.scorer import Scorer
 from fleetfit.engines.nets.training import Training
 from fleetfit.errors import unknown_name
+from fleetfit.evaluate.costs import BYTES_A_WEIGHT
 from fleetfit.evaluate.metrics import METRICS, Metric
 from fleetfit.learners.base import Fit, Learner
 from fleetfit.learners.memory import FoldCache, remembering
@@ -206,6 +208,10 @@ class NetFit(Fit):
         training = self._fitting.training
         self.step, self.best_step = training.epoch, training.best_epoch
         self.finished = self.step >= self.total_steps or training.finished
+
+    def size(self) -> float:
+        layers = pairwise(self._fitting.training.blueprint.widths)
+        return BYTES_A_WEIGHT * sum((inputs + 1) * outputs for inputs, outputs in layers)
 
     def predictions(self) -> np.ndarray:
         return self._predictions_on(self._fold.val)

@@ -45,6 +45,8 @@ def usage(findings: Findings, folder: Path) -> list[str]:
     """Lines of code that use the winner."""
     if findings.best is None and "refit" not in findings.notes:
         return []
+    if "objective" in findings.notes:
+        return []
     if findings.best is not None and "results_file" in findings.notes:
         return [f"estimator.set_params(**{dict(findings.best.params)!r}).fit(X, y)"]
     if (folder / "model").is_dir():

@@ -30,8 +30,9 @@ def figures(run: Source) -> dict[str, "Figure"]:
     dict
         Those that the run has the data for, in the report's order. Of the model: ``"columns"``,
         ``"effect:<column>"``, ``"precision_recall"``, ``"calibration"``, ``"confusion"``, ``"residuals"`` and
-        ``"over_time"``. Of the search: ``"progress"``, ``"parallel"``, ``"importance"``, ``"heat_map"``,
-        ``"score:<parameter>"``, ``"loss"``, ``"accuracy"``, ``"folds"`` and ``"sweep:<parameter>"``.
+        ``"over_time"``. Of the search: ``"pareto"``, ``"progress"``, ``"parallel"``, ``"importance"``,
+        ``"heat_map"``, ``"score:<parameter>"``, ``"loss"``, ``"accuracy"``, ``"folds"`` and
+        ``"sweep:<parameter>"``.
 
     Examples
     --------

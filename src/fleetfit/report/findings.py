@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fleetfit.evaluate.pareto import Front
 from fleetfit.records import RunRecord, Trial
 from fleetfit.report import wording
 from fleetfit.report.dimensions import Dimension, dimensions_of
@@ -43,6 +44,11 @@ class Findings:
         """The trial that the run chose, or that leads so far."""
         number = (self.notes.get("winner") or {}).get("number") if self.notes.get("stop_reason") else None
         return next((trial for trial in self.scored if trial.number == number), self.record.best)
+
+    @cached_property
+    def front(self) -> Front | None:
+        objectives = list(self.record.objectives)
+        return Front(objectives, self.scored) if objectives else None
 
     @cached_property
     def heaviest(self) -> Trial | None:
@@ -152,7 +158,7 @@ class Findings:
             source = str(dataset.get("source", "")).replace("\\", "/").rstrip("/").rpartition("/")[2]
             return f"{dataset['target']} in {source}"
         return self.notes.get("results_file") or wording.shortened(
-            self.notes.get("estimator") or "Search", 80
+            self.notes.get("objective") or self.notes.get("estimator") or "Search", 80
         )
 
     @property
@@ -183,5 +189,6 @@ _ENDINGS = {
     "converged": "Stopped early, as more time was unlikely to help",
     "exhausted": "Every candidate was tried",
     "interrupted": "Interrupted",
+    "callback": "Stopped by a callback",
     "failures": "Given up after repeated failures",
 }

@@ -23,6 +23,7 @@ def trial_table(findings: Findings) -> dict[str, Any]:
             0 if each.state == "failed" else -each.estimate,
         ),
     )
+    objectives = findings.record.objectives
     columns = [
         {"name": "trial", "values": [trial.number for trial in trials]},
         _texts("state", [trial.state for trial in trials]),
@@ -31,9 +32,19 @@ def trial_table(findings: Findings) -> dict[str, Any]:
             "values": compact([findings.sign * trial.estimate for trial in trials], 5),
             "digits": 5,
         },
+        *(
+            {
+                "name": name,
+                "values": compact([sign * trial.point(list(objectives))[at] for trial in trials], 5),
+            }
+            for at, (name, sign) in enumerate(objectives.items())
+            if at
+        ),
         {"name": "seeds" if "sweep" in findings.notes else "folds", "values": [*map(_folds_done, trials)]},
         {"name": "seconds", "values": compact([trial.seconds for trial in trials], 2)},
     ]
+    if "objective" in findings.notes:
+        columns = [column for column in columns if column["name"] != "folds"]
     if len({trial.family for trial in trials}) > 1:
         columns.append(_texts("family", [trial.family for trial in trials]))
     names = list(dict.fromkeys(name for trial in trials for name in trial.params))

@@ -5,13 +5,13 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Literal, Protocol
 
 import numpy as np
 
-from fleetfit.errors import FleetfitError
+from fleetfit.errors import FleetfitError, InputError
 from fleetfit.records import Candidate, FoldScore, PruningContext, Result, Task, Trial, TrialState, made
 from fleetfit.search.budget import Budget, about
 from fleetfit.search.progress import open_progress
@@ -133,13 +133,15 @@ class Loop:
         Whether each fold's predictions come back.
     on_trial : callable
         Given each trial and its folds' results, just before the trial is recorded.
+    after_trial : callable
+        Given each trial once it is recorded. If it gives true, the search ends.
     reserve : callable
         Gives the seconds of the time limit to leave for what follows the loop.
 
     Attributes
     ----------
     best : Trial or None
-    reason : {"n_trials", "timeout", "exhausted", "interrupted", "failures"}
+    reason : {"n_trials", "timeout", "exhausted", "interrupted", "failures", "callback"}
     counts : Counter
         Trials by state, those of earlier sessions too.
     """
@@ -160,6 +162,7 @@ class Loop:
         keep: Literal["none", "best", "all"] = "none",
         keep_predictions: bool = False,
         on_trial: Callable[[Trial, Sequence[Result]], None] = lambda trial, results: None,
+        after_trial: Callable[[Trial], bool] = lambda trial: False,
         reserve: Callable[[], float] = lambda: 0.0,
         verbose: int | None = 0,
     ) -> None:
@@ -167,8 +170,10 @@ class Loop:
         self._n_folds, self._seed, self._pruner, self._keep = n_folds, seed, pruner, keep
         self._on_trial, self._reserve, self._verbose = on_trial, reserve, verbose
         self._warm_up, self._folds_at_once = warm_up, folds_at_once or (lambda: n_folds)
-        self._first_only, self._keep_predictions = Pruner(), keep_predictions
+        self._first_only, self._keep_predictions = pruner and pruner.fresh(), keep_predictions
         self._first_wave, self._last_round = first_wave, 0.0
+        self._after_trial, self._is_called_off = after_trial, False
+        self._fatal: str | None = None
         self._live: dict[int, LiveTrial] = {}
         self._numbers: Iterator[int] = count()
         self._next_number = 0
@@ -204,11 +209,15 @@ class Loop:
         yield from (live.outcomes for live in self._live.values() if live.results)
 
     def require_best(self) -> Trial:
-        """The best trial, or the one error that says why there is none."""
+        """The best trial, or the one error that says why there is none, or why the search could not go on."""
+        if self._fatal is not None:
+            raise InputError(self._fatal)
         if self.best is not None:
             return self.best
         if self.reason == "interrupted":
             raise KeyboardInterrupt
+        if self.counts["pruned"] and not self._errors:
+            raise NoResultError(f"No trial finished: all {self.counts['pruned']} were pruned.")
         time_limit = self._budget.timeout if self.reason == "timeout" else None
         raise no_result(self._errors, time_limit, self._seconds_needed)
 
@@ -248,6 +257,8 @@ class Loop:
         return self.counts.total() + len(self._live) < (self._budget.n_trials or math.inf)
 
     def _reason_to_stop(self) -> str | None:
+        if self._fatal is not None or self._is_called_off:
+            return "callback" if self._fatal is None else "failures"
         if not self._live and not self._may_start_trial():
             return "n_trials"
         if not self._live and self._is_exhausted:
@@ -352,7 +363,7 @@ class Loop:
 
     def _pruning_context(self, live: LiveTrial, fold: int) -> PruningContext | None:
         """Warm-up trials keep pace with the first alone, so that a resumed run gives them the same fate."""
-        if self._pruner is None:
+        if self._pruner is None or self._first_only is None:
             return None
         return (self._first_only if live.number < self._warm_up else self._pruner).context(
             live.candidate, fold
@@ -360,13 +371,15 @@ class Loop:
 
     def _receive(self, result: Result) -> None:
         live = self._live.get(result.trial)
-        if live is None:
+        if live is None or self._is_called_off:
             return
         live.running.discard(result.outcome.fold)
         if result.outcome.state == "stopped":
             live.waiting.appendleft(result.outcome.fold)
             return
         live.results.append(result)
+        if result.is_fatal:
+            self._fatal = self._fatal or f"Trial {live.number} ended the search. {result.error}"
         if result.outcome.state != "complete":
             self._end(live, result.outcome.state, result.error)
         elif len(live.results) == self._n_folds:
@@ -397,6 +410,8 @@ class Loop:
             else None
         )
         trial = live.ended_as(state, self._budget.elapsed(), estimate, error)
+        if live.results and (used := live.results[-1].params) is not None:
+            trial = replace(trial, params=used)
         self._on_trial(trial, sorted(live.results, key=lambda result: result.outcome.fold))
         if self._keep != "none" and self.would_lead(trial):
             self._models[trial.number] = live.model
@@ -405,6 +420,7 @@ class Loop:
         self._is_exhausted = False
         if self.best is trial:  # only now, so that Ctrl-C at any moment finds the recorded best's model
             self._models = {trial.number: self._models.get(trial.number)}
+        self._is_called_off |= self._after_trial(trial)
 
     def _learn(self, trial: Trial) -> None:
         if self.would_lead(trial):
@@ -414,7 +430,7 @@ class Loop:
             self._errors[trial.error] += 1
         if self._pruner:
             self._pruner.observe(trial)
-        if trial.number == 0:
+        if trial.number == 0 and self._first_only:
             self._first_only.observe(trial)
         self._sampler.tell(trial)
 

@@ -3,12 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from scipy.special import stdtrit
 
-from fleetfit.learners.evaluator import score_at
+from fleetfit.evaluate.costs import COSTS, SIZE
+from fleetfit.evaluate.pareto import Front
+from fleetfit.learners.evaluator import WARM_UP_TRIALS, score_at
 from fleetfit.records import Candidate, Checkpoints, FoldScore, PruningContext, Trial
 
 _CONFIDENCE = 0.96  # one-sided: about two standard errors, and more while the noise is barely known
@@ -69,6 +71,10 @@ class Pruner:
     def __init__(self) -> None:
         self._standings: defaultdict[str | None, _Standings] = defaultdict(_Standings)
 
+    def fresh(self) -> "Pruner":
+        """One for the same objectives that has seen no trial."""
+        return Pruner()
+
     def observe(self, trial: Trial) -> None:
         if trial.state != "failed" and trial.race is not None:
             self._standings[trial.race].add(trial)
@@ -101,6 +107,88 @@ class Pruner:
             return fmean(outcome.score for outcome in outcomes)
         gaps = [outcome.score - _score_beside(outcome, leader.folds[outcome.fold]) for outcome in outcomes]
         return leader.score - abs(fmean(gaps))
+
+
+class FrontPruner(Pruner):
+    """For several objectives. A candidate is dropped only if one trial of the front beats it by them all.
+
+    By epochs or rounds it is raced only where its size is known beforehand, and is the only other objective.
+    """
+
+    def __init__(self, objectives: Sequence[str]) -> None:
+        super().__init__()
+        self._front, self._context = Front(objectives), PruningContext()
+
+    def fresh(self) -> "FrontPruner":
+        return FrontPruner(self._front.objectives)
+
+    def observe(self, trial: Trial) -> None:
+        if trial.state == "failed":
+            return
+        for name in self._front.objectives:
+            self._standings[name].add(_by(name, trial, self._front.objectives))
+        is_settling = self._standings[self._front.objectives[0]].n_trials <= WARM_UP_TRIALS
+        if (self._front.add(trial) or is_settling) and self._front.objectives[1:] == [SIZE]:
+            self._context = PruningContext(
+                by_size=tuple(map(self._rung, range(len(self._front.trials))))[::-1]
+            )
+
+    def is_on(self, candidate: Candidate) -> bool:
+        return bool(self._front.trials)
+
+    def context(self, candidate: Candidate, fold: int) -> PruningContext | None:
+        return self._context if fold == 0 else None
+
+    def is_lost(self, candidate: Candidate, outcomes: Sequence[FoldScore]) -> bool:
+        return self._conqueror(outcomes) is not None
+
+    def estimate(self, candidate: Candidate, outcomes: Sequence[FoldScore]) -> float:
+        """Just behind the trial that it lost to, so that a sampler sees it as dominated."""
+        size = outcomes[0].scores.get(SIZE, -math.inf)
+        no_larger = (each for each in self._front.trials if each.folds[0].scores.get(SIZE, 0) >= size)
+        rival = next(no_larger, None) if outcomes[0].state == "pruned" else self._conqueror(outcomes)
+        if rival is None:
+            return fmean(outcome.score for outcome in outcomes)
+        return rival.score - abs(
+            fmean(each.score - _score_beside(each, rival.folds[each.fold]) for each in outcomes)
+        )
+
+    def _conqueror(self, outcomes: Sequence[FoldScore]) -> Trial | None:
+        for rival in self._front.trials:
+            excesses = [
+                fmean(rival.folds[each.fold].scores[name] - each.scores[name] for each in outcomes)
+                - self._margin(name, rival, len(outcomes))
+                for name in self._front.objectives
+            ]
+            if min(excesses) >= 0 < max(excesses):
+                return rival
+        return None
+
+    def _margin(self, name: str, rival: Trial, n_seen: int) -> float:
+        """The noise among the leaders by this objective, or the rival's own if that is more."""
+        if len(rival.folds) < 2:
+            return 0.0
+        own = math.sqrt(_variance([fold.scores[name] for fold in rival.folds]))
+        noise = own if name in COSTS else max(self._standings[name].noise, own)
+        return noise * math.sqrt(1 / n_seen - 1 / len(rival.folds))
+
+    def _rung(self, position: int) -> tuple[float, PruningContext]:
+        """A trial of the front and the next smaller ones set the pace for all that are at least as large."""
+        name, rivals = self._front.objectives[0], self._front.trials[position : position + _PACEMAKERS]
+        margin, first = self._margin(name, rivals[0], 1), rivals[0].folds[0]
+        leaders = tuple(
+            (*each.folds[0].checkpoints, (each.folds[0].step, each.folds[0].score)) for each in rivals
+        )
+        return -first.scores[SIZE], PruningContext(
+            leaders, first.score - margin, margin, self._standings[name].n_trials
+        )
+
+
+def _by(name: str, trial: Trial, objectives: Sequence[str]) -> Trial:
+    """As if that objective were its only score."""
+    score = float(trial.point(objectives)[objectives.index(name)])
+    folds = tuple(replace(fold, score=fold.scores[name]) for fold in trial.folds)
+    return replace(trial, score=score, estimate=score, folds=folds)
 
 
 def _rank_of_fold(fold: FoldScore) -> tuple[float, Checkpoints]:

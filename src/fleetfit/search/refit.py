@@ -118,7 +118,15 @@ class Refit:
         )
         seed = fit_seed(self._problem.seed, trial.number, seeded_fold)
         task = Task(
-            trial.number, fold, candidate, seed, None, -math.inf, keep_predictions=True, steps=steps or None
+            trial.number,
+            fold,
+            candidate,
+            seed,
+            None,
+            -math.inf,
+            keep_predictions=True,
+            steps=steps or None,
+            settled=trial.folds[0].details,
         )
         with closing(self._worker(trial)) as workers:
             unsent = [task]

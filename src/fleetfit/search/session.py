@@ -32,6 +32,7 @@ from fleetfit.search.loop import Loop, Sampling
 from fleetfit.search.refit import GRACE_SECONDS, SECONDS_AFTER_CTRL_C
 from fleetfit.store.fingerprint import Default, fingerprint, folds_fingerprint
 from fleetfit.store.run import Folder, RunStore
+from fleetfit.workers.base import Evaluator
 from fleetfit.workers.choice import cores_each, open_workers
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "lightgbm", "optuna")
@@ -131,43 +132,61 @@ class Session:
         `settings` are the estimator's fixed parameters, as text. Further notes, such as the space, may change
         from one session to the next.
         """
-        store, data, self._problem = self.store, problem.data, problem
+        data, self._problem = problem.data, problem
+        classes = None if data.classes is None else [_as_json(label) for label in data.classes.tolist()]
+        task = "classification" if classes else "other" if data.encoded is None else "regression"
         identity = self._identity(problem) | {"estimator": estimator, "settings": dict(settings)}
+        self._claim(identity, notes, task=task, classes=classes, n_rows=len(data))
+
+    def claim_objective(self, metric: Mapping[str, Any], **notes: Any) -> None:
+        """As `claim`, for a user's own function, which has no data or folds that a session could see."""
+        if self.store.has_trials() and self.store.get("objective") is None:
+            raise InputError(f"{self.folder} holds another kind of run. Use another folder.")
+        identity = {
+            "seed": self.seed,
+            "n_folds": 1,
+            "metric": metric,
+            "estimator": "objective",
+            "settings": {},
+        }
+        self._claim(identity, notes, task="other")
+
+    def _claim(self, identity: Mapping[str, Any], notes: dict[str, Any], **facts: Any) -> None:
+        store = self.store
         if store.has_trials() and (reason := _difference(store, identity)):
             raise InputError(f"Cannot resume the run in {self.folder}: {reason}. Use another folder.")
         if not self.is_described_by(**notes):
             notes["stop_reason"] = None
-        classes = None if data.classes is None else [_as_json(label) for label in data.classes.tolist()]
-        task = "classification" if classes else "other" if data.encoded is None else "regression"
         origin = {
             "versions": store.get("versions") or _versions(),
             "settings_release": _versions()["scikit-learn"],
             "created": store.get("created", time.time()),
         }
-        store.put(**identity, **notes, task=task, classes=classes, n_rows=len(data), **origin)
+        store.put(**identity, **notes, **facts, **origin)
 
     def search(self, evaluator: FitEvaluator, sampler: Sampling, **options: Any) -> Loop:
         """Run the loop, with these `options`, on the problem that was claimed. Some trial must finish."""
-        budget = self.budget
         if self._problem.memory.is_tight:
             release_free_memory()  # that of splitting the rows
         if evaluator.device == "cuda" and self.client is None:
             from fleetfit.engines.nets.training import compile_engine
 
             self.compile(partial(compile_engine, "cuda"))
+        if evaluator.device == "cuda" and (sampler.is_adaptive or options.get("pruner")):
+            options["first_wave"] = max(_NETS_IN_FIRST_WAVE // len(self._problem.folds), 1)
+        folds_at_once = None if self.client else evaluator.folds_at_once
+        return self.run_loop(
+            evaluator, sampler, n_folds=len(self._problem.folds), folds_at_once=folds_at_once, **options
+        )
+
+    def run_loop(self, evaluator: Evaluator, sampler: Sampling, **options: Any) -> Loop:
+        budget = self.budget
         workers = open_workers(
             evaluator, self.n_workers, self.client, budget.is_timed, budget.trial_timeout is None
         )
-        if evaluator.device == "cuda" and (sampler.is_adaptive or options.get("pruner")):
-            options["first_wave"] = max(_NETS_IN_FIRST_WAVE // len(self._problem.folds), 1)
         with closing(workers):
             self.loop = Loop(
-                *(sampler, workers, self.store, budget),
-                n_folds=len(self._problem.folds),
-                seed=self.seed,
-                folds_at_once=None if self.client else evaluator.folds_at_once,
-                verbose=self._verbose,
-                **options,
+                sampler, workers, self.store, budget, seed=self.seed, verbose=self._verbose, **options
             )
             self.loop.run()
         self.loop.require_best()
@@ -262,8 +281,8 @@ def _difference(store: RunStore, identity: Mapping[str, Any]) -> str | None:
         "estimator": "its estimator is {old}, not {new}",
     }
     for name, reason in reasons.items():
-        if (old := store.get(name)) != identity[name]:
-            return reason.format(old=_worded(old), new=_worded(identity[name]))
+        if (old := store.get(name)) != identity.get(name):
+            return reason.format(old=_worded(old), new=_worded(identity.get(name)))
     before = store.get("settings", {})
     # A new release of scikit-learn may change its defaults, which is no change by the user.
     release = store.get("settings_release") or store.get("versions", {}).get("scikit-learn")
@@ -279,6 +298,11 @@ def _worded(note: Any) -> Any:
     """A metric by its name and positive class; anything else as it is."""
     if not isinstance(note, dict):
         return note
+    if "objectives" in note or note["name"] == "value":
+        signs = note.get("objectives") or {"value": note["sign"]}
+        return " and ".join(
+            f"the {'highest' if sign > 0 else 'lowest'} {name}" for name, sign in signs.items()
+        )
     return note["name"] + (f" of {note['positive']!r}" if "positive" in note else "")
 
 

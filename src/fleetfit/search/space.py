@@ -49,6 +49,8 @@ class Space:
         Parameter names and their ranges, in any form that `as_range` knows. A list holds several families.
     """
 
+    is_open = False  # see `OpenSpace`
+
     def __init__(self, given: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         self.given = _as_families(given)
         self.axes: list[Axis] = []
@@ -131,6 +133,29 @@ class Space:
         families = self.families if number is None else [self.families[number]]
         ranges = {each.name: each.range for family in families for each in family}
         return {name: ranges.get(name, _NO_RANGE).live(value) for name, value in record.items()}
+
+
+class OpenSpace(Space):
+    """The parameters that an objective has asked for so far. A trial uses some of them, and may add others.
+
+    So a sampler draws them all, and may repeat itself: unseen parameters could tell two trials apart.
+    """
+
+    is_open = True
+
+    def __init__(self, ranges: Mapping[str, Scalar]) -> None:
+        super().__init__(ranges)
+        self.ranges = dict(ranges)
+
+    def locate(self, record: Record) -> list[tuple[Axis, Any]]:
+        return [
+            (axis, record[axis.name])
+            for axis in self.axes
+            if axis.name in record and record[axis.name] in axis.range
+        ]
+
+    def params(self, record: Record) -> dict[str, Any]:
+        return record
 
 
 _NO_RANGE = Choice(None)

@@ -11,11 +11,13 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
 from fleetfit.errors import InputError
+from fleetfit.evaluate.pareto import Front
 from fleetfit.learners.evaluator import WARM_UP_TRIALS, FitEvaluator
 from fleetfit.learners.lookup import is_net, learner_for
 from fleetfit.learners.problem import Problem
 from fleetfit.records import Candidate, Result, RunRecord, Trial, made
-from fleetfit.search.pruning import Pruner
+from fleetfit.search.callbacks import Callbacks, FinishedTrial
+from fleetfit.search.pruning import FrontPruner, Pruner
 from fleetfit.search.refit import Refit
 from fleetfit.search.results import cv_results
 from fleetfit.search.samplers import make_sampler
@@ -65,13 +67,22 @@ class SpaceSearch:
     keep_fold_model: bool = False
     later_rows: int = 0
     later_seconds: float = 0.0
+    callbacks: Any = None
+    pick: int | None = None  # the number of the trial to keep, in place of the best
 
     def run(self) -> Found:
         session, problem, budget = self.session, self.problem, self.session.budget
         budget.n_trials, budget.expected_trials = self._trial_limits()
+        objectives = list(problem.scoring.objectives)
         sampler = make_sampler(
-            self.sampler, self.space, session.seed, budget.expected_trials, budget.timeout is not None
+            self.sampler,
+            self.space,
+            session.seed,
+            budget.expected_trials,
+            budget.timeout is not None,
+            objectives,
         )
+        callbacks = Callbacks(self.callbacks, self._view, lambda: session.loop.best)
         session.n_workers = int(
             min(session.n_workers, (budget.expected_trials or math.inf) * len(problem.folds))
         )
@@ -89,14 +100,21 @@ class SpaceSearch:
         session.search(
             evaluator,
             sampler,
-            pruner=Pruner() if self.prune and self.space.size > 1 else None,
+            pruner=(FrontPruner(objectives) if objectives else Pruner())
+            if self.prune and self.space.size > 1
+            else None,
             warm_up=min(WARM_UP_TRIALS, budget.expected_trials or WARM_UP_TRIALS) if looks_ahead else 0,
             keep="best" if self.refit or self.keep_fold_model else "none",
             keep_predictions=self.keep_predictions,
             on_trial=self._observe,
+            after_trial=callbacks,
             reserve=self._reserve,
         )
         return self._conclude(session.store.read())
+
+    def _view(self, trial: Trial) -> FinishedTrial:
+        signs = self.problem.scoring.objectives or {"score": 1}
+        return FinishedTrial.of(trial, self.space.params(dict(trial.params)), signs)
 
     def _trial_limits(self) -> tuple[int | None, int | None]:
         """The most trials allowed, and the number expected if it is known."""
@@ -165,7 +183,10 @@ class SpaceSearch:
 
     def _best_index(self, record: RunRecord, results: dict[str, Any]) -> int:
         if not callable(self.refit):
-            best = record.best
+            best = (
+                Front(list(record.objectives), record.trials).trials[0] if record.objectives else record.best
+            )
+            best = best if self.pick is None else complete_trial(record, self.pick)
             return next(index for index, trial in enumerate(record.trials) if trial is best)
         index = self.refit(results)
         if not isinstance(index, int | np.integer) or not 0 <= index < len(record.trials):
@@ -199,6 +220,14 @@ class SpaceSearch:
                 else "No time was left to refit the winner"
             )
             yield f"{cause}, so the model is that of one of its folds.", UserWarning
+
+
+def complete_trial(record: RunRecord, number: Any) -> Trial:
+    trial = next((each for each in record.trials if each.number == number), None)
+    if trial is None or trial.state != "complete":
+        cause = "does not exist" if trial is None else f"is {trial.state}"
+        raise InputError(f"Trial {number!r} {cause}. Choose a complete one, such as one of the Pareto front.")
+    return trial
 
 
 def _check_choices_remain(store: RunStore, space: Space) -> None:

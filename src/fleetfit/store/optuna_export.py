@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState
@@ -18,7 +19,8 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 def to_optuna(record: RunRecord, storage: Any = None, study_name: str | None = None) -> optuna.Study:
     """A run's trials as a study that maximises the score, in scikit-learn's sign.
 
-    Layer lists become a depth and a width for each layer. A pruned trial's value is where it was heading.
+    Layer lists become a depth and a width for each layer. A pruned trial's value is where it was heading. A
+    study of `optimize`, or one with several objectives, has their own directions and natural values.
 
     Parameters
     ----------
@@ -28,14 +30,19 @@ def to_optuna(record: RunRecord, storage: Any = None, study_name: str | None = N
     study_name : str, default="fleetfit"
     """
     study_name = study_name or "fleetfit"
+    directions: list[Any] = ["maximize" if sign > 0 else "minimize" for sign in _signs(record).values()]
     try:
-        study = optuna.create_study(storage=storage, study_name=study_name, direction="maximize")
+        study = optuna.create_study(storage=storage, study_name=study_name, directions=directions)
     except optuna.exceptions.DuplicatedStudyError:
         raise InputError(f"That storage already has a study named {study_name!r}.") from None
     for name in ("metric", "estimator", "sampler", "seed"):
         study.set_user_attr(name, record.notes.get(name))
     study.add_trials(_frozen_trials(record))
     return study
+
+
+def _signs(record: RunRecord) -> dict[str, int]:
+    return record.objectives or {"": record.notes["metric"]["sign"] if "objective" in record.notes else 1}
 
 
 def _frozen_trials(record: RunRecord) -> list[FrozenTrial]:
@@ -47,20 +54,30 @@ def _frozen_trials(record: RunRecord) -> list[FrozenTrial]:
         for name in names
     }
     began = datetime.fromtimestamp(record.notes.get("created", 0), UTC).astimezone().replace(tzinfo=None)
-    return [_frozen(trial, each, spread, began) for trial, each in zip(record.trials, params, strict=True)]
+    return [
+        _frozen(trial, each, spread, began, _signs(record))
+        for trial, each in zip(record.trials, params, strict=True)
+    ]
 
 
-def _frozen(trial: Trial, params: dict[str, Any], spread: Mapping[str, Any], began: datetime) -> FrozenTrial:
+def _frozen(
+    trial: Trial, params: dict[str, Any], spread: Mapping[str, Any], began: datetime, signs: dict[str, int]
+) -> FrozenTrial:
     details = {
         "trial": trial.number,
         "fold_scores": [each.score for each in trial.folds if each.state == "complete"],
     }
+    values, (sign, *_) = trial.point(list(signs)) * list(signs.values()), signs.values()
+    reports = trial.folds[0].checkpoints if len(trial.folds) == 1 else ()
     frozen = optuna.trial.create_trial(
         state=_STATES[trial.state],
-        value=None if trial.state == "failed" else trial.estimate,
+        values=values.tolist() if np.isfinite(values).all() else None,
+        intermediate_values={step: sign * score for step, score in reports} if len(signs) == 1 else {},
         params=params,
         distributions={name: spread[name] for name in params},
-        user_attrs=details | {name: text for name in ("error", "family") if (text := getattr(trial, name))},
+        user_attrs=details
+        | {name: text for name in ("error", "family") if (text := getattr(trial, name))}
+        | trial.detail("user_attrs"),
     )
     frozen.datetime_start = began + timedelta(seconds=trial.started)
     frozen.datetime_complete = began + timedelta(seconds=trial.ended)

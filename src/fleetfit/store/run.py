@@ -113,8 +113,7 @@ class RunStore:
         scored = self._database.execute("SELECT 1 FROM trials WHERE state != 'failed' LIMIT 1").fetchone()
         if scored is None and self.get("stop_reason") is not None:
             with self._transaction():
-                self._database.execute("DELETE FROM folds")
-                self._database.execute("DELETE FROM trials")
+                schema.delete_trials(self._database)
                 self._database.execute("DELETE FROM notes WHERE name IN ('seconds', 'stop_reason', 'limits')")
 
     @contextmanager

@@ -32,6 +32,10 @@ CREATE TABLE folds (
 ) WITHOUT ROWID;
 COMMIT;
 """
+# Made when it is first needed, so that the format stays that of the runs which lack it.
+_DETAILS = """CREATE TABLE IF NOT EXISTS details (
+    trial INTEGER NOT NULL, fold INTEGER NOT NULL, value TEXT NOT NULL, PRIMARY KEY (trial, fold)
+) WITHOUT ROWID"""
 
 
 def insert_trial(database: sqlite3.Connection, trial: Trial) -> None:
@@ -40,11 +44,21 @@ def insert_trial(database: sqlite3.Connection, trial: Trial) -> None:
     database.execute("INSERT INTO trials VALUES (?,?,?,?,?,?,?,?,?,?,?)", outcome + circumstances)
     rows = [_fold_row(trial.number, fold) for fold in trial.folds]
     database.executemany("INSERT INTO folds VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+    if details := [(trial.number, fold.fold, to_json(fold.details)) for fold in trial.folds if fold.details]:
+        database.execute(_DETAILS)
+        database.executemany("REPLACE INTO details VALUES (?,?,?)", details)
+
+
+def delete_trials(database: sqlite3.Connection) -> None:
+    for statement in ("DELETE FROM folds", "DELETE FROM trials", "DROP TABLE IF EXISTS details"):
+        database.execute(statement)
 
 
 def select_trials(database: sqlite3.Connection) -> Iterator[Trial]:
     """In order of number, one at a time."""
-    fold_rows = database.execute("SELECT * FROM folds ORDER BY trial, fold")
+    has_details = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'details'").fetchone()
+    source = "* FROM folds LEFT JOIN details USING (trial, fold)" if has_details else "*, NULL FROM folds"
+    fold_rows = database.execute(f"SELECT {source} ORDER BY trial, fold")
     row = next(fold_rows, None)
     for number, params, state, score, estimate, *rest in database.execute(
         "SELECT * FROM trials ORDER BY number"
@@ -84,7 +98,8 @@ def _fold_row(trial: int, fold: FoldScore) -> tuple[Any, ...]:
 
 
 def _fold(row: tuple[Any, ...]) -> FoldScore:
-    _, fold, state, score, scores, fitting, scoring, step, best_step, checkpoints, names, curves, train = row
+    _, fold, state, score, scores, fitting, scoring, step, best_step, checkpoints, names, curves = row[:-2]
+    train, details = row[-2:]
     return FoldScore(
         *(
             fold,
@@ -99,6 +114,7 @@ def _fold(row: tuple[Any, ...]) -> FoldScore:
         tuple(map(tuple, json.loads(checkpoints))) if checkpoints else (),
         Curves(_names_in(names), curves) if names else {},
         json.loads(train) if train else {},
+        json.loads(details) if details else None,
     )
 
 

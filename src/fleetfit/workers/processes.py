@@ -149,7 +149,7 @@ class ProcessWorkers:
         answer = pickle.loads(message)
         if isinstance(answer, str):
             raise InputError(
-                f"A worker process cannot load the estimator or the data ({answer}). {_IN_PROCESS}"
+                f"A worker process cannot load the estimator, objective or data ({answer}). {_IN_PROCESS}"
             )
         worker.has_worked = worker.is_ready = True
         worker.task, worker.end_at = None, math.inf
@@ -175,7 +175,9 @@ def _ship(evaluator: Evaluator, path: Path) -> None:
     except OSError as error:
         raise FleetfitError(f"Cannot write the workers' data to {path.parent}: {error.strerror}.") from error
     except (pickle.PicklingError, TypeError) as error:
-        raise InputError(f"The estimator or the data cannot be pickled ({error}). {_IN_PROCESS}") from error
+        raise InputError(
+            f"The estimator, objective or data cannot be pickled ({error}). {_IN_PROCESS}"
+        ) from error
 
 
 def _warning_filters() -> list[bytes]:

@@ -205,8 +205,10 @@ class Job:
             "validation_recall": found.recall,
         }
 
-    def problem(self, adapted: Adapted, folds: Sequence[Fold], honest: bool = False) -> Problem:
-        scoring = Scoring.of(self.experiment.metric)
+    def problem(
+        self, adapted: Adapted, folds: Sequence[Fold], honest: bool = False, scoring: Scoring | None = None
+    ) -> Problem:
+        scoring = scoring or Scoring.of(self.experiment.metric)
         problem = self.session.problem(
             adapted.data, scoring, folds, fit_params=adapted.fit_params, honest=honest
         )
@@ -398,7 +400,7 @@ class Job:
             return "it was not started by this command"
         before = self._earlier["identity"] | {"--seed": self._earlier["seed"]}
         now = self._job["identity"] | {"--seed": self.seed}
-        change = next((name for name in now if before.get(name) != now[name]), None)
+        change = next((name for name in now | before if before.get(name) != now.get(name)), None)
         if change is None:
             return None
         target = self.store.get("dataset")["target"]
@@ -407,7 +409,7 @@ class Job:
         if change.endswith("data"):
             return f"it was made on other {change}"
         was, given = (f"{side.get(change)}".removesuffix(".0") for side in (before, now))
-        if now[change] is None:
+        if now.get(change) is None:
             return f"it was started with {change} {was}"
         return f"it was started without {change}" if was == "None" else f"its {change} is {was}, not {given}"
 

@@ -54,6 +54,9 @@ class Run(_Result):
         With `min_precision` or `min_recall`: its `value`, the `measure` and its `floor`, whether that
         `is_met` out of fold, and the `validation_precision` and `validation_recall`. From the test rows:
         `precision` and `recall` with their `_interval`, and the share `flagged` as the `positive` class.
+    pareto_front : list of dict
+        With `objectives`: for each trial that no other beats by all of them, its `number`, each objective's
+        validation value, and its `params`.
     importance : list of dict
         The leading columns, largest first: `column`, `importance`, `low` and `high`, as `model.importance`
         gives them on a sample of the test rows.
@@ -86,6 +89,7 @@ class Run(_Result):
     duplicates: dict[str, Any] | None = None
     interval_coverage: dict[str, float] | None = None
     threshold: dict[str, Any] | None = None
+    pareto_front: Sequence[dict[str, Any]] = ()
     importance: Sequence[dict[str, Any]] = ()
     refitted_rows: int | None = None
     alert: str | None = None
@@ -332,6 +336,13 @@ def _run_rows(run: Run) -> Iterator[tuple[str, str]]:
         yield "Model", _blend(params["blend"])
     elif params:
         yield "Settings", ", ".join(f"{name}={wording.setting(value)}" for name, value in params.items())
+    for position, point in enumerate(run.pareto_front):
+        values = (
+            f"{name} {wording.score(each)}"
+            for name, each in point.items()
+            if name not in ("number", "params")
+        )
+        yield "" if position else "Pareto front", f"trial {point['number']}: {', '.join(values)}"
     before = f"reading {run.reading_seconds:.1f} s"
     before += f" and compiling {run.compile_seconds:.1f} s" if run.compile_seconds >= 0.05 else ""
     yield (

@@ -15,6 +15,7 @@ from fleetfit.automl.validation import fallbacks, plan_forward_folds, planned_fo
 from fleetfit.data.splits import Fold
 from fleetfit.errors import InputError
 from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
+from fleetfit.evaluate.pareto import Front
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.evaluate.thresholds import Floor
 from fleetfit.learners.conformal import seconds_to_calibrate
@@ -27,7 +28,16 @@ from fleetfit.workflows.baseline import allowance, fit_untuned, suits_a_net
 from fleetfit.workflows.configuring import configured_estimator
 from fleetfit.workflows.experiment import earlier_release_notes, prepare_experiment
 from fleetfit.workflows.job import Job, opened_job
-from fleetfit.workflows.options import Config, Limits, Resources, RunKeywords, RunOptions, seconds_in, tupled
+from fleetfit.workflows.options import (
+    Config,
+    Goal,
+    Limits,
+    Resources,
+    RunKeywords,
+    RunOptions,
+    seconds_in,
+    tupled,
+)
 from fleetfit.workflows.results import Run
 
 # For a search that fixes some parameters or names a sampler, but gives no space.
@@ -70,6 +80,8 @@ def tune(
     sampler: str | None = None,
     min_precision: float | None = None,
     min_recall: float | None = None,
+    objectives: str | Sequence[str] | None = None,
+    pick: int | None = None,
     **options: Unpack[RunKeywords],
 ) -> Run:
     """Find the best model within a limit, and score it on rows that the search never saw.
@@ -99,6 +111,13 @@ def tune(
     min_precision, min_recall : float, default=None
         For two classes: choose the model's threshold out of fold, so that the positive class's precision or
         recall stays above this floor. The run's `threshold` says what it gave on the test rows.
+    objectives : list of str, default=None
+        Search one model for the trade-offs among metrics, "size" (bytes) and "latency" (seconds to predict
+        1,000 rows). The run's `pareto_front` lists them. The first metric is the run's, unless `metric` names
+        another.
+    pick : int, default=None
+        With `objectives`: the number of the trial to refit, test and save, in place of the best by the
+        metric.
     **options
         Those of `train` and of `inspect`. Here `model` is "auto" by default, which blends nets and trees.
         A space or any other setting of your own (`set`, `sampler`, `trial_time`, a GPU) searches one model,
@@ -122,11 +141,13 @@ def tune(
     """
     limits = Limits(seconds_in(time), trials, seconds_in(trial_time), bool(single), seconds_in(max_latency))
     floor = Floor.of(min_precision, min_recall)
+    goal = Goal.of(objectives, pick)
+    options["metric"] = options.get("metric") or goal.first_metric
     asked = RunOptions.of(data, target, options, sampler)
     config, resources = asked.config, asked.resources
     # Up to 0.2, TensorBoard ruled out the automatic search, and such a run goes on as it began.
     had_space = resources.tensorboard and earlier_release_notes(resources.out).get("space")
-    is_automatic = _is_automatic(config, limits, resources) and not had_space
+    is_automatic = _is_automatic(config, limits, resources, goal) and not had_space
     name = config.model or (AUTO if is_automatic else NET)
     config = replace(config, model=name, space={} if is_automatic else _space(name, config))
     experiment = prepare_experiment(replace(asked, config=config), name)
@@ -135,16 +156,19 @@ def tune(
         check_estimator_and_names(estimator, Space(config.space).names)
     identity = {"command": "tune", "--model": name, "--cv": asked.validation.cv}
     request: dict[str, Any] = {"config": config, "limits": limits}
+    if goal.objectives:
+        goal.scoring(experiment.metric)
+        identity["--objectives"], request["pick"] = ",".join(goal.objectives), goal.pick
     if floor is not None:
         floor.check(np.unique(experiment.inputs.rows.y) if experiment.inputs.is_classification else None)
         if not (estimator is None or hasattr(estimator, "predict_proba")):
             raise InputError(f"--min-{floor.measure} needs probabilities, which {name} does not give.")
         request |= {"floor": floor, "positive": experiment.positive}
     with opened_job(experiment, identity, config, limits) as job:
-        return job.finished_run(request) or _tune(job, name, estimator, limits, request)
+        return job.finished_run(request) or _tune(job, name, estimator, limits, goal, request)
 
 
-def _tune(job: Job, name: str, estimator: Any, limits: Limits, request: Mapping[str, Any]) -> Run:
+def _tune(job: Job, name: str, estimator: Any, limits: Limits, goal: Goal, request: Mapping[str, Any]) -> Run:
     """With no `estimator`, the search is the automatic one."""
     job.begin()
     floor: Floor | None = request.get("floor")
@@ -153,12 +177,13 @@ def _tune(job: Job, name: str, estimator: Any, limits: Limits, request: Mapping[
         search = (
             _automatic_search(job, name, limits)
             if estimator is None
-            else _space_search(job, name, estimator, floor)
+            else _space_search(job, name, estimator, goal, floor)
         )
         if job.evaluator is not None and job.remembered("baseline_seconds") is None:
             _fit_baseline(job, name, allowance(limits.timeout))
         winner = search()
     version: list[Any] = [job.store.count_trials(), limits.single, limits.max_latency]
+    version += [] if goal.pick is None else [goal.pick]
     model, threshold = winner.model, None
     if floor is not None:
         model, threshold = job.with_floor(model, floor, winner.held_out)
@@ -168,15 +193,31 @@ def _tune(job: Job, name: str, estimator: Any, limits: Limits, request: Mapping[
             "interrupted"
         )  # A hurried model is replaced when the run is finished, even with no new trial.
     verdict = job.deliver(model, version, **winner.notes, threshold=threshold)
+    front = {"pareto_front": _front(job)} if goal.objectives else {}
     return job.finish(
-        request, verdict, cv_score=job.experiment.metric.sign * winner.score, best_params=winner.params
+        request,
+        verdict,
+        cv_score=job.experiment.metric.sign * winner.score,
+        best_params=winner.params,
+        **front,
     )
 
 
-def _is_automatic(config: Config, limits: Limits, resources: Resources) -> bool:
+def _front(job: Job) -> list[dict[str, Any]]:
+    record = job.store.read()
+    front = Front(list(record.objectives), record.trials)
+    return [
+        {"number": trial.number}
+        | dict(zip(front.objectives, (point * list(record.objectives.values())).tolist(), strict=True))
+        | {"params": {name.removeprefix("model__"): each for name, each in trial.params.items()}}
+        for trial, point in zip(front.trials, front.points, strict=True)
+    ]
+
+
+def _is_automatic(config: Config, limits: Limits, resources: Resources, goal: Goal) -> bool:
     """The automatic search chooses everything itself, so any setting of the user's rules it out."""
     has_settings = any([config.space, config.fixed, config.sampler, not config.prune, limits.trial_seconds])
-    has_settings = has_settings or resources.device not in (None, "cpu", "auto")
+    has_settings = has_settings or bool(goal.objectives) or resources.device not in (None, "cpu", "auto")
     is_automatic = config.model in (None, AUTO, NET, BOOST) and not has_settings
     if config.model == AUTO and not is_automatic:
         raise InputError('The model "auto" chooses its own settings. To give yours, name "net" or "boost".')
@@ -233,7 +274,9 @@ def _automatic_search(job: Job, name: str, limits: Limits) -> Callable[[], _Winn
     return run
 
 
-def _space_search(job: Job, name: str, estimator: Any, floor: Floor | None) -> Callable[[], _Winner]:
+def _space_search(
+    job: Job, name: str, estimator: Any, goal: Goal, floor: Floor | None
+) -> Callable[[], _Winner]:
     config = job.experiment.options.config
     log.info(f"Search: {name}, over {', '.join(Space(config.space).names)}.")
     job.session.compile(partial(compile_for, estimator))
@@ -244,12 +287,13 @@ def _space_search(job: Job, name: str, estimator: Any, floor: Floor | None) -> C
     space = Space(
         [{adapted.prefix + key: values_of(values) for key, values in each.items()} for each in families]
     )
-    problem = job.problem(adapted, _folds(job))
+    problem = job.problem(adapted, _folds(job), scoring=goal.scoring(job.experiment.metric))
 
     def run() -> _Winner:
         found = SpaceSearch(
             *(job.session, problem, adapted.estimator, space, config.sampler or "auto", config.prune),
             keep_predictions=job.classes is None or floor is not None,
+            pick=goal.pick,
             later_rows=job.later_rows,
             later_seconds=seconds_to_calibrate(job.train, sum(len(fold.val) for fold in problem.folds)),
         ).run()

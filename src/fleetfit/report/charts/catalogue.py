@@ -1,6 +1,6 @@
 """Every chart that a run has the data for, by name."""
 
-from fleetfit.report.charts import columns, errors, search, sweep, training
+from fleetfit.report.charts import columns, errors, pareto, search, sweep, training
 from fleetfit.report.charts.parallel import parallel
 from fleetfit.report.charts.style import Chart
 from fleetfit.report.findings import Findings
@@ -27,6 +27,7 @@ def _search_charts(findings: Findings) -> dict[str, Chart | None]:
     dimensions = findings.leading_dimensions if len(findings.scored) > 1 else []
     varying = [each for each in dimensions if len(each.distinct) > 1]
     return {
+        **pareto.fronts(findings),
         "progress": search.progress(findings),
         "parallel": parallel(findings),
         "importance": search.importance(findings),

@@ -1,11 +1,11 @@
 """Samplers that learn from the scores: differential evolution, and "auto", which adds TPE to it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fleetfit.records import Candidate, Trial
 from fleetfit.search.range_forms import Drawn
-from fleetfit.search.samplers.base import Sampler
+from fleetfit.search.samplers.base import Sampler, Score
 from fleetfit.search.samplers.de import Evolution, Offspring, Settings
 from fleetfit.search.samplers.tpe import TPESampler
 from fleetfit.search.space import Record, Space
@@ -20,9 +20,11 @@ _TRIALS_ALL_BY_TPE, _LATER_TPE_INTERVAL = 100, 10
 class EvolutionSampler(Sampler):
     """A gene for each axis. The widths of layers that a member lacks lie dormant until its depth grows."""
 
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed)
-        self._evolution = Evolution(Settings(), [axis.range.unordered_size for axis in space.axes])
+    def __init__(self, space: Space, seed: int, objectives: Sequence[str] = ()) -> None:
+        super().__init__(space, seed, objectives)
+        self._evolution = Evolution(
+            Settings(), [axis.range.unordered_size for axis in space.axes], len(objectives) or 1
+        )
         self._drawn_genes = [axis.index for axis in space.axes if isinstance(axis.range, Drawn)]
         self._bred: dict[int, tuple[Record, Offspring]] = {}
 
@@ -39,9 +41,9 @@ class EvolutionSampler(Sampler):
         # Breeding it again recovers its dormant genes and its rates.
         self._first_new(EvolutionSampler._suggestions(self, number))
 
-    def _learn(self, number: int, record: Record, score: float) -> None:
+    def _learn(self, number: int, record: Record, score: Score) -> None:
         bred, offspring = self._bred.pop(number)
-        if bred != record:
+        if (bred | record != bred) if self.space.is_open else bred != record:
             located = self.space.locate(record)
             if located is None:
                 return
@@ -57,13 +59,15 @@ class AutomaticSampler(EvolutionSampler):
     Under a time limit the clock decides what is affordable. Otherwise nothing does, so that a seed repeats.
     """
 
-    def __init__(self, space: Space, seed: int, is_timed: bool = False) -> None:
-        super().__init__(space, seed)
+    def __init__(
+        self, space: Space, seed: int, objectives: Sequence[str] = (), is_timed: bool = False
+    ) -> None:
+        super().__init__(space, seed, objectives)
         self._is_timed = is_timed
         self._started = time.perf_counter()
         self._spent = 0.0
         self._next_cost = 0.001
-        self._tpe = TPESampler(space, seed)
+        self._tpe = TPESampler(space, seed, objectives)
         self._unshared: list[Trial] = []
 
     def ask(self, number: int) -> Candidate | None:

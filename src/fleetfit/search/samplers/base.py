@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -15,6 +15,8 @@ from fleetfit.search.space import Record, Space
 _DRAWS_BEFORE_LISTING = 20
 _DRAWS_BEFORE_GIVING_UP = 1000
 
+type Score = float | np.ndarray  # an array if there are several objectives
+
 
 class Sampler:
     """Proposes candidates and learns from their scores. One thread drives it.
@@ -25,8 +27,9 @@ class Sampler:
 
     is_adaptive = True  # whether its candidates depend on the scores
 
-    def __init__(self, space: Space, seed: int) -> None:
-        self.space = space
+    def __init__(self, space: Space, seed: int, objectives: Sequence[str] = ()) -> None:
+        """`objectives` names them if there are several."""
+        self.space, self.objectives = space, objectives
         self.seed = seed
         self._tried: set[bytes] = set()
         self._proposed: set[int] = set()
@@ -50,8 +53,14 @@ class Sampler:
             self._proposed.remove(trial.number)
         else:
             self._adopt(trial.number, record)
-            self._tried.add(_digest(record))
-        self._learn(trial.number, record, trial.estimate if math.isfinite(trial.estimate) else -math.inf)
+            Sampler._remember(self, record)
+        if self.objectives:
+            point = trial.point(self.objectives)
+            self._learn(
+                trial.number, record, point if np.isfinite(point).all() else np.full(len(point), -np.inf)
+            )
+        else:
+            self._learn(trial.number, record, trial.estimate if math.isfinite(trial.estimate) else -math.inf)
 
     def _suggestions(self, number: int) -> Iterable[Record]:
         raise NotImplementedError
@@ -59,14 +68,15 @@ class Sampler:
     def _adopt(self, number: int, record: Record) -> None:
         """Catch up on a trial that this sampler did not propose."""
 
-    def _learn(self, number: int, record: Record, score: float) -> None:
+    def _learn(self, number: int, record: Record, score: Score) -> None:
         """Higher is better. A pruned trial has its estimate, a failed one minus infinity."""
 
     def _remember(self, record: Record) -> None:
-        self._tried.add(_digest(record))
+        if not self.space.is_open:
+            self._tried.add(_digest(record))
 
     def _first_new(self, records: Iterable[Record]) -> Record | None:
-        return next((record for record in records if _digest(record) not in self._tried), None)
+        return next((each for each in records if not self._tried or _digest(each) not in self._tried), None)
 
     def _spares(self, number: int) -> Iterator[Record]:
         finite = self.space.size != math.inf

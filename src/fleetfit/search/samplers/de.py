@@ -2,6 +2,9 @@
 
 "rand1bin" is the original of Storn and Price (1997). "shade" is Tanabe and Fukunaga's (2013): it moves
 towards one of the best members, and learns its two rates from those that led to better offspring.
+
+With several objectives, selection is DEMO's (Robic and Filipic, 2005): an offspring replaces a parent that it
+dominates, and joins one that it is a match for. The most crowded member of the worst front then leaves.
 """
 
 import math
@@ -12,10 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetfit.errors import InputError, unknown_name
+from fleetfit.evaluate.pareto import best_first
 
 STRATEGIES = ("shade", "rand1bin")
 _FIRST_SIZE, _LARGEST_SIZE = 8, 14
 _CONTESTS_TO_GROW = 60
+_FIRST_FRONT_SIZE, _LARGEST_FRONT_SIZE, _CONTESTS_TO_GROW_A_FRONT = 12, 40, 30
 _CLASSIC_SIZE = 20
 _MEMORY = 5  # Pairs of rates that SHADE remembers.
 _ELITE_SHARE = 0.2
@@ -55,14 +60,17 @@ class Evolution:
     `unordered_sizes` holds, for each gene, its number of choices, or 0 if its values have an order.
     """
 
-    def __init__(self, settings: Settings, unordered_sizes: Sequence[int] = ()) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, unordered_sizes: Sequence[int] = (), n_objectives: int = 1
+    ) -> None:
+        self._settings, self._n_objectives = settings, n_objectives
         self._unordered_sizes = np.array(unordered_sizes, dtype=int)
         self._start_over()
 
     def _start_over(self) -> None:
         self._members = np.empty((0, len(self._unordered_sizes)))
-        self._scores = np.empty(0)
+        self._scores = np.empty((0, self._n_objectives))
+        self._ranking = np.empty(0, int)  # the best first
         self._archive = self._members.copy()
         self._rates = np.tile([self._settings.mutation, self._settings.crossover], (_MEMORY, 1))
         self._successes: list[tuple[float, float]] = []
@@ -73,6 +81,8 @@ class Evolution:
         """SHADE's is small at first, since most searches are short. Random points fill its new places."""
         largest = min(6 + 2 * len(self._unordered_sizes), _LARGEST_SIZE)
         grown = min(_FIRST_SIZE + self._contests // _CONTESTS_TO_GROW, largest)
+        if self._n_objectives > 1:
+            grown = min(_FIRST_FRONT_SIZE + self._contests // _CONTESTS_TO_GROW_A_FRONT, _LARGEST_FRONT_SIZE)
         return self._settings.population or (grown if self._settings.strategy == "shade" else _CLASSIC_SIZE)
 
     def add_gene(self, unordered_size: int, rng: np.random.Generator) -> None:
@@ -109,10 +119,10 @@ class Evolution:
         first, second, start = members[others]
         guide = start
         if self._settings.strategy == "shade":  # current-to-pbest/1, with an archive of beaten parents
-            elite = max(2, round(_ELITE_SHARE * len(members)))
+            elite = max(2, round(_ELITE_SHARE * self._n_objectives * len(members)))
             start, guide = (
                 members[parent],
-                members[np.argsort(-self._scores, kind="stable")[rng.integers(elite)]],
+                members[self._ranking[rng.integers(min(elite, len(members)))]],
             )
             archived = rng.integers(len(members) + len(self._archive)) - len(members)
             second = self._archive[archived] if archived >= 0 else second
@@ -127,21 +137,40 @@ class Evolution:
         chosen = np.where(explore < _CHOICE_RESET + disagree * mutation / 2, fresh, inherited)
         return np.where(sizes > 0, chosen, mutant)
 
-    def select(self, offspring: Offspring, score: float) -> None:
+    def select(self, offspring: Offspring, score: float | np.ndarray) -> None:
         """Let an offspring take its rival's place if it scored no worse."""
         if len(self._members) < self.size:
-            self._members = np.vstack([self._members, offspring.genes])
-            self._scores = np.append(self._scores, score)
+            self._join(offspring.genes, score)
             return
-        rival = int(np.argmin(self._scores)) if offspring.parent is None else offspring.parent
-        if score > self._scores[rival] and offspring.parent is not None:
+        rival, point = self._worst() if offspring.parent is None else offspring.parent, np.atleast_1d(score)
+        is_better, is_worse = (point > self._scores[rival]).any(), (point < self._scores[rival]).any()
+        if is_better and is_worse:
+            self._join(offspring.genes, point)
+            if (rival := self._worst()) == len(self._members) - 1:
+                is_better = False
+            self._members, self._scores = self._members[:-1], self._scores[:-1]
+        if is_better and offspring.parent is not None:
             self._archive = np.vstack([self._archive, self._members[rival]])[-self.size :]
             self._successes.append((offspring.mutation, offspring.crossover))
-        if score >= self._scores[rival]:
-            self._members[rival], self._scores[rival] = offspring.genes, score
+        if is_better or not is_worse:
+            self._members[rival], self._scores[rival] = offspring.genes, point
+        self._rank()
         self._contests += 1
         if self._contests % self.size == 0:
             self._end_generation()
+
+    def _join(self, genes: np.ndarray, score: float | np.ndarray) -> None:
+        self._members, self._scores = np.vstack([self._members, genes]), np.vstack([self._scores, score])
+        self._rank()
+
+    def _rank(self) -> None:
+        scores = self._scores
+        self._ranking = (
+            best_first(scores) if self._n_objectives > 1 else np.argsort(-scores[:, 0], kind="stable")
+        )
+
+    def _worst(self) -> int:
+        return int(self._ranking[-1] if self._n_objectives > 1 else self._scores.argmin())
 
     def _end_generation(self) -> None:
         if self._successes:

@@ -9,7 +9,6 @@ from optuna.samplers import BaseSampler
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial
 
-from fleetfit.errors import InputError
 from fleetfit.search.range_forms import from_optuna
 from fleetfit.search.ranges import Choice, Scalar, plain
 from fleetfit.search.samplers.de import Evolution, Offspring, Settings
@@ -19,7 +18,7 @@ _LOCK = threading.Lock()
 
 
 class DESampler(BaseSampler):
-    """Differential evolution for any single-objective Optuna study.
+    """Differential evolution for any Optuna study. With several objectives it selects by dominance.
 
     It handles numbers, choices and conditional parameters, and learns from trials that were added to the
     study or run by other processes. A pruned trial counts with its last value, a failed one as the worst.
@@ -68,7 +67,6 @@ class DESampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        _require_one_objective(study)
         return {
             name: self.sample_independent(study, trial, name, each) for name, each in search_space.items()
         }
@@ -76,25 +74,19 @@ class DESampler(BaseSampler):
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        _require_one_objective(study)
         with _LOCK:
             if self._lineage is None or not self._lineage.belongs_to(study, trial):
-                self._lineage = _Lineage(study.study_name, self._settings, self._seed)
+                self._lineage = _Lineage(study, self._settings, self._seed)
             return self._lineage.sample(study, trial.number, param_name, param_distribution)
-
-
-def _require_one_objective(study: Study) -> None:
-    if len(study.directions) > 1:
-        raise InputError("DESampler needs a study with one objective.")
 
 
 class _Lineage:
     """The evolution of one study. Each parameter gets a gene when it is first met."""
 
-    def __init__(self, study_name: str, settings: Settings, seed: Any) -> None:
-        self._study_name = study_name
+    def __init__(self, study: Study, settings: Settings, seed: Any) -> None:
+        self._study_name = study.study_name
         self._seed = seed
-        self._evolution = Evolution(settings)
+        self._evolution = Evolution(settings, (), len(study.directions))
         self._genes: dict[str, tuple[int, BaseDistribution, Scalar]] = {}
         self._running: dict[int, Offspring] = {}
         self._unread: list[int] = []
@@ -140,12 +132,14 @@ class _Lineage:
         unread = [trials[number] for number in (*self._unread, *range(self._listed, len(trials)))]
         self._listed = len(trials)
         self._unread = [trial.number for trial in unread if not trial.state.is_finished()]
-        sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
+        signs = np.array([1 if each == StudyDirection.MAXIMIZE else -1 for each in study.directions])
         for trial in unread:
             if trial.state.is_finished():
-                self._select(trial, -np.inf if trial.value is None else sign * trial.value)
+                self._select(
+                    trial, np.full(len(signs), -np.inf) if trial.values is None else signs * trial.values
+                )
 
-    def _select(self, trial: FrozenTrial, score: float) -> None:
+    def _select(self, trial: FrozenTrial, score: np.ndarray) -> None:
         genes = [(*self._gene(name, each), trial.params[name]) for name, each in trial.distributions.items()]
         offspring = self._offspring(trial.number)
         for index, values, value in genes:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -22,8 +22,8 @@ class GridSampler(Sampler):
 
     is_adaptive = False
 
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed)
+    def __init__(self, space: Space, seed: int, objectives: Sequence[str] = ()) -> None:
+        super().__init__(space, seed, objectives)
         for parameter in (each for family in space.families for each in family):
             if parameter.range.size == math.inf and not _is_drawn_on_a_grid(parameter):
                 raise InputError(
@@ -55,8 +55,8 @@ class RandomSampler(Sampler):
 
     is_adaptive = False
 
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed)
+    def __init__(self, space: Space, seed: int, objectives: Sequence[str] = ()) -> None:
+        super().__init__(space, seed, objectives)
         self._block_number = -1
         self._block = np.empty((0, 0))
         self._never_repeats = all(any(_is_continuous(each.range) for each in f) for f in space.families)
@@ -82,10 +82,10 @@ def _is_continuous(values: Range) -> bool:
 class SobolSampler(RandomSampler):
     """A scrambled Sobol sequence, which covers the cube more evenly than random points."""
 
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Space, seed: int, objectives: Sequence[str] = ()) -> None:
         from scipy.stats import qmc
 
-        super().__init__(space, seed)
+        super().__init__(space, seed, objectives)
         self._sequence = qmc.Sobol(max(len(space.axes), 1), rng=self._rng("sobol"))
 
     def _draw_block(self, number: int) -> np.ndarray:
@@ -99,10 +99,10 @@ class SobolSampler(RandomSampler):
 class ScikitLearnSampler(RandomSampler):
     """The very candidates that `RandomizedSearchCV` draws from this space with this seed."""
 
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Space, seed: int, objectives: Sequence[str] = ()) -> None:
         from sklearn.model_selection import ParameterSampler
 
-        super().__init__(space, seed)
+        super().__init__(space, seed, objectives)
         self._sampler = ParameterSampler(space.given, sys.maxsize, random_state=seed % 2**32)
         self._draws, self._drawn = iter(self._sampler), 0
 

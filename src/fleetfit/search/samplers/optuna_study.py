@@ -1,7 +1,7 @@
 """Any Optuna sampler, driven through a study that lives in memory."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,14 @@ from optuna.study import StudyDirection
 from optuna.trial import Trial, TrialState, create_trial
 
 from fleetfit.search.range_forms import Drawn
-from fleetfit.search.ranges import Choice, Float, Int, Scalar
-from fleetfit.search.samplers.base import Sampler
+from fleetfit.search.ranges import Choice, Float, Int, Scalar, plain
+from fleetfit.search.samplers.base import Sampler, Score
 from fleetfit.search.space import Axis, Record, Space
 
 _ATTEMPTS = 4
 
 
-class _Translation:
+class Translation:
     """One axis in Optuna's terms. Values stay as the user wrote them where Optuna can hold them."""
 
     def __init__(self, values: Scalar) -> None:
@@ -38,16 +38,24 @@ class _Translation:
             self.distribution = CategoricalDistribution(self._labels)
 
     def suggest(self, trial: Trial, name: str) -> Any:
-        values, given = self._values, self.distribution
+        given = self.distribution
         if isinstance(given, IntDistribution):
             return trial.suggest_int(name, given.low, given.high, log=given.log, step=given.step)
         if isinstance(given, FloatDistribution):
-            number = float(trial.suggest_float(name, given.low, given.high, log=given.log, step=given.step))
-            if not isinstance(values, Float):
-                return values.from_unit(number)
-            return number if given.step is None else values.from_unit(values.to_unit(number))
-        position = self._labels.index(trial.suggest_categorical(name, self._labels))
-        return values.from_unit((position + 0.5) / values.size)
+            return self.from_optuna(
+                trial.suggest_float(name, given.low, given.high, log=given.log, step=given.step)
+            )
+        return self.from_optuna(trial.suggest_categorical(name, self._labels))
+
+    def from_optuna(self, drawn: Any) -> Any:
+        values = self._values
+        if isinstance(values, Int):
+            return int(drawn)
+        if isinstance(values, Float):
+            return float(drawn) if values.step is None else values.from_unit(values.to_unit(drawn))
+        if drawn in self._labels:
+            return values.from_unit((self._labels.index(drawn) + 0.5) / values.size)
+        return plain(drawn) if self._labels else values.from_unit(float(drawn))
 
     def to_optuna(self, value: Any) -> Any:
         if isinstance(self._values, Int | Float):
@@ -62,31 +70,30 @@ def _labels(values: list[Any]) -> list[Any]:
     return values if distinct else [json.dumps(value) for value in values]
 
 
-class _Study(optuna.Study):
+class MemoryStudy(optuna.Study):
     """Exhaustive samplers call `stop` when they are done, which a plain study allows only in `optimize`."""
 
     stopped = False
+
+    def __init__(self, sampler: BaseSampler, n_objectives: int) -> None:
+        self.storage = InMemoryStorage()
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
+        self.storage.create_new_study([StudyDirection.MAXIMIZE] * max(n_objectives, 1), "search")
+        optuna.logging.set_verbosity(verbosity)
+        super().__init__("search", self.storage, sampler)
 
     def stop(self) -> None:
         self.stopped = True
 
 
-class _QuietStorage(InMemoryStorage):
-    def __init__(self) -> None:
-        super().__init__()
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
-        self.create_new_study([StudyDirection.MAXIMIZE], "search")
-        optuna.logging.set_verbosity(verbosity)
-
-
 class OptunaSampler(Sampler):
     """Every trial reaches the sampler as complete, for most samplers would ignore a pruned or failed one."""
 
-    def __init__(self, space: Space, seed: int, sampler: BaseSampler) -> None:
-        super().__init__(space, seed)
-        self._study = _Study("search", _QuietStorage(), sampler)
-        self._translations = [_Translation(axis.range) for axis in space.axes]
+    def __init__(self, space: Space, seed: int, sampler: BaseSampler, objectives: Sequence[str] = ()) -> None:
+        super().__init__(space, seed, objectives)
+        self._study = MemoryStudy(sampler, len(objectives))
+        self._translations = [Translation(axis.range) for axis in space.axes]
         self._asked: dict[int, Trial] = {}
         self._replays = 0  # After a resume, a seeded sampler may go through all its earlier ideas again.
 
@@ -119,13 +126,13 @@ class OptunaSampler(Sampler):
     def _adopt(self, number: int, record: Record) -> None:
         self._replays += 1
 
-    def _learn(self, number: int, record: Record, score: float) -> None:
+    def _learn(self, number: int, record: Record, score: Score) -> None:
         if number in self._asked:
-            self._study.tell(self._asked.pop(number), score)
+            self._study.tell(self._asked.pop(number), np.atleast_1d(score).tolist())
         else:
             self._add(record, score)
 
-    def _add(self, record: Record, score: float) -> None:
+    def _add(self, record: Record, score: Score) -> None:
         located = self.space.locate(record)
         if located is None:
             return
@@ -134,4 +141,6 @@ class OptunaSampler(Sampler):
         ]
         params = {name: translation.to_optuna(value) for name, translation, value in known}
         distributions = {name: translation.distribution for name, translation, _ in known}
-        self._study.add_trial(create_trial(params=params, distributions=distributions, value=score))
+        self._study.add_trial(
+            create_trial(params=params, distributions=distributions, values=np.atleast_1d(score).tolist())
+        )

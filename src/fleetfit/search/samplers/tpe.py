@@ -1,17 +1,19 @@
 """TPE, by Rustuna: Optuna's own algorithm in a compiled form that keeps up with small nets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import rustuna
 from rustuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from rustuna.samplers import SamplerContext
 from rustuna.storages import InMemoryStorage
 from rustuna.trial import PersistedTrial, create_trial
 
+from fleetfit.evaluate.pareto import best_first
 from fleetfit.search.range_forms import Drawn
 from fleetfit.search.ranges import Choice, Float, Int, Scalar
-from fleetfit.search.samplers.base import Sampler
+from fleetfit.search.samplers.base import Sampler, Score
 from fleetfit.search.space import Axis, Record, Space
 
 _NEIGHBOURS = 16
@@ -26,8 +28,8 @@ class TPESampler(Sampler):
     Axes that every trial has are drawn jointly, and the others one by one.
     """
 
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed)
+    def __init__(self, space: Space, seed: int, objectives: Sequence[str] = ()) -> None:
+        super().__init__(space, seed, objectives)
         modelled = (axis for axis in space.axes if not isinstance(axis.range, Drawn) and axis.range.size > 1)
         self._distributions = {axis.name: _distribution(axis.range) for axis in modelled}
         self._shared = dict(self._distributions)
@@ -35,7 +37,8 @@ class TPESampler(Sampler):
 
     def _start_with(self, trials: list[PersistedTrial]) -> None:
         self._trials, self._storage = trials, InMemoryStorage()
-        self._study = rustuna.create_study(storage=self._storage, study_name="search", direction="maximize")
+        directions: list[Any] = ["maximize"] * max(len(self.objectives), 1)
+        self._study = rustuna.create_study(storage=self._storage, study_name="search", directions=directions)
         for trial in trials:
             self._study.add_trial(trial)
         (study,) = self._storage.get_studies()
@@ -71,7 +74,7 @@ class TPESampler(Sampler):
                     units[axis.index] = axis.range.to_unit(value)
             yield self.space.at(units)
 
-    def _learn(self, number: int, record: Record, score: float) -> None:
+    def _learn(self, number: int, record: Record, score: Score) -> None:
         if (located := self.space.locate(record)) is None:
             return
         params = {
@@ -80,12 +83,17 @@ class TPESampler(Sampler):
             if axis.name in self._distributions
         }
         distributions = {name: self._distributions[name] for name in params}
-        self._shared = {name: each for name, each in self._shared.items() if name in params}
-        self._trials.append(trial := create_trial(params=params, distributions=distributions, value=score))
+        if record:  # A trial whose process died may not have told its parameters.
+            self._shared = {name: each for name, each in self._shared.items() if name in params}
+        # Rustuna's hypervolumes cannot take an infinite score.
+        values: list[Any] = np.maximum(score, -1e100).tolist() if self.objectives else [score]
+        self._trials.append(trial := create_trial(params=params, distributions=distributions, values=values))
         self._study.add_trial(trial)
         if len(self._trials) == _MAX_TRIALS:
             older, latest = self._trials[:-_LATEST_KEPT], self._trials[-_LATEST_KEPT:]
-            self._start_with([*sorted(older, key=lambda each: each.value or 0.0)[-_BEST_KEPT:], *latest])
+            points = np.array([each.values for each in older])
+            order = best_first(points)[::-1] if self.objectives else np.argsort(points[:, 0], kind="stable")
+            self._start_with([*(older[each] for each in order[-_BEST_KEPT:]), *latest])
 
 
 def _positions(values: Scalar) -> int:
