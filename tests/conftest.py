@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 # Triton reads this when it is first imported, which PyTorch may do.
 os.environ.setdefault("TRITON_INTERPRET", "1")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 # A shell starts background jobs with Ctrl-C ignored, and then the tests that send it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -87,6 +87,10 @@ def test_the_examples_of_a_page_run(page, folder):
         assert run.dropped == ["customer_id"]
         assert run.test_score < run.baselines[0]["score"]
         assert len(read(folder / "predictions.csv").splitlines()) == len(names["new"]) + 1
+    if page.name == "optimize.md" and "mlflow" not in absent:
+        logged, trials = names["mlflow"].search_runs(), names["study"].trials
+        assert sorted(logged["metrics.value"].dropna()) == sorted(trials["value"].dropna())
+        assert sorted(logged["params.kernel"]) == sorted(trials["param_kernel"])
     if absent:
         pytest.skip(f"some examples need {', '.join(sorted(absent))}; the others passed")
 

@@ -64,6 +64,12 @@ def test_wide_net(run, images):
     assert any((images / "logs").iterdir())
 
 
+def test_convnet(run, images):
+    pytest.importorskip("torch")
+    study = run("mnist_convnet", images, "--seconds", 12, "--rows", 800)
+    assert study["ours"].best_value > 0.8 and len(study["studies"]["Optuna"]) > 1
+
+
 def test_dropout(run, table):
     study = run("dropout", table, "--epochs", 40)
     assert -study["runs"][0.0].best_score_ < study["y"].std() / 2

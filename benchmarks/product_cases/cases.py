@@ -10,11 +10,13 @@ FEATURES = (
     "encode",
     "fit",
     "search",
+    "optimize",
     "blend",
     "save",
     "load",
     "resume",
     "predict",
+    "explain",
     "report",
     "export",
 )

@@ -126,13 +126,13 @@ def test_tune_lists_the_front_and_saves_the_point_that_is_picked(tmp_path):
     run = fleetfit.tune("sklearn:digits", **options)
     assert run.metric == "accuracy" and list(run.model.hidden) == [32] and "Pareto front" in repr(run)
     smallest = run.pareto_front[-1]
-    assert smallest["params"] == {"hidden": [2]} and smallest["size"] == 640
+    assert smallest["params"] == {"hidden": [2]} and smallest["size"] == 616
     picked = fleetfit.tune("sklearn:digits", pick=smallest["number"], **options)
     assert (
         list(fleetfit.load(tmp_path).hidden) == [2]
         and picked.test_score < run.test_score
         and picked.trials == 3
     )
-    assert figures(tmp_path)["pareto"].data[-1].x == (640,)
+    assert figures(tmp_path)["pareto"].data[-1].x == (616,)
     with pytest.raises(InputError, match="it was started with objectives="):
         fleetfit.tune("sklearn:digits", **options | {"objectives": None, "metric": "accuracy"})

@@ -25,7 +25,7 @@ _SCORES_REMEMBERED = 25
 
 
 class ObjectiveSampling:
-    """The loop's sampler. A resumed run learns the space from its trials, in the steps in which it first did."""
+    """The loop's sampler. A resumed run learns the space from its trials, step by step as it first did."""
 
     is_adaptive = True
 
