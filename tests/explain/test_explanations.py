@@ -158,7 +158,7 @@ def test_arrays_and_several_targets(form):
     net = fleetfit.NetRegressor(hidden=(8,), random_state=0).fit(form(X), X[:, 1:] * [1, 5])
     assert list(net.importance(form(X), X[:, 1:] * [1, 5]).index) == [2, 1, 0]
     assert_allclose(net.explain(form(X), output=1).sum(axis=1), net.predict(form(X))[:, 1], atol=1e-5)
-    for options, cause in (({}, "Choose one with output="), ({"output": 0, "samples": 1}, "from 2 to")):
+    for options, cause in (({}, "with output="), ({"output": 0, "samples": 1}, "from 2 to")):
         with pytest.raises(InputError, match=cause):
             net.explain(form(X), **options)
 

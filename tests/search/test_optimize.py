@@ -160,7 +160,8 @@ def test_nan_and_an_exception_fail_one_trial_and_infinity_is_a_value(sampler):
         return {1: math.nan, 2: math.inf}.get(trial.number, np.float32(x)) if trial.number != 3 else 1 / 0
 
     with pytest.warns(UserWarning, match="2 of 30 trials failed"):
-        trials = optimize(objective, n_trials=30, sampler=sampler).trials
+        trials = (study := optimize(objective, n_trials=30, sampler=sampler)).trials
+    assert study.to_optuna().trials[2].value == math.inf and "progress" in study.figures()
     assert trials.error[1] == "The objective returned NaN." and trials.state[2] == "complete"
     assert trials.error[3].startswith("ZeroDivisionError") and "test_optimize.py, line" in trials.error[3]
     assert trials.param_x.notna().all()

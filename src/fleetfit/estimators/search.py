@@ -17,7 +17,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fleetfit.errors import FleetfitError, InputError
-from fleetfit.estimators.base import Explains, RecordViews, SharesClient
+from fleetfit.estimators.base import RecordViews, SharesClient
+from fleetfit.estimators.explaining import Explains
 from fleetfit.estimators.routing import routed, router_for
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.learners import lookup

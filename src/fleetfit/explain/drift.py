@@ -8,20 +8,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtri, xlogy
 
 from fleetfit.data.summary import MIN_ROWS_A_BIN, Summary, count_below, sorted_columns
 from fleetfit.data.table import Table, dense
 from fleetfit.explain.outputs import sensitivities
+from fleetfit.explain.shares import has_risen, have_shifted, is_large, is_significant
 from fleetfit.explain.splicing import Inputs
 from fleetfit.models.model import Model
 
 MIN_ROWS, MAX_ROWS = 50, 2000
 _MAX_CELLS, _MIN_SAMPLE = 100_000, 200
 _FALSE_ALARM_RATE = 0.01  # for a file, by each of the tests
-_MIN_EFFECT = 0.2  # Cohen's h. It takes 50% to 60%, 10% to 17%, or none to 1%
 _USUAL_SHARE = 0.3  # of a column's least value, beyond which the others are tested by themselves too
-_POINTS_APART = 16  # Neighbouring bins hold nearly the same evidence, and count as this many tests.
 _MAX_LEVELS, _ROWS_TO_RANK, _MAX_RANKED, _MAX_NAMED = 32, 32, 200, 10
 
 
@@ -85,7 +83,7 @@ def _of_numbers(model: Model, summary: Summary, table: Table, inputs: Inputs, ch
     owners = inputs.of_numbers.tolist()
     counts, known = (~np.isnan(ordered)).sum(axis=1), summary.n_rows * (1 - summary.blank_shares)
     blanks = 1 - counts / len(table)
-    for at in np.flatnonzero(_has_risen(blanks, len(table), summary.blank_shares, summary.n_rows, chance)):
+    for at in np.flatnonzero(has_risen(blanks, len(table), summary.blank_shares, summary.n_rows, chance)):
         yield owners[at], "blank", f"is blank {_in_rows(blanks[at], summary.blank_shares[at])}"
     is_tested = np.arange(len(owners)) < (len(schema.numbers) if schema.columns else schema.width)
     is_tested &= np.array([inputs.names[each] != model.provenance.roles.get("time") for each in owners], bool)
@@ -93,7 +91,7 @@ def _of_numbers(model: Model, summary: Summary, table: Table, inputs: Inputs, ch
     counts, known = np.maximum(counts, 1), np.maximum(known, 1)
     slack = 1e-6 * np.maximum(np.abs(summary.lows), np.abs(summary.highs))
     outside = ((summary.lows - slack > ordered.T) | (summary.highs + slack < ordered.T)).sum(axis=0) / counts
-    for at in np.flatnonzero(is_tested & _has_risen(outside, counts, 0.0, known, chance)):
+    for at in np.flatnonzero(is_tested & has_risen(outside, counts, 0.0, known, chance)):
         ends = f"{summary.lows[at]:.10g} to {summary.highs[at]:.10g}"
         yield (
             owners[at],
@@ -102,7 +100,7 @@ def _of_numbers(model: Model, summary: Summary, table: Table, inputs: Inputs, ch
         )
     fractions = (ordered > np.floor(ordered)).sum(axis=1) / counts
     for at in np.flatnonzero(
-        is_tested & summary.are_whole & _has_risen(fractions, counts, 0.0, known, chance)
+        is_tested & summary.are_whole & has_risen(fractions, counts, 0.0, known, chance)
     ):
         yield owners[at], "shift", f"had only whole numbers in training, but {fractions[at]:.0%} are not"
     old, new = summary.shares_below, count_below(ordered, summary.means) / counts
@@ -110,7 +108,7 @@ def _of_numbers(model: Model, summary: Summary, table: Table, inputs: Inputs, ch
     old_rest, new_rest = (np.maximum(1 - each[0], 1e-9) for each in (old, new))
     rest = (new - new[0]) / new_rest, counts * new_rest, (old - old[0]) / old_rest, known * old_rest
     has_rest = (old[0] > _USUAL_SHARE) & (np.minimum(rest[1], rest[3]) >= 2 * MIN_ROWS_A_BIN)
-    is_shifted = _have_shifted(new, counts, old, known, chance) | (has_rest & _have_shifted(*rest, chance))
+    is_shifted = have_shifted(new, counts, old, known, chance) | (has_rest & have_shifted(*rest, chance))
     for at in np.flatnonzero(is_tested & is_shifted):
         now, then = (
             f"{each.mean():.4g} ± {(each - each[0]).std():.3g}"
@@ -124,70 +122,24 @@ def _of_categories(model: Model, summary: Summary, table: Table, inputs: Inputs,
     for at, column in enumerate(model.schema.categories):
         owner, old = int(inputs.of_codes[at]), summary.level_shares[at]
         new = np.bincount(table.codes[:, at] + 1, minlength=len(old)) / len(table)
-        if _has_risen(new[0], sizes[0], old[0], sizes[1], chance):
+        if has_risen(new[0], sizes[0], old[0], sizes[1], chance):
             yield owner, "blank", f"is blank {_in_rows(new[0], old[0])}"
-        # Values that the sample held once stand for those that it lacked (Good and Turing).
+        # Values that the sample seldom held stand for those that it lacked.
         is_rare = np.append(old[1:-1] * summary.n_rows < MIN_ROWS_A_BIN - 0.5, True)
         rare = old[1:][is_rare].sum()
         if column.has_words:
             continue
-        if _has_risen(new[-1], sizes[0], rare, sizes[1], chance):
+        if has_risen(new[-1], sizes[0], rare, sizes[1], chance):
             yield owner, "range", f"has values that training never saw in {new[-1]:.0%} of the rows"
         common = 1 + np.argsort(-old[1:-1], kind="stable")[: min(_MAX_LEVELS, np.count_nonzero(~is_rare))]
-        differs = _is_significant(new[common], sizes[0], old[common], sizes[1], chance / max(len(common), 1))
-        if (differs := differs & _is_large(new[common], old[common])).any():
+        differs = is_significant(new[common], sizes[0], old[common], sizes[1], chance / max(len(common), 1))
+        if (differs := differs & is_large(new[common], old[common])).any():
             level = max(common[differs], key=lambda each: abs(new[each] - old[each]))
             yield (
                 owner,
                 "shift",
                 f"has shifted: it is {column.levels[level - 1]!r} {_in_rows(new[level], old[level])}",
             )
-
-
-type _Numbers = np.ndarray | float
-
-
-def _have_shifted(
-    new: np.ndarray, n_new: np.ndarray, old: np.ndarray, n_old: np.ndarray, chance: float
-) -> np.ndarray:
-    """For each column, from the shares of its values below some points."""
-    at_a_point = _is_significant(new, n_new, old, n_old, chance / _POINTS_APART).any(axis=0)
-    return (at_a_point | _ranks_differ(new, n_new, old, n_old, chance)) & _is_large(new, old).any(axis=0)
-
-
-def _has_risen(new: _Numbers, n_new: _Numbers, old: _Numbers, n_old: _Numbers, chance: float) -> np.ndarray:
-    return (new > old) & _is_large(new, old) & _is_significant(new, n_new, old, n_old, chance)
-
-
-def _is_large(new: _Numbers, old: _Numbers) -> np.ndarray:
-    first, second = (np.arcsin(np.sqrt(np.clip(each, 0, 1))) for each in (new, old))
-    return 2 * np.abs(first - second) > _MIN_EFFECT
-
-
-def _is_significant(
-    new: _Numbers, n_new: _Numbers, old: _Numbers, n_old: _Numbers, chance: float
-) -> np.ndarray:
-    """The likelihood-ratio test of two shares."""
-
-    def likelihood(share: _Numbers) -> np.ndarray:
-        share = np.clip(share, 0, 1)
-        return xlogy(share, share) + xlogy(1 - share, 1 - share)
-
-    pooled = (new * n_new + old * n_old) / (n_new + n_old)
-    gain = n_new * likelihood(new) + n_old * likelihood(old) - (n_new + n_old) * likelihood(pooled)
-    return 2 * gain > ndtri(chance / 2) ** 2
-
-
-def _ranks_differ(
-    new: np.ndarray, n_new: np.ndarray, old: np.ndarray, n_old: np.ndarray, chance: float
-) -> np.ndarray:
-    """Wilcoxon's test on the bins. It is the keener one for a shift of all values."""
-    pooled = (new * n_new + old * n_old) / (n_new + n_old)
-    shares = np.diff(pooled, axis=0, prepend=0, append=1)
-    ranks = shares.cumsum(axis=0) - shares / 2 - 0.5
-    gaps = (np.diff(new - old, axis=0, prepend=0, append=0) * ranks).sum(axis=0)
-    variances = (shares * ranks**2).sum(axis=0) * (1 / n_new + 1 / n_old)
-    return gaps**2 > ndtri(chance / 2) ** 2 * variances
 
 
 def _in_rows(new: float, old: float) -> str:

@@ -132,5 +132,7 @@ def _position_of(output: Any, model: Model, n_outputs: int) -> int | None:
     if output is None and n_outputs == 1:
         return 0
     if output not in range(n_outputs):
-        raise InputError(f"The model has {n_outputs} target(s). Choose one with --output, counting from 0.")
+        raise InputError(
+            f"The model has {n_outputs} target(s). Choose one for `explain` with --output, from 0."
+        )
     return int(output)

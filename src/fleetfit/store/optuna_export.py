@@ -71,7 +71,7 @@ def _frozen(
     reports = trial.folds[0].checkpoints if len(trial.folds) == 1 else ()
     frozen = optuna.trial.create_trial(
         state=_STATES[trial.state],
-        values=values.tolist() if np.isfinite(values).all() else None,
+        values=None if np.isnan(values).any() else values.tolist(),
         intermediate_values={step: sign * score for step, score in reports} if len(signs) == 1 else {},
         params=params,
         distributions={name: spread[name] for name in params},

@@ -17,9 +17,9 @@ from fleetfit.io.options import ReadOptions, find_column, match_column, names_in
 from fleetfit.io.sources import open_cells
 from fleetfit.models.model import Model
 from fleetfit.models.provenance import Provenance
+from fleetfit.workflows.batches import by_position, for_estimator
 from fleetfit.workflows.inputs import FEATURE, ColumnUse, Inputs, array_rows, rows_like, table_rows
 from fleetfit.workflows.options import DataOptions
-from fleetfit.workflows.predict import by_position, for_estimator
 
 
 def provenance_of(model: Any, notes: Mapping[str, Any]) -> Provenance:

@@ -8,15 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 from fleetfit.errors import InputError, import_extra, unknown_name
 from fleetfit.io.options import ReadOptions
 from fleetfit.search.budget import DEFAULT_SECONDS
-
-if TYPE_CHECKING:  # They load scikit-learn, which `predict` does without.
-    from fleetfit.evaluate.metrics import Metric
-    from fleetfit.evaluate.scoring import Scoring
 
 _SECONDS_IN = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _CONFIG_TYPES: dict[str, tuple[Any, str]] = {
@@ -183,38 +179,6 @@ class Limits:
     @property
     def timeout(self) -> float | None:
         return DEFAULT_SECONDS if self.seconds is None and self.trials is None else self.seconds
-
-
-@dataclass(frozen=True)
-class Goal:
-    """Several objectives, if any, and which trial of theirs is kept."""
-
-    objectives: tuple[str, ...] = ()
-    pick: int | None = None
-
-    @classmethod
-    def of(cls, objectives: Any, pick: int | None) -> "Goal":
-        if objectives is None and pick is not None:
-            raise InputError("--pick chooses from the front of a search with --objectives.")
-        listed = [objectives] if isinstance(objectives, str) else objectives or ()
-        return cls(tuple(name.strip().lower() for each in listed for name in str(each).split(",")), pick)
-
-    @property
-    def first_metric(self) -> str | None:
-        return next((name for name in self.objectives if name not in ("size", "latency")), None)
-
-    def scoring(self, metric: "Metric") -> "Scoring":
-        """The run's own metric is always among the objectives."""
-        from fleetfit.evaluate.metrics import find_metric
-        from fleetfit.evaluate.scoring import Scoring
-
-        if not self.objectives:
-            return Scoring.of(metric)
-        names = [name if name in ("size", "latency") else find_metric(name).name for name in self.objectives]
-        names = names if metric.name in names else [metric.name, *names]
-        return (
-            Scoring({metric.name: metric}).with_objectives(names, metric.name).with_positive(metric.positive)
-        )
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fleetfit.data.columns import Column
-from fleetfit.data.reading import copy_key, parse_batches, parse_frame, read_cells
 from fleetfit.data.schema import Schema
 from fleetfit.data.table import Table
 from fleetfit.data.targets import positive_class
@@ -21,16 +18,13 @@ from fleetfit.explain.drift import RunningSample, drift_notes, find_drift
 from fleetfit.explain.estimators import as_model
 from fleetfit.explain.shapley import Explainer
 from fleetfit.explain.splicing import Inputs
-from fleetfit.io.arrays import holds_arrays, read_arrays
-from fleetfit.io.cells import Cells
-from fleetfit.io.options import ReadOptions, find_columns, names_in
-from fleetfit.io.sources import open_cells
+from fleetfit.io.options import ReadOptions
 from fleetfit.io.writing import is_delimited, write_table
 from fleetfit.models.model import Model, check_threshold
 from fleetfit.models.storage import load_model, model_folder
+from fleetfit.workflows.batches import batches
 from fleetfit.workflows.paths import check_is_one_run, check_output
 
-_ROWS_AT_ONCE = 2**15
 _ENDS = ("low", "high")
 
 log = logging.getLogger("fleetfit")
@@ -136,7 +130,7 @@ def _write(
 
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal n_rows
-        for rows, copied in _batches(model, source, reading, output.copied):
+        for rows, copied in batches(model, source, reading, output.copied):
             n_rows += len(rows)
             if isinstance(model, Model):
                 unseen.update(_count_unseen(rows, model.schema))
@@ -198,74 +192,6 @@ def _free_name(name: str, predicted: Sequence[str], copied: Mapping[str, Any]) -
     while free in predicted or (free != name and free in copied):
         free = f"input_{free}"
     return free
-
-
-def _batches(
-    model: Any, source: str, reading: ReadOptions, copied: Sequence[str]
-) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Rows as the model takes them, each with the columns to copy."""
-    if holds_arrays(source):
-        if copied:
-            raise InputError(f"{source} holds arrays, which have no columns to copy.")
-        arrays = read_arrays(source)
-        if arrays.test is not None:
-            log.info(
-                f"Note: {source} has training and test rows. These predictions are for the training rows."
-            )
-        yield from (
-            (model.schema.transform(X) if isinstance(model, Model) else X, {}) for X in _slices(arrays.X)
-        )
-        return
-    cells = open_cells(source, reading)
-    for note in cells.notes:
-        log.info(f"Note: {note}")
-    names = find_columns(copied, cells.names)
-    if isinstance(model, Model):
-        schema = model.schema if model.schema.has_names else by_position(model.schema, cells, names)
-        for frame in chain.from_iterable(map(_slices, parse_batches(cells, schema.columns, reading, names))):
-            yield schema.table_of(frame), {name: frame[copy_key(name)].array for name in names}
-    else:
-        for frame in _slices(read_cells(cells, reading).frame):
-            yield for_estimator(model, frame), {name: frame[name].array for name in names}
-    if cells.has_skipped_rows:
-        log.info("Note: rows with no values at all were skipped. To match rows up, use --copy.")
-
-
-def by_position(schema: Schema, cells: Cells, copied: Sequence[str]) -> Schema:
-    for names in (cells.names, [name for name in cells.names if name not in copied]):
-        if len(names) == schema.width:
-            return schema.with_names(names)
-    raise InputError(
-        f"The model was fitted on {schema.width:,} unnamed columns, but {cells.label} has "
-        f"{len(cells.names):,}. Give just those, in order, and name any other with --copy."
-    )
-
-
-def _slices(rows: Any) -> Iterator[Any]:
-    if len(rows) <= _ROWS_AT_ONCE:
-        return iter([rows])
-    return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
-
-
-def for_estimator(estimator: Any, frame: pd.DataFrame) -> Any:
-    """For a user's own estimator: the columns that it names, or else all by position."""
-    if not hasattr(estimator, "feature_names_in_"):
-        return frame.to_numpy()
-    wanted = list(estimator.feature_names_in_)
-    frame = frame[names_in(list(frame.columns), wanted, "The data")].set_axis(wanted, axis="columns")
-    for name, levels in _encoded_levels(estimator):
-        if name in wanted and not pd.api.types.is_numeric_dtype(frame[name]):
-            frame[name] = parse_frame(frame[[name]], [Column(name, "category", levels=levels)])[name].array
-    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), object))
-
-
-def _encoded_levels(step: Any) -> Iterator[tuple[str, list[str]]]:
-    """The levels that a pipeline's encoders know, which may keep spaces that reading trims."""
-    if hasattr(step, "categories_") and hasattr(step, "feature_names_in_"):
-        for name, levels in zip(step.feature_names_in_, step.categories_, strict=True):
-            yield name, [level for level in levels.tolist() if isinstance(level, str)]
-    for _, inner, *_ in getattr(step, "transformers_", getattr(step, "steps", ())):
-        yield from _encoded_levels(inner)
 
 
 def _count_unseen(table: Table, schema: Schema) -> dict[str, int]:

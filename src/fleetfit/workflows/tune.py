@@ -15,7 +15,6 @@ from fleetfit.automl.validation import fallbacks, plan_forward_folds, planned_fo
 from fleetfit.data.splits import Fold
 from fleetfit.errors import InputError
 from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
-from fleetfit.evaluate.pareto import Front
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.evaluate.thresholds import Floor
 from fleetfit.learners.conformal import seconds_to_calibrate
@@ -27,10 +26,10 @@ from fleetfit.search.space_search import SpaceSearch
 from fleetfit.workflows.baseline import allowance, fit_untuned, suits_a_net
 from fleetfit.workflows.configuring import configured_estimator
 from fleetfit.workflows.experiment import earlier_release_notes, prepare_experiment
+from fleetfit.workflows.goal import Goal, front_of
 from fleetfit.workflows.job import Job, opened_job
 from fleetfit.workflows.options import (
     Config,
-    Goal,
     Limits,
     Resources,
     RunKeywords,
@@ -193,7 +192,7 @@ def _tune(job: Job, name: str, estimator: Any, limits: Limits, goal: Goal, reque
             "interrupted"
         )  # A hurried model is replaced when the run is finished, even with no new trial.
     verdict = job.deliver(model, version, **winner.notes, threshold=threshold)
-    front = {"pareto_front": _front(job)} if goal.objectives else {}
+    front = {"pareto_front": front_of(job.store.read())} if goal.objectives else {}
     return job.finish(
         request,
         verdict,
@@ -201,17 +200,6 @@ def _tune(job: Job, name: str, estimator: Any, limits: Limits, goal: Goal, reque
         best_params=winner.params,
         **front,
     )
-
-
-def _front(job: Job) -> list[dict[str, Any]]:
-    record = job.store.read()
-    front = Front(list(record.objectives), record.trials)
-    return [
-        {"number": trial.number}
-        | dict(zip(front.objectives, (point * list(record.objectives.values())).tolist(), strict=True))
-        | {"params": {name.removeprefix("model__"): each for name, each in trial.params.items()}}
-        for trial, point in zip(front.trials, front.points, strict=True)
-    ]
 
 
 def _is_automatic(config: Config, limits: Limits, resources: Resources, goal: Goal) -> bool:
