@@ -21,7 +21,7 @@ def run(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(EXAMPLES)
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments), "--picture", "picture.html"])
-        variables = runpy.run_path(str(EXAMPLES / f"{name}.py"))
+        variables = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
         assert (tmp_path / "picture.html").exists()
         return variables
 

@@ -129,7 +129,7 @@ def test_single_gives_one_model(name):
     model = quick(AutoRegressor, model=name, single=True).fit(*table())
     assert len(model.model_.predictor.parts()) == len(model.best_params_["blend"]) == 1
     assert model.score(*table(seed=1)) > 0.8
-    assert hasattr(model, "to_torch") == (model.best_params_["blend"][0]["family"] == "net")
+    assert hasattr(model, "to_torch") == (model.model == "net")
 
 
 def test_max_latency_bounds_the_models_that_are_kept(monkeypatch):

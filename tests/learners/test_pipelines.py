@@ -246,7 +246,10 @@ def test_pausing_an_ensemble_changes_nothing(model):
     result, fold = evaluate(
         lambda problem: EstimatorLearner(problem, model), pruning=PruningContext(n_trials=99)
     )
-    straight = sklearn.clone(model).fit(X[fold.train], y[fold.train])
+    watched = (
+        {"X_val": X[fold.val], "y_val": y[fold.val]} if getattr(model, "early_stopping", 0) is True else {}
+    )
+    straight = sklearn.clone(model).fit(X[fold.train], y[fold.train], **watched)
     assert result.outcome.checkpoints
     np.testing.assert_allclose(result.predictions, straight.predict_proba(X[fold.val]), atol=1e-12)
     assert result.model.get_params() == model.get_params()
