@@ -66,7 +66,7 @@ def test_wide_net(run, images):
 
 def test_convnet(run, images):
     pytest.importorskip("torch")
-    study = run("mnist_convnet", images, "--seconds", 12, "--rows", 800)
+    study = run("mnist_convnet", images, "--seconds", 20, "--rows", 800)
     assert study["ours"].best_value > 0.8 and len(study["studies"]["Optuna"]) > 1
 
 

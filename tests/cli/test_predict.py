@@ -144,7 +144,7 @@ def test_a_model_of_arrays_takes_a_table_by_position_a_batch_at_a_time(fleetfit,
     assert fleetfit("train shops.npz --set epochs=2 --out run").status == 0
     shops[["size", "id", "chain"]].to_csv("rows.csv", index=False)
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 500)
-    monkeypatch.setattr("fleetfit.workflows.predict.read_cells", None)  # which reads a file whole
+    monkeypatch.setattr("fleetfit.workflows.batches.read_cells", None)  # which reads a file whole
     found = pd.read_csv(io.StringIO(fleetfit("predict run rows.csv --copy id").out))
     assert found["prediction"].to_numpy() == pytest.approx(load("run").predict(X), rel=1e-5)
     assert found["id"].equals(shops["id"])
