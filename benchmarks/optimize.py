@@ -3,6 +3,7 @@
 python benchmarks/optimize.py rate       trials a second with a stored record, and two workers
 python benchmarks/optimize.py flat       time and memory up to 20,000 trials
 python benchmarks/optimize.py quality    the best value of TPE in equal trials
+python benchmarks/optimize.py fronts     the hypervolume of several objectives in equal trials
 """
 
 import argparse
@@ -15,11 +16,12 @@ import numpy as np
 import optuna
 import psutil
 from harness import print_table
+from optuna._hypervolume import compute_hypervolume
 from scipy.stats import mannwhitneyu
 
 import fleetfit
 
-SEEDS, TRIALS = 10, 150
+SEEDS, TRIALS, FRONT_TRIALS = 10, 150, 80
 
 
 def busy(seconds):
@@ -66,6 +68,44 @@ def nested(trial):
     second = trial.suggest_categorical(f"second_{first}", [0, 1])
     own = trial.suggest_float(f"x_{first}_{second}", -1, 1)
     return own**2 + 0.1 * (2 * first + second) + trial.suggest_float(f"shared_{first}", 0, 1)
+
+
+def zdt(shape):
+    """The problems of Zitzler, Deb and Thiele (2000), with six parameters."""
+
+    def objective(trial):
+        first, *rest = (trial.suggest_float(f"x{at}", 0, 1) for at in range(6))
+        distance = 1 + 9 * np.mean(rest)
+        return first, distance * (1 - shape(first / distance, first))
+
+    return objective
+
+
+def sphere(trial):
+    """DTLZ2, of Deb and others (2002): three objectives."""
+    up, around, *rest = (trial.suggest_float(f"x{at}", 0, 1) * math.pi / 2 for at in range(6))
+    radius = 1 + sum((each * 2 / math.pi - 0.5) ** 2 for each in rest)
+    return [radius * each for each in (np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up))]
+
+
+def layers_and_size(trial):
+    loss = layers(trial)
+    return loss, sum(value for name, value in trial.params.items() if name.startswith("width"))
+
+
+def families_and_cost(trial):
+    loss, params = families(trial), trial.params
+    return loss, {"linear": 0.05, "trees": params.get("leaves", 0) / 100, "kernel": 0.8}[params["kind"]]
+
+
+# Each with the point from which its hypervolume is measured.
+FRONTS = {
+    "ZDT1": (zdt(lambda share, _: share**0.5), (1.1, 3)),
+    "ZDT3": (zdt(lambda share, first: share**0.5 + share * math.sin(10 * math.pi * first)), (1.1, 3)),
+    "DTLZ2": (sphere, (1.2, 1.2, 1.2)),
+    "layers and size": (layers_and_size, (2, 300)),
+    "families and cost": (families_and_cost, (1, 1)),
+}
 
 
 def taking(seconds):
@@ -139,8 +179,34 @@ def quality():
     print_table(["Objective", "fleetfit: median (mean)", "Optuna", "p of no difference"], rows)
 
 
+def fronts():
+    def volume(tool, objective, reference, seed):
+        directions, points = ["minimize"] * len(reference), []
+
+        def noted(trial):
+            points.append(objective(trial))
+            return points[-1]
+
+        if tool == "Optuna's TPE":
+            peer = optuna.create_study(directions=directions, sampler=optuna.samplers.TPESampler(seed=seed))
+            peer.optimize(noted, FRONT_TRIALS)
+        else:
+            fleetfit.optimize(
+                noted, directions=directions, sampler=tool, n_trials=FRONT_TRIALS, random_state=seed
+            )
+        within = np.minimum(points, reference) / reference
+        return compute_hypervolume(within, np.ones(len(reference)))
+
+    tools = ["auto", "tpe", "de", "Optuna's TPE"]
+    rows = (
+        [name, *(f"{median(volume(tool, *problem, seed) for seed in range(SEEDS)):.3f}" for tool in tools)]
+        for name, problem in FRONTS.items()
+    )
+    print_table(["Problem", *tools], rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["rate", "flat", "quality"])
+    parser.add_argument("part", choices=["rate", "flat", "quality", "fronts"])
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     globals()[parser.parse_args().part]()

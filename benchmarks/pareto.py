@@ -26,7 +26,11 @@ SETTINGS = {"learning_rate": 0.001, "batch_size": 10, "epochs": 5, "n_jobs": 1}
 SMALLEST, LARGEST = (
     4 * (785 * w + (d - 1) * (w + 1) * w + (w + 1) * 10) for d, w in zip(DEPTHS, WIDTHS, strict=True)
 )
-PEERS = {"optuna_tpe": optuna.samplers.TPESampler, "optuna_nsga2": optuna.samplers.NSGAIISampler}
+PEERS = {
+    "optuna_gp": optuna.samplers.GPSampler,
+    "optuna_tpe": optuna.samplers.TPESampler,
+    "optuna_nsga2": optuna.samplers.NSGAIISampler,
+}
 
 
 def theirs(tool, X, y, seconds, seed):

@@ -12,6 +12,10 @@ def dominates(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.all(first >= second, axis=-1) & np.any(first > second, axis=-1)
 
 
+def is_on_front(points: np.ndarray) -> np.ndarray:
+    return ~dominates(points[:, None], points).any(axis=0)
+
+
 def best_first(points: np.ndarray) -> np.ndarray:
     """By front, and within a front the least crowded first, as in NSGA-II (Deb and others, 2002)."""
     beats = dominates(points[:, None], points)

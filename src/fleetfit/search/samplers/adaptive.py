@@ -1,20 +1,22 @@
-"""Samplers that learn from the scores: differential evolution, and "auto", which adds TPE to it."""
+"""Samplers that learn from the scores: differential evolution, and "auto", which adds models to it."""
 
 import time
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from fleetfit.records import Candidate, Trial
 from fleetfit.search.range_forms import Drawn
 from fleetfit.search.samplers.base import Sampler, Score
 from fleetfit.search.samplers.de import Evolution, Offspring, Settings
+from fleetfit.search.samplers.hypervolume import HypervolumeSampler
 from fleetfit.search.samplers.tpe import TPESampler
 from fleetfit.search.space import Record, Space
 
 _ATTEMPTS = 8
 _SHARE = 0.06  # Of the wall time. It leaves room under a tenth for the proposal that overdraws.
 _RANDOM_TRIALS = 10  # TPE would draw these at random itself.
-_MAX_TPE_TRIALS = 1000  # Evolution has caught up by then.
-_TRIALS_ALL_BY_TPE, _LATER_TPE_INTERVAL = 100, 10
+_MAX_MODELLED_TRIALS = 1000  # Evolution has caught up by then.
+_TRIALS_ALL_BY_MODEL, _LATER_MODEL_INTERVAL = 100, 10
 
 
 class EvolutionSampler(Sampler):
@@ -54,8 +56,9 @@ class EvolutionSampler(Sampler):
 
 
 class AutomaticSampler(EvolutionSampler):
-    """TPE as often as the run can afford it, and differential evolution between. Both see every trial.
+    """A model of the trials as often as the run can afford it, and differential evolution between.
 
+    The model is TPE, which with several objectives takes turns with a Gaussian process. All see every trial.
     Under a time limit the clock decides what is affordable. Otherwise nothing does, so that a seed repeats.
     """
 
@@ -67,7 +70,9 @@ class AutomaticSampler(EvolutionSampler):
         self._started = time.perf_counter()
         self._spent = 0.0
         self._next_cost = 0.001
-        self._tpe = TPESampler(space, seed, objectives)
+        self._models: list[Sampler] = [TPESampler(space, seed, objectives)]
+        if objectives:  # Alone, it may never leave the first good region that it finds.
+            self._models.append(HypervolumeSampler(space, seed, objectives))
         self._unshared: list[Trial] = []
 
     def ask(self, number: int) -> Candidate | None:
@@ -80,23 +85,27 @@ class AutomaticSampler(EvolutionSampler):
         start = time.perf_counter()
         super().tell(trial)
         self._spent += time.perf_counter() - start
-        if trial.number < _MAX_TPE_TRIALS:
+        if trial.number < _MAX_MODELLED_TRIALS:
             self._unshared.append(trial)
 
     def _suggestions(self, number: int) -> Iterator[Record]:
         affordable = self._spent + self._next_cost <= _SHARE * (time.perf_counter() - self._started)
         if not self._is_timed:
-            affordable = number < _TRIALS_ALL_BY_TPE or not number % _LATER_TPE_INTERVAL
-        if affordable and _RANDOM_TRIALS <= number < _MAX_TPE_TRIALS and (idea := self._ask_tpe(number)):
+            affordable = number < _TRIALS_ALL_BY_MODEL or not number % _LATER_MODEL_INTERVAL
+        if (
+            affordable
+            and _RANDOM_TRIALS <= number < _MAX_MODELLED_TRIALS
+            and (idea := self._ask_model(number))
+        ):
             self._adopt(number, idea)
             yield idea
         yield from super()._suggestions(number)
 
-    def _ask_tpe(self, number: int) -> Record | None:
-        for trial in self._unshared:
-            self._tpe.tell(trial)
+    def _ask_model(self, number: int) -> Record | None:
+        for model, trial in product(self._models, self._unshared):
+            model.tell(trial)
         self._unshared.clear()
         start = time.perf_counter()
-        candidate = self._tpe.ask(number)
+        candidate = self._models[number % len(self._models)].ask(number)
         self._next_cost = time.perf_counter() - start
         return None if candidate is None else dict(candidate.recorded)
