@@ -85,7 +85,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     add_data_argument(parser)
     arguments = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
     mnist = read_arrays(arguments.data / "mnist")
     NetClassifier(epochs=1).fit(mnist.X[:99], mnist.y[:99])  # The compilation is not timed.
     for tool in arguments.tools:

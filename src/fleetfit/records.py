@@ -187,6 +187,10 @@ class Trial:
             [self.estimate, *(math.fsum(each) / len(each) if each else math.nan for each in others)]
         )
 
+    def values(self, signs: Mapping[str, int]) -> np.ndarray:
+        """Its `point` in natural signs, given as in `RunRecord.objectives`."""
+        return self.point(list(signs)) * list(signs.values())
+
 
 @dataclass(frozen=True, slots=True)
 class RunRecord:

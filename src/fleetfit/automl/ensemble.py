@@ -8,6 +8,7 @@ import numpy as np
 
 from fleetfit.automl.objective import Objective
 from fleetfit.automl.output_steps import calibrate, choose_class_factors
+from fleetfit.automl.portfolio import portfolio_type
 from fleetfit.models.blend import Blend
 from fleetfit.models.predictor import Predictor
 from fleetfit.records import Trial
@@ -112,7 +113,7 @@ def blend_of(members: Sequence[tuple[str, float, Sequence[Predictor]]]) -> Blend
     """From each member's family, its weight, and the models that share that. Its trees are the anchor."""
     models = [model for _, _, own in members for model in own]
     weights = np.array([weight / len(own) for _, weight, own in members for _ in own])
-    of_trees = weights * [family.startswith(("boost", "forest")) for family, _, own in members for _ in own]
+    of_trees = weights * [portfolio_type(family).is_trees for family, _, own in members for _ in own]
     anchor = (of_trees / of_trees.sum()).tolist() if 0 < np.count_nonzero(of_trees) < len(models) else None
     return Blend(models, (weights / weights.sum()).tolist(), anchor_weights=anchor)
 

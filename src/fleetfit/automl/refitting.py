@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from fleetfit.automl.ensemble import Entry, blend_of
-from fleetfit.automl.portfolio import evaluator_for, portfolio_of, split_params
+from fleetfit.automl.portfolio import evaluator_for, portfolio_of, portfolio_type, split_params
 from fleetfit.automl.portfolio.base import Portfolio
 from fleetfit.automl.shape import Shape
 from fleetfit.data.dataset import Dataset
@@ -195,9 +195,8 @@ def _copies(members: Sequence[MemberRecipe], planned: float, most: float = math.
 
 
 def _for_more_rows(member: MemberRecipe, growth: float) -> MemberRecipe:
-    """An epoch grows with the rows by itself, and a round does not."""
     more = float(np.clip(growth**_ROUNDS_BY_ROWS, 1 / _MAX_MORE_ROUNDS, _MAX_MORE_ROUNDS))
-    if not member.family.startswith("boost"):
+    if not portfolio_type(member.family).steps_grow_with_rows:
         return member
     return replace(member, steps=max(round(member.steps * more), 1), seconds=member.seconds * more)
 

@@ -3,9 +3,8 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
 from statistics import fmean
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from fleetfit.automl.allocation import Allocator
 from fleetfit.automl.ensemble import Entry, assemble
 from fleetfit.automl.objective import LUCK_OF_STOPPING, Objective, scoring_for
+from fleetfit.automl.options import AutoOptions, estimator_name, origin_of
 from fleetfit.automl.plateau import Plateau
 from fleetfit.automl.pool import Latency, Pool
 from fleetfit.automl.portfolio import evaluator_for, portfolios_for
@@ -27,6 +27,7 @@ from fleetfit.automl.refitting import (
     reinforced,
     seconds_to_refit,
 )
+from fleetfit.automl.restoring import restore_members
 from fleetfit.automl.schedule import Schedule, core_seconds
 from fleetfit.automl.shape import Shape
 from fleetfit.automl.validation import (
@@ -41,9 +42,7 @@ from fleetfit.automl.validation import (
 from fleetfit.automl.view_choice import choose_views
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.splits import Fold
-from fleetfit.errors import InputError, unknown_name
-from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
-from fleetfit.evaluate.metrics import Metric, metric_of_loss
+from fleetfit.evaluate.losses import Loss
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.conformal import calibrate_intervals, seconds_to_calibrate
 from fleetfit.learners.problem import first_scorable, make_folds
@@ -53,14 +52,10 @@ from fleetfit.models.model import Model
 from fleetfit.models.predictor import Predictor
 from fleetfit.models.provenance import BlendRecipe, MemberRecipe, Provenance
 from fleetfit.models.storage import MODEL_FOLDER, load_model
-from fleetfit.records import Candidate, Result, Trial
+from fleetfit.records import Result, Trial
 from fleetfit.search.refit import GRACE_SECONDS, FinalFitError, Refit
 from fleetfit.search.session import Session
-from fleetfit.store.run import RunStore
 
-MODELS = ("auto", "net", "boost")
-# Members of an earlier version read another table, or hold training rows, so they are trained again.
-_MEMBERS_VERSION = 2
 _SECONDS_TO_BLEND = 0.06
 _BYTES_SAVED_A_SECOND = 1e8
 _SHARE_FOR_VIEWS, _MAX_SHARE_FOR_REFITS = 0.1, 0.45  # of the time limit
@@ -68,25 +63,6 @@ _COPIES_IN_A_REFIT, _MODELS_IN_A_BLEND = 3, 20
 _SHARES_TO_REINFORCE = {1: 0.35, 2: 0.3, 3: 0.25, 4: 0.15}  # of the time limit, by the number of folds
 
 log = logging.getLogger("fleetfit")
-
-
-@dataclass(frozen=True)
-class AutoOptions:
-    """The parameters of `AutoClassifier` that are not a session's."""
-
-    model: str = "auto"
-    scoring: Any = None
-    cv: Any = None
-    single: bool = False
-    max_latency: float | None = None
-    stops_early: bool = False  # once more time is unlikely to help
-
-    def __post_init__(self) -> None:
-        if self.model not in MODELS:
-            raise unknown_name("model", self.model, MODELS)
-        latency = self.max_latency
-        if latency is not None and not (isinstance(latency, Real) and 0 < latency < np.inf):
-            raise InputError(f"--max-latency must be a positive number of seconds, not {latency!r}.")
 
 
 def compile_kernels(model: str) -> None:
@@ -99,11 +75,6 @@ def compile_kernels(model: str) -> None:
         from fleetfit.engines.trees.kernels import add_leaves
 
         add_leaves()
-
-
-def may_hold_training_rows(store: RunStore) -> bool:
-    """Whether an earlier release made its blend, so that the members must be trained again."""
-    return store.get("blend") is not None and store.get("members_version") is None
 
 
 class AutoSearch:
@@ -128,7 +99,6 @@ class AutoSearch:
         later_rows: int = 0,
     ) -> None:
         self._session, self._options = session, options
-        self._name = "AutoRegressor" if data.classes is None else "AutoClassifier"
         data.check_classes()
         scoring = session.scoring(scoring_for(options.scoring, data.classes), data)
         self._loss: Loss = scoring.main.loss  # type: ignore[union-attr]
@@ -147,7 +117,7 @@ class AutoSearch:
             for each in self._portfolios
             if each.shape.generated_bytes(len(folds), session.n_workers) <= problem.memory.spare_bytes
         ]
-        session.claim(problem, self._name, {"model": options.model}, fold_plan=plan)
+        session.claim(problem, estimator_name(data), {"model": options.model}, fold_plan=plan)
         self._objective, self._latency = Objective(problem), Latency(options.max_latency, data)
         self._pool = Pool(self._portfolios, self._objective, self._latency, session.folder)
         self._pool.max_bytes = problem.memory.pool_bytes
@@ -188,7 +158,7 @@ class AutoSearch:
         self.held_out[objective.rows] = blended.predictions
         return Model(
             *(data.schema, predictor, data.classes, blended.class_factors),
-            origin=self._origin(blended.score, blend),
+            origin=origin_of(self._options, self._session, self._problem, blended.score, blend),
             floor=objective.floor,
             intervals=intervals,
             provenance=Provenance(recipe=recipe),
@@ -278,29 +248,6 @@ class AutoSearch:
             log.info(error)
         return blend
 
-    def _origin(self, score: float, blend: list[dict[str, Any]]) -> dict[str, Any]:
-        session, options = self._session, self._options
-        metric = options.scoring.name if isinstance(options.scoring, Metric) else options.scoring
-        if not isinstance(metric, str):  # A scorer cannot be stored, but its loss can.
-            metric = None if self._loss == SQUARED_ERROR else metric_of_loss(self._loss).name
-        params = {
-            "timeout": "auto" if options.stops_early else session.budget.timeout,
-            "n_trials": session.budget.n_trials,
-            "random_state": session.seed,
-            "model": options.model,
-            "single": options.single,
-            "max_latency": options.max_latency,
-            "scoring": metric,
-            "cv": options.cv if isinstance(options.cv, Integral | float) else None,
-        }
-        positive, classes = self._problem.scoring.positive, self._problem.data.classes
-        attributes = {
-            "best_score_": score,
-            "best_params_": {"blend": blend},
-            "_positive": None if positive is None or classes is None else classes.tolist().index(positive),
-        }
-        return {"name": self._name, "params": params, "attributes": attributes}
-
     def _folds(self, data: Dataset, scoring: Scoring, horizon: float) -> tuple[Plan | None, Sequence[Fold]]:
         """A resumed run keeps its plan whatever its new limit."""
         session, store = self._session, self._session.store
@@ -322,34 +269,11 @@ class AutoSearch:
         )
 
     def _restore_members(self) -> None:
-        """Trials that the blend may need are trained again if their models are gone or damaged."""
-        store, pool = self._session.store, self._pool
-        families = {portfolio.label for portfolio in self._portfolios}
-        trials = [trial for trial in store.trials() if trial.state == "complete"]
-        if store.get("members_version") != _MEMBERS_VERSION:
-            pool.forget(trials)
-            store.put(members_version=_MEMBERS_VERSION, bounds=None)
-        trials = [trial for trial in trials if trial.family in families]
-        pool.restore(trials)
-        needed = {member["trial"] for member in store.get("blend", ())}
-        if not (needed and self._latency.is_bounded):
-            by_loss = sorted(trials, key=self._pruner().loss_of, reverse=True)
-            needed |= set({trial.family: trial.number for trial in by_loss}.values())
-        needed -= {entry.trial.number for entry in pool.entries}
-        if lost := [trial for trial in trials if trial.number in needed]:
-            store.put(bounds=None)  # The stored model is then no longer known to be this blend.
-            log.info(f"Training {len(lost)} earlier trial(s) again, as the run has no usable model of them.")
-        refit = Refit(self._problem, self._session.budget, self._evaluator, has_processes=False)
-        for trial in lost:
-            # One that a time limit cut short gets about as long again.
-            is_timed, longest = store.get("limits")["timeout"], max(fold.fit_seconds for fold in trial.folds)
-            seconds = 0.5 + 1.5 * longest if is_timed else None
-            candidate = Candidate(
-                trial.params, trial.params, trial.family, share=trial.share, fold_seconds=seconds
-            )
-            pool.add(
-                trial, list(filter(None, (refit.fit(trial, candidate, fold.fold) for fold in trial.folds)))
-            )
+        session, families = self._session, {each.label for each in self._portfolios}
+        refit = Refit(self._problem, session.budget, self._evaluator, has_processes=False)
+        restore_members(
+            self._pool, session.store, refit, families, self._pruner().loss_of, self._latency.is_bounded
+        )
 
     def _pruner(self) -> BlendPruner:
         return BlendPruner(self._pool, self._objective.loss_name, len(self._problem.folds[-1].val))

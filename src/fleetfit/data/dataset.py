@@ -116,6 +116,12 @@ class Dataset:
             self, **{name: take_rows(getattr(self, name), rows) for name in by_row}, origins=origins
         )
 
+    def by_given_row(self, values: np.ndarray, n_given: int) -> np.ndarray:
+        """A value for each of these rows, in its place among those that the user gave. Others get NaN."""
+        placed = np.full((n_given, *values.shape[1:]), np.nan)
+        placed[slice(None) if self.origins is None else self.origins] = values
+        return placed
+
     def without_weightless_rows(self) -> Self:
         return self if self.weights is None or self.weights.all() else self.take(np.flatnonzero(self.weights))
 

@@ -14,13 +14,12 @@ from fleetfit.data.columns import Column
 from fleetfit.data.reading import parse_frame, type_frame
 from fleetfit.data.roles import NO_REQUESTS, Requested, columns_to_drop, with_words
 from fleetfit.data.scaling import pixel_peak
-from fleetfit.data.table import Matrix, Table, dense
+from fleetfit.data.table import MAX_NUMBER, Matrix, Table, dense
 from fleetfit.data.text import Vocabulary
 from fleetfit.errors import InputError, listed
 
 DATE_CATEGORIES = {"month": 12, "weekday": 7, "hour": 24}
 _PLAIN_DTYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
-_MAX_NUMBER = float(np.finfo(np.float32).max)
 _ROWS_SAMPLED, _MIN_WHOLE_PEAK = 64, 8
 _FEW_ROWS = 16
 # Levels that `pandas.read_csv` reads as missing values.
@@ -275,10 +274,10 @@ class Schema:
         if self.pixel_peak is not None:
             self._check_pixels(numbers)
         values = numbers if isinstance(numbers, np.ndarray) else numbers.data
-        if values.dtype.kind != "f" or (squares := _sum_of_squares(values)) < _MAX_NUMBER**2:
+        if values.dtype.kind != "f" or (squares := _sum_of_squares(values)) < MAX_NUMBER**2:
             return False
-        if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > _MAX_NUMBER:
-            rows, columns = (abs(numbers) > _MAX_NUMBER).nonzero()
+        if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > MAX_NUMBER:
+            rows, columns = (abs(numbers) > MAX_NUMBER).nonzero()
             column = repr(self.numbers[columns[0]].name) if self.names else columns[0]
             raise InputError(
                 f"X has an infinite value (or one beyond 3.4e38) in column {column}, row {rows[0]}."

@@ -13,6 +13,7 @@ from fleetfit.errors import InputError
 
 Matrix = Any  # a 2-D NumPy array or a SciPy CSR array
 
+MAX_NUMBER = float(np.finfo(np.float32).max)  # Models compute in float32.
 _VALUES_PER_BLOCK = 1 << 17  # as float64, this stays in the second-level cache
 _MIN_ROWS_A_BLOCK = 16
 

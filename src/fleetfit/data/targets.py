@@ -1,7 +1,7 @@
 """Targets and weights: checking them, and encoding them for training. Labels are encoded only here."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fleetfit.errors import InputError, listed
+from fleetfit.data.table import MAX_NUMBER
+from fleetfit.errors import InputError, listed, unknown_name
 
 MAX_LOGARITHM = 88.0  # about that of the largest target
 _YES = ("1", "+1", "1.0", "true", "yes", "y")
@@ -59,6 +60,14 @@ def positive_class(classes: Sequence[Any], counts: Sequence[float] = (1, 1)) -> 
     """Of two classes, the position of the one that means yes, else of the rarer, else of the later."""
     words = [str(label).strip().lower() for label in classes]
     return next((words.index(word) for word in _YES if word in words), int(counts[1] <= counts[0]))
+
+
+def class_named(word: Any, labels: Sequence[Any], spellings: Mapping[int, str]) -> Any:
+    """The label that a user means, in any letter case, by its value or as the training file wrote it."""
+    named = {str(name).lower(): label for label in labels for name in (label, spellings.get(label, label))}
+    if (key := str(word).strip().lower()) not in named:
+        raise unknown_name("class", word, labels)
+    return next((label for label in labels if str(label) == str(word)), named[key])
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +191,6 @@ def _complete(y: Any) -> np.ndarray:
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    if (too_large := np.abs(values) > np.finfo(np.float32).max).any():
+    if (too_large := np.abs(values) > MAX_NUMBER).any():
         raise InputError(f"The target is infinite (or beyond 3.4e38) in row {too_large.nonzero()[0][0]}.")
     return values

@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.utils import Tags
 
-from fleetfit.automl.search import AutoOptions, AutoSearch
+from fleetfit.automl.options import AutoOptions
+from fleetfit.automl.search import AutoSearch
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.leaks import column_warnings, row_hashes
 from fleetfit.data.roles import Requested
@@ -180,8 +181,7 @@ class BaseAuto(RecordViews, SharesClient, ModelEstimator):
                 model.origin["params"][f"min_{floor.measure}"] = floor.value
                 search.surprises += [(threshold.shortfall, UserWarning)] if threshold.shortfall else []
             self.with_model(model)
-            self.oof_predictions_ = np.full((len(np.asarray(y)), *search.held_out.shape[1:]), np.nan)
-            self.oof_predictions_[slice(None) if data.origins is None else data.origins] = search.held_out
+            self.oof_predictions_ = data.by_given_row(search.held_out, len(np.asarray(y)))
             session.save(self.model_, **search.notes)
             self.record_, self.stop_reason_ = session.finish(search.reason), search.reason
         self.seconds_, self.compile_seconds_ = self.record_.notes["seconds"], session.compile_seconds

@@ -27,6 +27,7 @@ from fleetfit.models.third_party import EstimatorPredictor
 AUTO, NET, BOOST = "auto", "net", "boost"
 _CLASSES = {NET: "fleetfit.Net{}", BOOST: "lightgbm.LGBM{}"}
 _STEP = "model"
+STEP_PREFIX = f"{_STEP}__"  # before the user's parameter names, where the estimator ends a pipeline
 _MAX_ONE_HOT_LEVELS = 100
 _CELLS_AT_ONCE, _MIN_ROWS_LEARNED = 1_000_000, 2000
 _MAX_OFFSET_IN_FLOAT32 = 1000  # deviations; LightGBM keeps targets to seven digits
@@ -111,7 +112,7 @@ class Adapted:
     @property
     def prefix(self) -> str:
         """What stands before the user's parameter names."""
-        return f"{_STEP}__" if isinstance(self.estimator, Pipeline) else ""
+        return STEP_PREFIX if isinstance(self.estimator, Pipeline) else ""
 
     def unshifted(self, predictions: np.ndarray | None) -> np.ndarray | None:
         """The estimator's predictions, for the target as the user gave it."""

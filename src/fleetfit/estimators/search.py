@@ -6,7 +6,6 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
@@ -22,12 +21,9 @@ from fleetfit.estimators.explaining import Explains
 from fleetfit.estimators.routing import routed, router_for
 from fleetfit.evaluate.scoring import Scoring, score_model
 from fleetfit.learners import lookup
-from fleetfit.learners.evaluator import FitEvaluator
 from fleetfit.learners.problem import Problem, make_folds
 from fleetfit.models.registry import estimator_name
-from fleetfit.records import Candidate
 from fleetfit.search.ranges import Choice
-from fleetfit.search.refit import Refit
 from fleetfit.search.session import Session
 from fleetfit.search.space import Space
 from fleetfit.search.space_search import Found, SpaceSearch, complete_trial
@@ -252,7 +248,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         **fit_params
             For the estimator's `fit`. Those with a value for each row are split with the rows.
         """
-        space, _ = Space(self.space), self._scoring()
+        space, scoring = Space(self.space), self._scoring()
         lookup.check_estimator_and_names(self.estimator, space.names)
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
@@ -261,7 +257,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         with Session(self.out, **{name: getattr(self, name) for name in names}) as session:
             self._check_storable(session, space)
             session.compile(partial(lookup.compile_for, self.estimator))
-            problem = self._problem(session, space, X, y, metadata)
+            problem = self._problem(session, space, scoring, X, y, metadata)
             found = SpaceSearch(
                 session,
                 problem,
@@ -274,8 +270,10 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
                 self.keep_fold_model,
                 callbacks=self.callbacks,
             ).run()
-            data = problem.data
-            self._keep(found, len(data) if data.origins is None else len(sample_weight), data.origins)
+            self._keep(found)
+            if found.predictions is not None:  # Only rows of weight 0 are ever left out.
+                n_given = len(problem.data if problem.data.origins is None else sample_weight)
+                self.oof_predictions_ = problem.data.by_given_row(found.predictions, n_given)
             if found.model is not None:
                 _save(session, found)
             self.record_ = session.finish(found.reason)
@@ -306,23 +304,8 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         """
         trial, space = complete_trial(record := self._record(), number), Space(self.space)
         with Session(random_state=record.notes["seed"]) as session:
-            problem = self._problem(session, space, X, y, metadata)
-            evaluator = FitEvaluator(
-                problem, {"": lookup.learner_for(self.estimator, problem, space.names, 0)}
-            )
-            refit = Refit(
-                problem,
-                session.budget,
-                evaluator,
-                False,
-                lookup.is_net(self.estimator) and problem.data.table is not None,
-            )
-            model, _ = refit.model(
-                trial, Candidate(space.params(dict(trial.params)), trial.params), None, False
-            )
-        if model is None:
-            raise KeyboardInterrupt
-        return model
+            problem = self._problem(session, space, self._scoring(), X, y, metadata)
+            return SpaceSearch(session, problem, self.estimator, space).refitted(trial)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The best model's score by the metric that selected it, in scikit-learn's sign."""
@@ -360,12 +343,10 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         return Scoring.of(self.scoring, selecting)
 
     def _problem(
-        self, session: Session, space: Space, X: Any, y: Any, metadata: Mapping[str, Any]
+        self, session: Session, space: Space, scoring: Scoring, X: Any, y: Any, metadata: Mapping[str, Any]
     ) -> Problem:
         is_own_score = self.scoring is None and self.objectives is None
-        data, scoring, options = routed(
-            self.estimator, space.names, X, y, self._scoring(), metadata, is_own_score
-        )
+        data, scoring, options = routed(self.estimator, space.names, X, y, scoring, metadata, is_own_score)
         cv = session.default_cv(data) if self.cv is None else self.cv
         return session.problem(
             data,
@@ -394,7 +375,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
                 f"{cause} To search without saving a model, set refit=False, or give no out."
             ) from error
 
-    def _keep(self, found: Found, n_rows: int, origins: np.ndarray | None) -> None:
+    def _keep(self, found: Found) -> None:
         self.cv_results_, self.best_index_, self.stop_reason_ = found.cv_results, found.index, found.reason
         self.best_params_, self.best_score_ = found.cv_results["params"][found.index], found.winner.score
         if self.refit:
@@ -403,9 +384,6 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
             self.best_estimator_, self.refit_time_ = found.model, found.refit_seconds
         if found.fold_model is not None:
             self.fold_estimator_ = found.fold_model
-        if found.predictions is not None:
-            self.oof_predictions_ = np.full((n_rows, *found.predictions.shape[1:]), np.nan)
-            self.oof_predictions_[slice(None) if origins is None else origins] = found.predictions
 
 
 def _save(session: Session, found: Found) -> None:

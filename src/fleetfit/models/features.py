@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fleetfit.data.table import Table, Terms
+from fleetfit.data.table import MAX_NUMBER, Table, Terms
 from fleetfit.models.predictor import Predictor
 
 SUM, PRODUCT, RATIO = range(3)
-MAX_NUMBER = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)

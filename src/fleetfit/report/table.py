@@ -35,9 +35,9 @@ def trial_table(findings: Findings) -> dict[str, Any]:
         *(
             {
                 "name": name,
-                "values": compact([sign * trial.point(list(objectives))[at] for trial in trials], 5),
+                "values": compact([trial.values(objectives)[at] for trial in trials], 5),
             }
-            for at, (name, sign) in enumerate(objectives.items())
+            for at, name in enumerate(objectives)
             if at
         ),
         {"name": "seeds" if "sweep" in findings.notes else "folds", "values": [*map(_folds_done, trials)]},

@@ -41,7 +41,7 @@ class FinishedTrial:
 
     @classmethod
     def of(cls, trial: Trial, params: dict[str, Any], signs: Mapping[str, int]) -> "FinishedTrial":
-        point = trial.point(list(signs)) * list(signs.values())
+        point = trial.values(signs)
         values = None if np.isnan(point).any() else point.tolist()
         return cls(
             trial.number,

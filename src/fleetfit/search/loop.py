@@ -5,15 +5,14 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Literal, Protocol
 
-import numpy as np
-
-from fleetfit.errors import FleetfitError, InputError
-from fleetfit.records import Candidate, FoldScore, PruningContext, Result, Task, Trial, TrialState, made
-from fleetfit.search.budget import Budget, about
+from fleetfit.errors import InputError
+from fleetfit.records import Candidate, FoldScore, PruningContext, Result, Task, Trial, TrialState
+from fleetfit.search.budget import Budget
+from fleetfit.search.live_trial import LiveTrial
+from fleetfit.search.no_result import NoResultError, no_result
 from fleetfit.search.progress import open_progress
 from fleetfit.search.pruning import Pruner
 from fleetfit.store.run import RunStore
@@ -22,83 +21,6 @@ from fleetfit.workers.base import Workers
 _POLL_SECONDS = 0.05
 _FAILURES_TO_GIVE_UP = 100
 _WAVE_GROWTH = 8  # live trials for each that has ended
-
-
-class NoResultError(FleetfitError, ValueError):
-    """No candidate finished."""
-
-
-class _NoResultForWrongType(NoResultError, TypeError):
-    """Callers who expect an estimator's TypeError can catch the search's."""
-
-
-def no_result(failures: Counter[str], time_limit: float | None, seconds_needed: float) -> NoResultError:
-    """`failures` counts causes. `time_limit` is None unless it ended the search."""
-    sentences = []
-    if time_limit is not None:
-        sentences.append(f"No candidate finished within the time limit of {about(time_limit)} s.")
-        if seconds_needed > time_limit:
-            sentences.append(f"One needs about {about(seconds_needed, 2)} s.")
-        elif not failures:
-            sentences.append(f"One needs more than {about(time_limit)} s.")
-    if failures:
-        (cause, times), total = failures.most_common(1)[0], failures.total()
-        many = f"All {total} trials failed. The commonest cause ({times} of {total})"
-        sentences.append(f"{many if total > 1 else 'The only trial failed'}: {cause}")
-        if cause.startswith("TypeError:"):
-            return _NoResultForWrongType(" ".join(sentences))
-    return NoResultError(" ".join(sentences) or "There was no candidate to evaluate.")
-
-
-@dataclass
-class LiveTrial:
-    number: int
-    candidate: Candidate
-    started: float
-    waiting: deque[int]  # folds not yet sent to a worker
-    running: set[int] = field(default_factory=set)  # folds being evaluated
-    seconds_running: float = 0.0  # not those spent waiting for a worker or a fold
-    is_held: bool = False  # it waits for the rest of the warm-up trials
-    results: list[Result] = field(default_factory=list)
-
-    @property
-    def can_go_on(self) -> bool:
-        return bool(self.waiting) and not self.is_held
-
-    @property
-    def outcomes(self) -> list[FoldScore]:
-        return sorted((result.outcome for result in self.results), key=lambda outcome: outcome.fold)
-
-    @property
-    def model(self) -> object | None:
-        """Any fold model that came back."""
-        return next((made(result.model) for result in self.results if result.model is not None), None)
-
-    def score_to_lead(self, best: Trial | None) -> float:
-        """The score above which the last fold may make this the best trial."""
-        if best is None or self.running:
-            return -math.inf
-        needed = best.score * len(best.folds) - math.fsum(result.outcome.score for result in self.results)
-        return needed - 1e-9 * (abs(needed) + abs(best.score)) - math.ulp(0)
-
-    def ended_as(self, state: TrialState, moment: float, estimate: float | None, error: str | None) -> Trial:
-        outcomes = self.outcomes
-        score = math.nan if state == "failed" else _mean([outcome.score for outcome in outcomes])
-        candidate = self.candidate
-        return Trial(
-            number=self.number,
-            params=candidate.recorded,
-            state=state,
-            score=score,
-            estimate=score if estimate is None else estimate,
-            folds=tuple(outcomes),
-            error=error,
-            started=self.started,
-            ended=moment,
-            family=candidate.family,
-            race=candidate.race,
-            share=candidate.share,
-        )
 
 
 class Sampling(Protocol):
@@ -363,11 +285,8 @@ class Loop:
 
     def _pruning_context(self, live: LiveTrial, fold: int) -> PruningContext | None:
         """Warm-up trials keep pace with the first alone, so that a resumed run gives them the same fate."""
-        if self._pruner is None or self._first_only is None:
-            return None
-        return (self._first_only if live.number < self._warm_up else self._pruner).context(
-            live.candidate, fold
-        )
+        pruner = self._first_only if live.number < self._warm_up else self._pruner
+        return None if pruner is None else pruner.context(live.candidate, fold)
 
     def _receive(self, result: Result) -> None:
         live = self._live.get(result.trial)
@@ -410,8 +329,6 @@ class Loop:
             else None
         )
         trial = live.ended_as(state, self._budget.elapsed(), estimate, error)
-        if live.results and (used := live.results[-1].params) is not None:
-            trial = replace(trial, params=used)
         self._on_trial(trial, sorted(live.results, key=lambda result: result.outcome.fold))
         if self._keep != "none" and self.would_lead(trial):
             self._models[trial.number] = live.model
@@ -447,11 +364,6 @@ class Loop:
                     first.started + (self._budget.elapsed() - first.started) * self._n_folds / done
                 )
         self._live.clear()
-
-
-def _mean(scores: list[float]) -> float:
-    """NumPy rounds the sum as scikit-learn does, so ties fall the same way."""
-    return float(scores[0] if len(scores) == 1 else np.add.reduce(scores) / len(scores))
 
 
 def fit_seed(seed: int, trial: int, fold: int) -> int:

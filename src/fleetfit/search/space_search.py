@@ -13,7 +13,7 @@ from sklearn.exceptions import FitFailedWarning
 from fleetfit.errors import InputError
 from fleetfit.evaluate.pareto import Front
 from fleetfit.learners.evaluator import WARM_UP_TRIALS, FitEvaluator
-from fleetfit.learners.lookup import is_net, learner_for
+from fleetfit.learners.lookup import learner_for
 from fleetfit.learners.problem import Problem
 from fleetfit.records import Candidate, Result, RunRecord, Trial, made
 from fleetfit.search.callbacks import Callbacks, FinishedTrial
@@ -86,11 +86,7 @@ class SpaceSearch:
         session.n_workers = int(
             min(session.n_workers, (budget.expected_trials or math.inf) * len(problem.folds))
         )
-        learner = learner_for(self.estimator, problem, self.space.names, session.threads_each)
-        evaluator = FitEvaluator(problem, {"": learner})
-        has_processes = needs_processes(evaluator, session.n_workers, budget.is_timed)
-        trains_nets = is_net(self.estimator) and problem.data.table is not None
-        self._refit = Refit(problem, budget, evaluator, has_processes, trains_nets)
+        evaluator = self._prepare()
         self._predictions: dict[int, list[np.ndarray]] = {}  # of the best trial, by its number
         self._claim()
         # On few rows, looking ahead saves too little to make up for a short run that extends otherwise.
@@ -111,6 +107,26 @@ class SpaceSearch:
             reserve=self._reserve,
         )
         return self._conclude(session.store.read())
+
+    def refitted(self, trial: Trial) -> Any:
+        """Any complete trial's model, fitted on all rows as a winner's is."""
+        self._prepare()
+        model, _ = self._refit.model(
+            trial, Candidate(self.space.params(dict(trial.params)), trial.params), None, False
+        )
+        if model is None:
+            raise KeyboardInterrupt
+        return model
+
+    def _prepare(self) -> FitEvaluator:
+        session, problem = self.session, self.problem
+        learner = learner_for(self.estimator, problem, self.space.names, session.threads_each)
+        evaluator = FitEvaluator(problem, {"": learner})
+        has_processes = needs_processes(evaluator, session.n_workers, session.budget.is_timed)
+        self._refit = Refit(
+            problem, session.budget, evaluator, has_processes, is_net=learner.device is not None
+        )
+        return evaluator
 
     def _view(self, trial: Trial) -> FinishedTrial:
         signs = self.problem.scoring.objectives or {"score": 1}

@@ -52,8 +52,8 @@ def _objective_columns(record: RunRecord, trials: Sequence[Trial]) -> dict[str, 
 
 
 def _values(signs: dict[str, int], trials: Sequence[Trial]) -> dict[str, Any]:
-    points = np.reshape([trial.point(list(signs)) for trial in trials], (-1, len(signs)))
-    return dict(zip(signs, (points * list(signs.values())).T, strict=True))
+    points = np.reshape([trial.values(signs) for trial in trials], (-1, len(signs)))
+    return dict(zip(signs, points.T, strict=True))
 
 
 def _param_columns(trials: Sequence[Trial]) -> dict[str, Any]:

@@ -30,22 +30,19 @@ def to_optuna(record: RunRecord, storage: Any = None, study_name: str | None = N
     study_name : str, default="fleetfit"
     """
     study_name = study_name or "fleetfit"
-    directions: list[Any] = ["maximize" if sign > 0 else "minimize" for sign in _signs(record).values()]
+    signs = record.objectives or {"": record.notes["metric"]["sign"] if "objective" in record.notes else 1}
+    directions: list[Any] = ["maximize" if sign > 0 else "minimize" for sign in signs.values()]
     try:
         study = optuna.create_study(storage=storage, study_name=study_name, directions=directions)
     except optuna.exceptions.DuplicatedStudyError:
         raise InputError(f"That storage already has a study named {study_name!r}.") from None
     for name in ("metric", "estimator", "sampler", "seed"):
         study.set_user_attr(name, record.notes.get(name))
-    study.add_trials(_frozen_trials(record))
+    study.add_trials(_frozen_trials(record, signs))
     return study
 
 
-def _signs(record: RunRecord) -> dict[str, int]:
-    return record.objectives or {"": record.notes["metric"]["sign"] if "objective" in record.notes else 1}
-
-
-def _frozen_trials(record: RunRecord) -> list[FrozenTrial]:
+def _frozen_trials(record: RunRecord, signs: dict[str, int]) -> list[FrozenTrial]:
     ranges = {name: each for family in record.notes.get("space") or () for name, each in family.items()}
     params = [dict(_flat_params(trial.params, ranges)) for trial in record.trials]
     names = dict.fromkeys(name for each in params for name in each)
@@ -55,8 +52,7 @@ def _frozen_trials(record: RunRecord) -> list[FrozenTrial]:
     }
     began = datetime.fromtimestamp(record.notes.get("created", 0), UTC).astimezone().replace(tzinfo=None)
     return [
-        _frozen(trial, each, spread, began, _signs(record))
-        for trial, each in zip(record.trials, params, strict=True)
+        _frozen(trial, each, spread, began, signs) for trial, each in zip(record.trials, params, strict=True)
     ]
 
 
@@ -67,7 +63,7 @@ def _frozen(
         "trial": trial.number,
         "fold_scores": [each.score for each in trial.folds if each.state == "complete"],
     }
-    values, (sign, *_) = trial.point(list(signs)) * list(signs.values()), signs.values()
+    values, (sign, *_) = trial.values(signs), signs.values()
     reports = trial.folds[0].checkpoints if len(trial.folds) == 1 else ()
     frozen = optuna.trial.create_trial(
         state=_STATES[trial.state],

@@ -16,8 +16,8 @@ from fleetfit import __version__
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.roles import CLASSIFICATION, REGRESSION
 from fleetfit.data.splits import holdout
-from fleetfit.data.targets import positive_class
-from fleetfit.errors import InputError, unknown_name
+from fleetfit.data.targets import class_named, positive_class
+from fleetfit.errors import InputError
 from fleetfit.estimators.named import AUTO, BOOST, NET, named_estimator
 from fleetfit.evaluate.metrics import Metric, find_metric, with_quantile
 from fleetfit.io.arrays import holds_arrays, read_arrays
@@ -142,10 +142,9 @@ def _positive(positive: Any, inputs: Inputs) -> Any:
             raise InputError("--positive is for a target of two classes.")
         return None
     labels = counts.index.tolist()
-    words = [str(inputs.spellings.get(label, label)).lower() for label in labels]
-    if positive is not None and (word := str(positive).strip().lower()) not in words:
-        raise unknown_name("class", positive, labels)
-    return labels[positive_class(labels, counts.tolist()) if positive is None else words.index(word)]
+    if positive is None:
+        return labels[positive_class(labels, counts.tolist())]
+    return class_named(positive, labels, inputs.spellings)
 
 
 def _default_metric(inputs: Inputs, model: str) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleetfit.errors import InputError
+from fleetfit.estimators.named import STEP_PREFIX
 from fleetfit.evaluate.costs import COSTS
 from fleetfit.evaluate.metrics import Metric, find_metric
 from fleetfit.evaluate.pareto import Front
@@ -31,7 +32,6 @@ class Goal:
 
     def scoring(self, metric: Metric) -> Scoring:
         """The run's own metric is always among the objectives."""
-
         if not self.objectives:
             return Scoring.of(metric)
         names = [name if name in COSTS else find_metric(name).name for name in self.objectives]
@@ -43,10 +43,10 @@ class Goal:
 
 def front_of(record: RunRecord) -> list[dict[str, Any]]:
     """As a `Run` lists it."""
-    front = Front(list(record.objectives), record.trials)
+    signs = record.objectives
     return [
         {"number": trial.number}
-        | dict(zip(front.objectives, (point * list(record.objectives.values())).tolist(), strict=True))
-        | {"params": {name.removeprefix("model__"): each for name, each in trial.params.items()}}
-        for trial, point in zip(front.trials, front.points, strict=True)
+        | dict(zip(signs, trial.values(signs).tolist(), strict=True))
+        | {"params": {name.removeprefix(STEP_PREFIX): each for name, each in trial.params.items()}}
+        for trial in Front(list(signs), record.trials).trials
     ]

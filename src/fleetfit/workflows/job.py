@@ -1,12 +1,10 @@
-"""What `tune`, `train` and `sweep` share: the run folder, resuming, the test score, and the result."""
+"""What `tune`, `train` and `sweep` share: the run folder, resuming, the rows, and the result."""
 
 import logging
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,34 +12,28 @@ import numpy as np
 import pyarrow as pa
 
 from fleetfit import __version__
-from fleetfit.automl.search import may_hold_training_rows
+from fleetfit.automl.restoring import may_hold_training_rows
 from fleetfit.automl.validation import DEFAULT_HORIZON
 from fleetfit.data.dataset import Dataset
-from fleetfit.data.leaks import column_warnings, is_among, row_hashes, split_warnings
+from fleetfit.data.leaks import column_warnings, split_warnings
 from fleetfit.data.splits import Fold
-from fleetfit.errors import FleetfitError, InputError, listed
+from fleetfit.errors import InputError, listed
 from fleetfit.estimators.named import Adapted
 from fleetfit.evaluate.scoring import Scoring
-from fleetfit.evaluate.thresholds import Floor
-from fleetfit.explain.overview import overview
-from fleetfit.learners.conformal import calibrate_intervals
 from fleetfit.learners.lookup import is_net
 from fleetfit.learners.problem import Problem
 from fleetfit.models.model import Model
-from fleetfit.models.provenance import Provenance, RowSketch
 from fleetfit.search.session import Session
 from fleetfit.search.space import Space
 from fleetfit.store.fingerprint import fingerprint
 from fleetfit.store.run import LOCK_FILE, RECORD_FILE
-from fleetfit.workflows.assessment import HoldoutEvaluator, alert_of, beats_a_constant
+from fleetfit.workflows.assessment import HoldoutEvaluator
 from fleetfit.workflows.configuring import follow_loss
-from fleetfit.workflows.diagnostics import diagnostics
 from fleetfit.workflows.experiment import Experiment
 from fleetfit.workflows.inputs import DROPPED
 from fleetfit.workflows.options import Limits, located
 from fleetfit.workflows.paths import REPORT_FILE, TENSORBOARD_FOLDER, check_run_folder
 from fleetfit.workflows.results import Run
-from fleetfit.workflows.retraining import joined_rows, retrained
 
 _NO_LIMITS = Limits()
 
@@ -71,7 +63,7 @@ class Job:
         self._job.setdefault("version", "0.1.0" if self._earlier else __version__)
         # The trials of earlier releases trained on squared error, whatever the metric.
         self._job.setdefault("loss_follows_metric", not self._earlier)
-        self._model: Model | None = None
+        self.model: Model | None = None
         if self.store.has_trials() and (change := self._first_change()):
             raise InputError(f"Cannot resume the run in {self.folder}: {change}. Use another --out folder.")
         session.checks_data = False
@@ -80,9 +72,10 @@ class Job:
     def remembered(self, name: str) -> Any:
         return self._job.get(name)
 
-    def remember(self, **values: Any) -> None:
+    def remember(self, values: Mapping[str, Any], **notes: Any) -> None:
+        """The job's own `values` are recorded together with the run's `notes`, or neither is."""
         self._job |= values
-        self.store.put(job=self._job)
+        self.store.put(job=self._job, **notes)
 
     def finished_run(self, request: Mapping[str, Any]) -> Run | None:
         """The stored result, if this very request has already run to its end here, and its model is whole."""
@@ -173,38 +166,6 @@ class Job:
         """Those of the refit that follows the test, if one does."""
         return len(self.train) + len(self.test) if self.test is not None and self.experiment.refits else 0
 
-    def with_intervals(
-        self, model: Model, data: Dataset, predictions: np.ndarray | None, luck: float = 0.0
-    ) -> Model:
-        """From a prediction for each row of `data`, which is NaN unless the row was held out."""
-        if predictions is None or model.classes is not None:
-            return model
-        rows = np.flatnonzero(~np.isnan(predictions.reshape(len(predictions), -1)[:, 0]))
-        held = model.floored(predictions[rows])
-        return replace(
-            model, intervals=calibrate_intervals(data, rows, held, self.experiment.metric.loss, luck)
-        )
-
-    def with_floor(
-        self, model: Model, floor: Floor, held_out: np.ndarray | None
-    ) -> tuple[Model, dict[str, Any]]:
-        """With the threshold that the floor asks for, and the note on it."""
-        if held_out is None:  # The search was interrupted before it had them.
-            raise KeyboardInterrupt
-        floor.check(model.classes)
-        model = replace(model, provenance=replace(model.provenance, positive=self.experiment.positive))
-        model, found = floor.applied(model, self.train, held_out)
-        if found.shortfall:
-            self._warn(found.shortfall)
-        return model, {
-            "value": found.value,
-            "measure": floor.measure,
-            "floor": floor.value,
-            "is_met": found.shortfall is None,
-            "validation_precision": found.precision,
-            "validation_recall": found.recall,
-        }
-
     def problem(
         self, adapted: Adapted, folds: Sequence[Fold], honest: bool = False, scoring: Scoring | None = None
     ) -> Problem:
@@ -225,47 +186,14 @@ class Job:
                     self.write_report()
                 raise
         for message in list(dict.fromkeys(" ".join(str(each.message).split()) for each in caught))[:5]:
-            self._warn(message)
+            self.warn(message)
 
     def warn_of(self, surprises: Iterable[tuple[str, type[Warning]]]) -> None:
         for message, _ in surprises:
-            self._warn(message)
-
-    def deliver(self, model: Model, version: Any, **notes: Any) -> dict[str, Any] | None:
-        """Save the model, give its verdict on the test rows, refit it if that is asked, and stop the clock.
-
-        A model whose `version` was delivered before is left as it is, and the test rows are not scored again.
-        One that has to be made again does not count as a further look at them.
-        """
-        session, sign = self.session, self.experiment.metric.sign
-        is_known, earlier = self._job.get("delivered") == version, self.store.get("test")
-        is_as_asked = bool((earlier or {}).get("refitted_rows")) == self.experiment.refits
-        if is_known and is_as_asked and session.has_model() and session.is_described_by(**notes):
-            return earlier
-        model = replace(model, spellings=self.experiment.inputs.spellings, provenance=self._provenance(model))
-        model = model.summarising(self.train)
-        self._model, verdict = model, None
-        session.save(model)
-        with session.budget.paused():
-            explanation = self._explanation(model)
-        if self.evaluator is not None:
-            with session.budget.paused():
-                verdict = self._verdict(model, self.evaluator)
-            verdict["times_scored"] = (earlier or {}).get("times_scored", 0) + (not is_known)
-            verdict["alert"] = alert_of(verdict, sign)
-            if verdict["alert"]:
-                self.warnings.insert(0, verdict["alert"])
-            if not beats_a_constant(verdict, sign):
-                self._warn(f"By test {verdict['metric']}, the model is not clearly better than a constant.")
-            if self.experiment.refits:
-                verdict["refitted_rows"] = self._refit(model, self.evaluator.test)
-        session.budget.note(self.store.get("stop_reason"))
-        self._job["delivered"] = version
-        self.store.put(job=self._job, test=verdict, explanation=explanation, **notes)
-        return verdict
+            self.warn(message)
 
     def finish(self, request: Mapping[str, Any], verdict: Mapping[str, Any] | None, **outcome: Any) -> Run:
-        experiment, verdict = self.experiment, verdict or {}
+        experiment, verdict, threshold = self.experiment, verdict or {}, self.store.get("threshold")
         timing = {
             "reading": experiment.reading_seconds,
             "compiling": self.session.compile_seconds,
@@ -288,8 +216,7 @@ class Job:
             "baselines": verdict.get("baselines", []),
             "duplicates": verdict.get("duplicates", outcome.get("duplicates")),
             "interval_coverage": verdict.get("coverage"),
-            "threshold": self.store.get("threshold")
-            and self.store.get("threshold") | verdict.get("decisions", {}),
+            "threshold": threshold and threshold | verdict.get("decisions", {}),
             "importance": (self.store.get("explanation") or {}).get("importance", []),
             "alert": verdict.get("alert"),
             "refitted_rows": verdict.get("refitted_rows"),
@@ -301,8 +228,8 @@ class Job:
             "out": str(self.folder),
         }
         is_whole = summary["stop_reason"] != "interrupted"
-        self._job |= {"summary": summary, "finished": self._text_of(request) if is_whole else None}
-        self.store.put(job=self._job, warnings=self.warnings, timing=timing)
+        finished = self._text_of(request) if is_whole else None
+        self.remember({"summary": summary, "finished": finished}, warnings=self.warnings, timing=timing)
         if experiment.options.resources.tensorboard:
             from fleetfit.io.tensorboard import write_hparams
 
@@ -316,42 +243,10 @@ class Job:
         write_report(self.store.read(), self.folder / REPORT_FILE)
 
     def _result(self, summary: Mapping[str, Any]) -> Run:
-        return Run(summary, self._model, trusted=[self._job["identity"]["--model"]])
+        return Run(summary, self.model, trusted=[self._job["identity"]["--model"]])
 
     def _text_of(self, request: Mapping[str, Any]) -> str:
         return repr({**request, "refit": True} if self.experiment.refits else request)
-
-    def _provenance(self, model: Model) -> Provenance:
-        inputs, metric = self.experiment.inputs, self.experiment.metric
-        target = inputs.columns.get(inputs.target or "")
-        rules = None if target is None else target.rules()
-        sketch = RowSketch.of(self._hashes)
-        return Provenance(
-            inputs.special, rules, metric.name, self.experiment.positive, sketch, model.provenance.recipe
-        )
-
-    @cached_property
-    def _hashes(self) -> np.ndarray:
-        return row_hashes(self.train)
-
-    def _refit(self, model: Model, test: Dataset) -> int | None:
-        """Save the model of all rows in place of the one that was tested, and give their number."""
-        rows, cause, refitted = joined_rows(self.train, test), "No time was left", None
-        try:
-            refitted = retrained(model, rows, self.session, self.session.seconds_to_refit())
-        except KeyboardInterrupt:
-            cause = "It was interrupted"
-            self.store.put(stop_reason="interrupted")
-        except FleetfitError as error:
-            cause = error.for_shell().rstrip(".")
-        if refitted is None:
-            self._warn(
-                f"The saved model has not learned from the test rows. {cause}. `fleetfit refit` does that."
-            )
-            return None
-        self._model = refitted
-        self.session.save(refitted)
-        return len(rows)
 
     def _decisions(self) -> Iterator[str]:
         inputs = self.experiment.inputs
@@ -363,36 +258,9 @@ class Job:
             yield f"Dropped: {listed(dropped, 8)}."
         yield from (f"Note: {warning}" for warning in self.warnings)
 
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         log.info(f"Note: {message}")
         self.warnings.append(message)
-
-    def _verdict(self, model: Model, evaluator: HoldoutEvaluator) -> dict[str, Any]:
-        predictions = evaluator.predictions_of(model)
-        is_repeated = is_among(row_hashes(evaluator.test), self._hashes)
-        return evaluator.verdict(predictions, model.has_probabilities) | {
-            "origin": "given" if self._job["split"] is None else "holdout",
-            "baselines": [
-                evaluator.constant_baseline(self.train),
-                *filter(None, [self._job.get("baseline")]),
-            ],
-            "duplicates": evaluator.duplicates(predictions, is_repeated),
-            "coverage": evaluator.coverage(model, predictions) if self.tests_intervals else None,
-            "decisions": evaluator.decisions(model, predictions),
-            "fingerprint": fingerprint((evaluator.test.y, self._job["split"])),
-            **diagnostics(evaluator, predictions, self.experiment.positive, model.has_probabilities),
-        }
-
-    def _explanation(self, model: Model) -> dict[str, Any] | None:
-        """A user's estimator that refuses shuffled rows must not cost the run."""
-        if self.store.get("stop_reason") == "interrupted":
-            return None
-        try:
-            found = overview(model, self.train if self.test is None else self.test, self.train)
-        except ValueError as error:
-            self._warn(f"The columns' importance could not be measured: {error}")
-            return None
-        return found and found | {"origin": "training" if self.test is None else "test"}
 
     def _first_change(self) -> str | None:
         """How this command differs from the one that started the run."""

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from fleetfit.data.columns import Column
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.reading import read_cells
@@ -20,6 +18,7 @@ from fleetfit.models.provenance import Provenance
 from fleetfit.workflows.batches import by_position, for_estimator
 from fleetfit.workflows.inputs import FEATURE, ColumnUse, Inputs, array_rows, rows_like, table_rows
 from fleetfit.workflows.options import DataOptions
+from fleetfit.workflows.saved import classes_of
 
 
 def provenance_of(model: Any, notes: Mapping[str, Any]) -> Provenance:
@@ -33,11 +32,6 @@ def provenance_of(model: Any, notes: Mapping[str, Any]) -> Provenance:
     labels = {} if classes is None else {str(label): label for label in classes.tolist()}
     positive = labels.get(metric.get("positive")) if own.positive is None else own.positive
     return replace(own, roles=own.roles or roles, metric=own.metric or metric.get("name"), positive=positive)
-
-
-def classes_of(model: Any) -> np.ndarray | None:
-    classes = model.classes if isinstance(model, Model) else getattr(model, "classes_", None)
-    return None if classes is None else np.asarray(classes)
 
 
 def read_labelled(

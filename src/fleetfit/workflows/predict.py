@@ -13,7 +13,7 @@ import pandas as pd
 from fleetfit.data.schema import Schema
 from fleetfit.data.table import Table
 from fleetfit.data.targets import positive_class
-from fleetfit.errors import InputError, shell_word, unknown_name
+from fleetfit.errors import InputError, shell_word
 from fleetfit.explain.drift import RunningSample, drift_notes, find_drift
 from fleetfit.explain.estimators import as_model
 from fleetfit.explain.shapley import Explainer
@@ -24,6 +24,7 @@ from fleetfit.models.model import Model, check_threshold
 from fleetfit.models.storage import load_model, model_folder
 from fleetfit.workflows.batches import batches
 from fleetfit.workflows.paths import check_is_one_run, check_output
+from fleetfit.workflows.saved import class_of, classes_of, gives_probabilities, spellings_of
 
 _ENDS = ("low", "high")
 
@@ -45,14 +46,10 @@ def predict_file(
     run_dir: Path, source: str, reading: ReadOptions, output: Output, trusted: Sequence[str]
 ) -> None:
     model = _checked(_opened("predict", run_dir, source, output, trusted), output)
-    classes, spellings = (
-        (model.classes, model.spellings)
-        if isinstance(model, Model)
-        else (getattr(model, "classes_", None), {})
-    )
+    classes, spellings = classes_of(model), spellings_of(model)
     labels = np.asarray(classes).tolist() if output.probabilities else []
     share_names = [f"probability_{spellings.get(label, label)}" for label in labels]
-    explain = _explainer(model)
+    explain = _BatchExplainer(model)
 
     def columns(rows: Any) -> dict[Any, Any]:
         values, shares = _predictions(model, rows, output)
@@ -78,12 +75,11 @@ def explain_file(
 ) -> None:
     """`options` are `Explainer`'s."""
     model = _opened("explain", run_dir, source, output, trusted)
-    is_own = isinstance(model, Model)
     if (word := options.get("output")) is not None:
-        classes = model.classes if is_own else getattr(model, "classes_", None)
-        options["output"] = _output_named(word, classes, model.spellings if is_own else {})
-    explain = _explainer(model, **options)
-    names = [*map(str, Inputs.of(model.schema).names if is_own else ()), "base"]
+        position = int(word) if word.isdecimal() else word
+        options["output"] = position if classes_of(model) is None else class_of(model, word)
+    explain = _BatchExplainer(model, **options)
+    names = [*map(str, Inputs.of(model.schema).names if isinstance(model, Model) else ()), "base"]
     _write(model, source, reading, output, lambda rows: dict(explain(rows).items()), names, "explanations")
 
 
@@ -99,9 +95,8 @@ def _opened(command: str, run_dir: Path, source: str, output: Output, trusted: S
 
 def _checked(model: Any, output: Output) -> Any:
     """With the threshold that was asked for, if it is one of fleetfit's."""
-    is_own = isinstance(model, Model)
-    classes = model.classes if is_own else getattr(model, "classes_", None)
-    has_probabilities = model.has_probabilities if is_own else hasattr(model, "predict_proba")
+    is_own, classes = isinstance(model, Model), classes_of(model)
+    has_probabilities = gives_probabilities(model)
     if output.probabilities and not has_probabilities:
         cause = "predicts a quantity" if classes is None else "gives none"
         raise InputError(f"--probabilities is for a model of classes that gives them. This one {cause}.")
@@ -134,7 +129,8 @@ def _write(
             n_rows += len(rows)
             if isinstance(model, Model):
                 unseen.update(_count_unseen(rows, model.schema))
-                sample.add(rows)
+                if model.summary is not None:
+                    sample.add(rows)
             own = columns_of(rows)
             yield pd.DataFrame(
                 {_free_name(name, [*own], copied): each for name, each in copied.items()} | own
@@ -151,28 +147,21 @@ def _write(
         log.info(f"Wrote {n_rows:,} {what} to {output.path}.")
 
 
-def _explainer(model: Any, **options: Any) -> Callable[[Any], pd.DataFrame]:
+class _BatchExplainer:
     """Where the model has no summary, the first batch is the background of all."""
-    first: list[Any] = []
 
-    def explain(rows: Any) -> pd.DataFrame:
-        if isinstance(model, Model):
-            first[:] = first or [Explainer(model, rows, **options)]
-            return first[0].explain(rows)
-        first[:] = first or [rows]
-        wrapped, table, background = as_model(model, rows, None if rows is first[0] else first[0])
-        return Explainer(wrapped, table, background, **options).explain(table)
+    def __init__(self, model: Any, **options: Any) -> None:
+        self._model, self._options = model, options
+        self._explainer: Explainer | None = None
+        self._first: Any = None
 
-    return explain
-
-
-def _output_named(word: str, classes: np.ndarray | None, spellings: Mapping[int, str]) -> Any:
-    if classes is None:
-        return int(word) if word.isdecimal() else word
-    labels = {str(spellings.get(label, label)).lower(): label for label in np.asarray(classes).tolist()}
-    if word.strip().lower() not in labels:
-        raise unknown_name("class", word, labels.values())
-    return labels[word.strip().lower()]
+    def __call__(self, rows: Any) -> pd.DataFrame:
+        if isinstance(self._model, Model):
+            self._explainer = self._explainer or Explainer(self._model, rows, **self._options)
+            return self._explainer.explain(rows)
+        wrapped, table, background = as_model(self._model, rows, self._first)
+        self._first = rows if self._first is None else self._first
+        return Explainer(wrapped, table, background, **self._options).explain(table)
 
 
 def _reason_columns(contributions: pd.DataFrame, count: int) -> dict[str, Any]:

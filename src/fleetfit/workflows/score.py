@@ -12,17 +12,18 @@ import pandas as pd
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.leaks import row_hashes
 from fleetfit.data.targets import with_new_classes
-from fleetfit.errors import InputError, listed, unknown_name
+from fleetfit.errors import InputError, listed
 from fleetfit.evaluate.metrics import Metric, find_metric
 from fleetfit.explain.drift import drift_notes, find_drift
 from fleetfit.models.model import Model
 from fleetfit.models.provenance import Provenance
 from fleetfit.workflows.assessment import HoldoutEvaluator
 from fleetfit.workflows.inputs import Inputs
-from fleetfit.workflows.labelled import classes_of, provenance_of, read_labelled
+from fleetfit.workflows.labelled import provenance_of, read_labelled
 from fleetfit.workflows.options import DataOptions, RowKeywords, check_keywords, located
 from fleetfit.workflows.paths import open_run
 from fleetfit.workflows.results import Run, Score
+from fleetfit.workflows.saved import class_of, classes_of, gives_probabilities
 
 
 def score(
@@ -78,10 +79,7 @@ def score(
             rows, table=model.schema.table_of(rows.X) if is_typed else model.schema.transform(rows.X)
         )
     classes = None if known is None else with_new_classes(known, rows.y)
-    has_probabilities = (
-        model.has_probabilities if isinstance(model, Model) else hasattr(model, "predict_proba")
-    )
-    chosen = _metric(metric, positive, provenance, inputs, known, has_probabilities)
+    chosen = _metric(metric, positive, model, provenance, inputs)
     chosen.loss.check(rows.y)
     evaluator = HoldoutEvaluator(chosen, rows, classes)
     predictions = evaluator.predictions_of(model)
@@ -89,7 +87,7 @@ def score(
         raise InputError(
             f"The model predicts {predictions.values[0].size} target(s), but the rows have {rows.y[0].size}."
         )
-    verdict = evaluator.verdict(predictions, has_probabilities)
+    verdict = evaluator.verdict(predictions, gives_probabilities(model))
     share = None if provenance.rows is None else provenance.rows.share_of(row_hashes(rows))
     is_own = isinstance(model, Model)
     drift = find_drift(model, rows.table) if is_own else []
@@ -131,25 +129,14 @@ def _opened(model: Any, trusted: Iterable[str]) -> tuple[Any, Mapping[str, Any]]
     return model.to_model() if hasattr(model, "to_model") else model, notes
 
 
-def _metric(
-    name: str | None,
-    positive: Any,
-    provenance: Provenance,
-    inputs: Inputs,
-    classes: np.ndarray | None,
-    has_probabilities: bool,
-) -> Metric:
+def _metric(name: str | None, positive: Any, model: Any, provenance: Provenance, inputs: Inputs) -> Metric:
     if name is None:
         try:
             name = find_metric(provenance.metric or "").name
         except InputError:  # It had none, or a scorer of the user's own.
-            name = "rmse" if classes is None else "log_loss" if has_probabilities else "accuracy"
-    if positive is not None:
-        labels = {} if classes is None else {str(label).lower(): label for label in classes.tolist()}
-        if (word := str(positive).strip().lower()) not in labels:
-            raise unknown_name("class", positive, labels.values())
-        positive = labels[word]
-    metric = find_metric(name.lower(), provenance.positive if positive is None else positive)
+            name = "log_loss" if gives_probabilities(model) else "accuracy"
+            name = name if inputs.is_classification else "rmse"
+    metric = find_metric(name.lower(), provenance.positive if positive is None else class_of(model, positive))
     if metric.task not in (None, inputs.task):
         raise InputError(
             f"The metric {metric.name} is for {metric.task}, but this is a model for {inputs.task}."

@@ -18,6 +18,7 @@ from fleetfit.search.space import Space
 from fleetfit.search.space_search import SpaceSearch
 from fleetfit.search.sweep import DEFAULT_HOLDOUT, check_sweep, run_sweep
 from fleetfit.workflows.configuring import configured_estimator
+from fleetfit.workflows.delivery import deliver, with_intervals
 from fleetfit.workflows.experiment import prepare_experiment
 from fleetfit.workflows.job import Job, opened_job
 from fleetfit.workflows.options import Config, RunKeywords, RunOptions, parse_setting, tupled
@@ -74,7 +75,7 @@ def sweep(
             model = _fit_best(job, adapted, best)
         return job.finish(
             {},
-            job.deliver(model, "best values"),
+            deliver(job, model, "best values"),
             cv_score=note["combined"]["val_mean"],
             best_params={
                 key.removeprefix(adapted.prefix): value for key, value in note["combined"]["params"].items()
@@ -115,4 +116,4 @@ def _fit_best(job: Job, adapted: Adapted, params: Mapping[str, Any]) -> Model:
     if found.reason == "interrupted":
         raise KeyboardInterrupt
     held_out = adapted.unshifted(found.predictions)
-    return job.with_intervals(adapted.model(found.model, params, job.train), job.train, held_out)
+    return with_intervals(job, adapted.model(found.model, params, job.train), job.train, held_out)

@@ -20,6 +20,7 @@ from fleetfit.search.space import Space
 from fleetfit.search.space_search import Found, SpaceSearch
 from fleetfit.workflows.assessment import HoldoutEvaluator
 from fleetfit.workflows.configuring import configured_estimator
+from fleetfit.workflows.delivery import deliver, with_intervals
 from fleetfit.workflows.diagnostics import diagnostics
 from fleetfit.workflows.experiment import DEFAULT_TEST_SIZE, prepare_experiment
 from fleetfit.workflows.job import Job, opened_job
@@ -132,10 +133,10 @@ def _train(job: Job, name: str, estimator: Any) -> Run:
     held_out = adapted.unshifted(found.predictions)
     model = adapted.model(fitted, {}, job.train)
     if cv or job.test is None or held_out is None:
-        model = job.with_intervals(model, data, held_out)
+        model = with_intervals(job, model, data, held_out)
     else:
-        model = job.with_intervals(model, job.test, held_out[len(job.train) :])
-    verdict = job.deliver(model, found.reason)
+        model = with_intervals(job, model, job.test, held_out[len(job.train) :])
+    verdict = deliver(job, model, found.reason)
     scores = _cross_validated(job, found, folds, held_out, model) if cv else {"cv_score": None}
     return job.finish({}, verdict, **scores, best_params=dict(job.experiment.options.config.fixed))
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from fleetfit.automl.objective import LUCK_OF_STOPPING
-from fleetfit.automl.search import AutoOptions, AutoSearch, compile_kernels
+from fleetfit.automl.options import AutoOptions
+from fleetfit.automl.search import AutoSearch, compile_kernels
 from fleetfit.automl.validation import fallbacks, plan_forward_folds, planned_folds
 from fleetfit.data.splits import Fold
 from fleetfit.errors import InputError
@@ -25,6 +26,7 @@ from fleetfit.search.space import Space
 from fleetfit.search.space_search import SpaceSearch
 from fleetfit.workflows.baseline import allowance, fit_untuned, suits_a_net
 from fleetfit.workflows.configuring import configured_estimator
+from fleetfit.workflows.delivery import deliver, with_floor, with_intervals
 from fleetfit.workflows.experiment import earlier_release_notes, prepare_experiment
 from fleetfit.workflows.goal import Goal, front_of
 from fleetfit.workflows.job import Job, opened_job
@@ -185,13 +187,13 @@ def _tune(job: Job, name: str, estimator: Any, limits: Limits, goal: Goal, reque
     version += [] if goal.pick is None else [goal.pick]
     model, threshold = winner.model, None
     if floor is not None:
-        model, threshold = job.with_floor(model, floor, winner.held_out)
+        model, threshold = with_floor(job, model, floor, winner.held_out)
         version += [floor.measure, floor.value, model.positive]
     if job.store.get("stop_reason") == "interrupted" and version != job.remembered("delivered"):
         version.append(
             "interrupted"
         )  # A hurried model is replaced when the run is finished, even with no new trial.
-    verdict = job.deliver(model, version, **winner.notes, threshold=threshold)
+    verdict = deliver(job, model, version, **winner.notes, threshold=threshold)
     front = {"pareto_front": front_of(job.store.read())} if goal.objectives else {}
     return job.finish(
         request,
@@ -235,7 +237,7 @@ def _fit_baseline(job: Job, name: str, seconds: float) -> None:
     spent = clock.monotonic() - started
     with job.session.budget.paused():
         score = None if model is None else job.evaluator.score(job.evaluator.predictions_of(model))
-    job.remember(baseline={"name": "untuned", "label": label, "score": score}, baseline_seconds=spent)
+    job.remember({"baseline": {"name": "untuned", "label": label, "score": score}, "baseline_seconds": spent})
 
 
 def _automatic_search(job: Job, name: str, limits: Limits) -> Callable[[], _Winner]:
@@ -292,7 +294,7 @@ def _space_search(
         params = {key.removeprefix(adapted.prefix): value for key, value in found.winner.params.items()}
         model = adapted.model(found.model, found.cv_results["params"][found.index], job.train)
         held_out = adapted.unshifted(found.predictions)
-        model = job.with_intervals(model, job.train, held_out, LUCK_OF_STOPPING * len(problem.folds))
+        model = with_intervals(job, model, job.train, held_out, LUCK_OF_STOPPING * len(problem.folds))
         if "n_estimators" in (settings := model.origin["params"].get("settings", {})):
             params["n_estimators"] = settings["n_estimators"]  # fewer than asked, if it stopped early
         job.store.put(winner={"number": found.winner.number, "refitted": found.is_refitted})

@@ -46,9 +46,14 @@ def portfolios_for(model: str, shape: Shape, is_plain: bool = False) -> list[Por
     raise InputError(f'The model {model!r} cannot predict a target of several columns. Use "auto" or "net".')
 
 
+def portfolio_type(family: str) -> type[Portfolio]:
+    """A trial's family is its portfolio's name, and then the variant of the table that it saw."""
+    return next(each for each in PORTFOLIOS if family.startswith(each.name))
+
+
 def portfolio_of(family: str, shape: Shape) -> Portfolio:
     """By its label, whether or not it would take part."""
-    portfolio = next(each for each in PORTFOLIOS if family.startswith(each.name))
+    portfolio = portfolio_type(family)
     variants = {SCREENED: shape.screened, GENERATED: shape.generated, "": lambda: shape}
     return portfolio(variants[family.removeprefix(portfolio.name)]())
 

@@ -31,6 +31,10 @@ class Portfolio(ABC):
     cache_share: ClassVar[float] = 1.0  # of the memory for prepared folds
     standardises: ClassVar[bool] = False  # whether its learner sees to the units of target and weights itself
     size_names: ClassVar[tuple[str, ...]] = ()  # the parameters that `enlarged` raises
+    is_trees: ClassVar[bool] = False  # whether its predictions stay within the training targets
+    steps_grow_with_rows: ClassVar[bool] = (
+        False  # An epoch grows with the rows by itself, and a round does not.
+    )
     stops_early: ClassVar[bool] = False  # on the validation rows, which flatters its loss there
 
     def __init__(self, shape: Shape) -> None:

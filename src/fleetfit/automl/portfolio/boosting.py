@@ -60,7 +60,7 @@ class BoostPortfolio(Portfolio):
     least_share = 0.2
     size_names = ("num_leaves",)
     cache_share = 0.4
-    stops_early = True
+    is_trees = steps_grow_with_rows = stops_early = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)

@@ -15,6 +15,7 @@ _MAX_LEAF_VALUES = 60_000  # in one tree; beyond it, forests are slow and their 
 class ForestPortfolio(Portfolio):
     name = "forest"
     least_share = 0.06
+    is_trees = True
 
     def starts(self) -> list[Params]:
         shape = self.shape

@@ -4,6 +4,7 @@ from functools import singledispatch
 
 import numpy as np
 
+from fleetfit.data.table import MAX_NUMBER
 from fleetfit.errors import InputError
 from fleetfit.models import features
 from fleetfit.models.blend import Blend, Rescaled, Screened
@@ -184,4 +185,4 @@ def _(predictor: features.Arithmetic, rows: Rows) -> Tensor:
 
 
 def _finite(values: Tensor) -> Tensor:
-    return values.replaced(values.then("Abs") > features.MAX_NUMBER, np.nan)
+    return values.replaced(values.then("Abs") > MAX_NUMBER, np.nan)

@@ -26,14 +26,14 @@ def fronts(findings: Findings) -> dict[str, Chart]:
 
 def _front(findings: Findings, x: int, y: int) -> Chart:
     assert findings.front is not None
-    names, signs = findings.front.objectives, list(findings.record.objectives.values())
+    names, signs = findings.front.objectives, findings.record.objectives
     on_front = {trial.number for trial in findings.front.trials}
     others = [each for each in findings.scored if each.number not in on_front]
     others = others[:: len(others) // MAX_POINTS + 1]
     kept = [findings.best] if findings.best and "winner" in findings.notes else []
 
     def trace(trials: list[Trial], name: str, marker: dict[str, object]) -> dict[str, object]:
-        points = np.reshape([each.point(names) * signs for each in trials], (-1, len(names)))
+        points = np.reshape([each.values(signs) for each in trials], (-1, len(names)))
         hovers = [
             _hover(each, dict(zip(names, point, strict=True)))
             for each, point in zip(trials, points, strict=True)
@@ -56,7 +56,7 @@ def _front(findings: Findings, x: int, y: int) -> Chart:
     ]
     if len(names) == 2:  # The steps bound what the front dominates.
         traces[2] |= {"mode": "lines+markers", "line": {"color": style.BLUE, "width": 1.5, "shape": "vh"}}
-    values = [trial.point(names) * signs for trial in findings.scored if trial.state == "complete"]
+    values = [trial.values(signs) for trial in findings.scored if trial.state == "complete"]
     x_axis, y_axis = (
         axis(
             _UNITS.get(names[at], names[at]),

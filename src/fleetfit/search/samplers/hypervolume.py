@@ -41,7 +41,7 @@ class HypervolumeSampler(Sampler):
             self._points.append(score)
 
     def _suggestions(self, number: int) -> Iterator[Record]:
-        if not np.isfinite(self._points).any() or self._drawn.all():
+        if not np.isfinite(np.array(self._points)).any() or self._drawn.all():
             return
         rng, (units, points) = self._rng("hypervolume", number), self._history(len(self._points))
         models = [
