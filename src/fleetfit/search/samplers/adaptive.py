@@ -13,6 +13,7 @@ from fleetfit.search.samplers.tpe import TPESampler
 from fleetfit.search.space import Record, Space
 
 _ATTEMPTS = 8
+_TPE_TURN = 3  # With several objectives, it takes one turn in so many.
 _SHARE = 0.06  # Of the wall time. It leaves room under a tenth for the proposal that overdraws.
 _RANDOM_TRIALS = 10  # TPE would draw these at random itself.
 _MAX_MODELLED_TRIALS = 1000  # Evolution has caught up by then.
@@ -106,6 +107,6 @@ class AutomaticSampler(EvolutionSampler):
             model.tell(trial)
         self._unshared.clear()
         start = time.perf_counter()
-        candidate = self._models[number % len(self._models)].ask(number)
+        candidate = self._models[-1 if number % _TPE_TURN else 0].ask(number)
         self._next_cost = time.perf_counter() - start
         return None if candidate is None else dict(candidate.recorded)

@@ -1,6 +1,7 @@
 """For several objectives: the candidate that a model of the trials expects to add most to the front."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,22 @@ from fleetfit.search.space import Record, Space
 
 _MAX_TRIALS, _LATEST_KEPT = 150, 50  # The model's cost grows with the cube of its trials.
 _GROWTH_TO_REFIT = 1.25
-_ROUNDS, _BROOD, _SHORTLIST = 3, 80, 8
+_LEADERS = 20  # the best trials, from which candidates are bred
+_MAX_OPTIONAL_AXES = 4
+_ROUNDS, _BROOD, _SHORTLIST = 4, 48, 8
 _RAYS, _DRAWS = 48, 12
-_INACTIVE = 0.5  # the place of an axis that a trial does not use, such as the width of a layer that it lacks
-_REFERENCE_MARGIN = 0.2  # behind the front's worst, as a share of all scores' range
+_UNUSED = 0.5  # where the model puts an axis that a trial lacks, such as the width of a further layer
+# How far behind the front the reference point lies, as a share of all scores' range. A far one rewards
+# lengthening the front, and a near one filling it, so each proposal draws its own.
+_REFERENCE_MARGINS = (0.03, 1.0)
+
+
+class _Prior(NamedTuple):
+    """What the first `n_trials` say of the axes that matter, and of each objective's smoothness."""
+
+    n_trials: int
+    axes: np.ndarray
+    kernels: list[Kernel]
 
 
 class HypervolumeSampler(Sampler):
@@ -26,54 +39,49 @@ class HypervolumeSampler(Sampler):
 
     def __init__(self, space: Space, seed: int, objectives: Sequence[str]) -> None:
         super().__init__(space, seed, objectives)
-        self._units: list[np.ndarray] = []
+        self._units: list[np.ndarray] = []  # NaN on the axes that a trial lacks
         self._points: list[Score] = []
-        self._kernels: tuple[int, list[Kernel]] = (
-            0,
-            [],
-        )  # with the number of trials that they were fitted to
+        self._prior = _Prior(0, np.empty(0, int), [])
         self._choices = np.array([axis.range.unordered_size for axis in space.axes], int)
-        self._drawn = np.array([isinstance(axis.range, Drawn) for axis in space.axes], bool)
 
     def _learn(self, number: int, record: Record, score: Score) -> None:
-        if record and self.space.locate(record) is not None:
-            self._units.append(self._place(record))
+        if not np.isnan(units := self._place(record)).all():
+            self._units.append(units)
             self._points.append(score)
 
     def _suggestions(self, number: int) -> Iterator[Record]:
-        if not np.isfinite(np.array(self._points)).any() or self._drawn.all():
+        if not np.isfinite(np.array(self._points)).any():
             return
         rng, (units, points) = self._rng("hypervolume", number), self._history(len(self._points))
+        _, axes, kernels = self._updated_prior()
         models = [
-            GaussianProcess(kernel, self._features(units), scores)
-            for kernel, scores in zip(self._fitted_kernels(), points.T, strict=True)
+            GaussianProcess(kernel, self._features(units, axes), scores)
+            for kernel, scores in zip(kernels, points.T, strict=True)
         ]
         improvement = _Improvement(models, points, rng)
-        brood = units[best_first(points)[: _BROOD // 4]]
+        brood, gains = units[best_first(points)[:_LEADERS]], np.empty(0)
+        records: list[Record] = []
         for _ in range(_ROUNDS):
-            brood = np.vstack([brood, self._mutants(brood, rng)])
-            brood = brood[np.argsort(-improvement(self._features(brood)), kind="stable")[:_SHORTLIST]]
-        # Only now are values rounded, and the axes that a candidate does not use put back.
-        records = [
-            self.space.at(each) for each in np.where(self._drawn, rng.random(brood.shape), brood).tolist()
-        ]
-        gains = improvement(self._features(np.array([self._place(each) for each in records])))
-        yield from (records[each] for each in np.argsort(-gains, kind="stable"))
+            new_records, new = self._mutants(brood, axes, rng)
+            records, brood = [*records, *new_records], np.vstack([brood[: len(records)], new])
+            gains = np.append(gains, improvement(self._features(new, axes)))
+            best = np.argsort(-gains, kind="stable")[:_SHORTLIST]
+            records, brood, gains = [records[each] for each in best], brood[best], gains[best]
+        yield from records
 
     def _place(self, record: Record) -> np.ndarray:
-        units = np.full(len(self.space.axes), _INACTIVE)
+        units = np.full(len(self.space.axes), np.nan)
         for axis, value in self.space.locate(record) or ():
-            units[axis.index] = axis.range.to_unit(value)
+            units[axis.index] = np.nan if isinstance(axis.range, Drawn) else axis.range.to_unit(value)
         return units
 
-    def _features(self, units: np.ndarray) -> np.ndarray:
+    def _features(self, units: np.ndarray, axes: np.ndarray) -> np.ndarray:
         """Choices have no order, so each has a column of its own."""
+        units, sizes = units[:, axes], self._choices[axes]
         choices = [
-            (units[:, [axis]] * size).astype(int) == np.arange(size)
-            for axis, size in enumerate(self._choices)
-            if size
+            np.floor(units[:, [at]] * size) == np.arange(size) for at, size in enumerate(sizes) if size
         ]
-        return np.hstack([units[:, (self._choices == 0) & ~self._drawn], *choices], dtype=float)
+        return np.hstack([np.nan_to_num(units[:, sizes == 0], nan=_UNUSED), *choices], dtype=float)
 
     def _history(self, n_trials: int) -> tuple[np.ndarray, np.ndarray]:
         """Of the first so many trials, the best and the latest."""
@@ -85,24 +93,39 @@ class HypervolumeSampler(Sampler):
         front = is_on_front(points)
         return units, np.column_stack([_standardised(scores, front) for scores in points.T])
 
-    def _fitted_kernels(self) -> list[Kernel]:
-        """Fitting them is the dear part, so it is done each time that the trials have grown by a share."""
+    def _updated_prior(self) -> _Prior:
+        """Fitting the kernels is dear, so it is done each time that the trials have grown by a share.
+
+        Of the axes that only some trials have, those few are modelled that the leaders use most. Dozens of
+        deep layers would otherwise drown the rest.
+        """
         n_trials = 1
         while (more := max(int(n_trials * _GROWTH_TO_REFIT), n_trials + 1)) <= len(self._points):
             n_trials = more
-        if self._kernels[0] != n_trials:
+        if self._prior.n_trials != n_trials:
             units, points = self._history(n_trials)
-            self._kernels = n_trials, [fit_kernel(self._features(units), scores) for scores in points.T]
-        return self._kernels[1]
+            is_used = ~np.isnan(units)
+            uses = is_used[best_first(points)[:_LEADERS]].sum(axis=0) + is_used.mean(axis=0)
+            count = min(is_used.all(axis=0).sum() + _MAX_OPTIONAL_AXES, np.count_nonzero(uses))
+            axes = np.argsort(-uses, kind="stable")[:count]
+            kernels = [fit_kernel(self._features(units, axes), scores) for scores in points.T]
+            self._prior = _Prior(n_trials, axes, kernels)
+        return self._prior
 
-    def _mutants(self, parents: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each changes a few axes or many, by a small step or a large one."""
+    def _mutants(
+        self, parents: np.ndarray, axes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[list[Record], np.ndarray]:
+        """With their places. Each changes a few of the axes or many, by a small step or a large one."""
         mutants = parents[rng.integers(len(parents), size=_BROOD)]
-        is_used = (parents != _INACTIVE).any(axis=0)
-        chances = np.where(is_used, 1, 0.1) * rng.uniform(1 / max(is_used.sum(), 2), 0.6, (_BROOD, 1))
-        steps = rng.normal(size=mutants.shape) * 10 ** rng.uniform(-1.5, 0, (_BROOD, 1))
-        moved = np.where(self._choices > 0, rng.random(mutants.shape), mutants + steps)
-        return np.clip(np.where(rng.random(mutants.shape) < chances, moved, mutants), 0, 1 - 1e-9)
+        before, shape = mutants[:, axes], (_BROOD, len(axes))
+        is_changed = rng.random(shape) < rng.uniform(1 / max(len(axes), 2), 0.8, (_BROOD, 1))
+        stepped = before + rng.normal(size=shape) * 10 ** rng.uniform(-1.5, 0.2, (_BROOD, 1))
+        moved = np.where(self._choices[axes] > 0, rng.random(shape), stepped)
+        mutants[:, axes] = np.clip(np.where(is_changed, moved, before), 0, 1 - 1e-9)
+        is_unused = np.isnan(mutants)
+        records = list(map(self.space.at, np.where(is_unused, rng.random(mutants.shape), mutants).tolist()))
+        # Which axes an objective will ask for is not known. The best guess is those of the parent.
+        return records, np.where(is_unused & self.space.is_open, np.nan, list(map(self._place, records)))
 
 
 def _standardised(scores: np.ndarray, front: np.ndarray) -> np.ndarray:
@@ -128,7 +151,10 @@ class _Improvement:
 
     def __init__(self, models: list[GaussianProcess], points: np.ndarray, rng: np.random.Generator) -> None:
         self._models, self._spans = models, np.maximum(np.ptp(points, axis=0), 1e-9)
-        self._reference = points[is_on_front(points)].min(axis=0) - _REFERENCE_MARGIN * self._spans
+        self._reference = (
+            points[is_on_front(points)].min(axis=0)
+            - np.exp(rng.uniform(*np.log(_REFERENCE_MARGINS))) * self._spans
+        )
         rays = np.abs(rng.normal(size=(_RAYS, len(models))))
         self._rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
         self._draws = rng.normal(size=(_DRAWS, 1, len(models)))
