@@ -108,7 +108,9 @@ class _BoostingFit(Fit):
         return self._model_of(self._booster.model_to_string(num_iteration=self.best_step))
 
     def pauses(self) -> Sequence[int]:
-        return pauses(max(12, min(self.total_steps // 16, 32)), self.total_steps)
+        """Early rounds say little. A short fit still pauses twice, as it takes two scores to see a trend."""
+        total = self.total_steps
+        return pauses(max(min(total // 4, 12), min(total // 16, 32), 5), total)
 
     def curves(self) -> Mapping[str, np.ndarray]:
         return {"val_loss": np.array(self._losses)} if self._losses else {}

@@ -19,12 +19,17 @@ from fleetfit.learners.problem import Problem
 _BEHAVIOUR = {"fit", "predict", "predict_proba", "decision_function", "set_params"}
 
 
-def learner_for(estimator: Any, problem: Problem, searched: Iterable[str], threads: int) -> Learner:
-    """`searched` are the names of the parameters that vary, and `threads` a worker's share of the cores."""
+def learner_for(
+    estimator: Any, problem: Problem, searched: Iterable[str], threads: int, cores: int = 1
+) -> Learner:
+    """`searched` are the names of the parameters that vary.
+
+    `threads` is a worker's share of the machine. `cores` are for a net that trains with no other beside it.
+    """
     if problem.data.table is not None and is_net(estimator):
         from fleetfit.learners.net import NetEstimatorLearner
 
-        return NetEstimatorLearner(problem, estimator)
+        return NetEstimatorLearner(problem, estimator, cores)
     if _package_of(estimator) == "lightgbm":
         from fleetfit.learners.lightgbm_estimator import LightGBMEstimatorLearner
 

@@ -17,6 +17,7 @@ from fleetfit.engines.nets.formulas import racing
 from fleetfit.engines.nets.race import Race
 from fleetfit.engines.nets.scorer import Scorer
 from fleetfit.engines.nets.training import Training
+from fleetfit.engines.threads import training_threads
 from fleetfit.errors import unknown_name
 from fleetfit.evaluate.costs import BYTES_A_WEIGHT
 from fleetfit.evaluate.metrics import METRICS, Metric
@@ -75,10 +76,14 @@ class _Candidate:
 
 
 class NetLearner(Learner):
-    """Fits the nets that differ from `params`, or else from the defaults, by a candidate's parameters."""
+    """Fits the nets that differ from `params`, or else from the defaults, by a candidate's parameters.
 
-    def __init__(self, problem: Problem, params: Mapping[str, Any] | None = None) -> None:
+    A search's final fit, and its only one, may share each step among `cores`.
+    """
+
+    def __init__(self, problem: Problem, params: Mapping[str, Any] | None = None, cores: int = 1) -> None:
         super().__init__(problem)
+        self._cores = cores
         self._params = NetParameters().get_params(deep=False) | dict(params or {})
         self.device = "cuda" if self._params["device"] == "cuda" else "cpu"
         self._folds = FoldCache(problem.memory, _size_of)
@@ -102,9 +107,16 @@ class NetLearner(Learner):
         candidate = self._candidates.get(id(task.candidate)) or self._remembered(task.candidate)
         fold, params = self._encoded_fold(task, candidate), candidate.settings.params
         is_only_fit = not task.candidate.params and len(self.problem.folds) == 1
-        training = Training(candidate.blueprint(fold), fold.split, _seed(task, params))
+        threads = self._threads(params) if is_only_fit else 1
+        training = Training(candidate.blueprint(fold), fold.split, _seed(task, params), threads)
         fitting = Fitting(training, fold.prepared, params["log_dir"] if is_only_fit else None)
         return NetFit(fold, fitting, training.recipe.epochs, partial(self.model, task))
+
+    def _threads(self, params: Mapping[str, Any]) -> int:
+        """A net's own `n_jobs` is a further limit."""
+        return (
+            self._cores if params["n_jobs"] is None else min(self._cores, training_threads(params["n_jobs"]))
+        )
 
     def _settings(self, candidate: Candidate) -> NetSettings:
         params = {**self._params, **candidate.params}
@@ -138,7 +150,8 @@ class NetLearner(Learner):
         patience = epochs if stops_early else None
         recipe = settings.recipe_for(prepared, len(split.train), patience=patience, min_delta=0.0)
         split = split if stops_early else Split(prepared.examples, split.train)
-        training = Training(settings.blueprint(recipe, prepared), split, _seed(task, settings.params))
+        seed, threads = _seed(task, settings.params), self._threads(settings.params)
+        training = Training(settings.blueprint(recipe, prepared), split, seed, threads)
         fitting = Fitting(training, prepared, settings.params["log_dir"], val_rows_are_unseen=False)
         return NetFit(fold, fitting, epochs, partial(self.model, task))
 
@@ -198,7 +211,7 @@ class NetFit(Fit):
         self.training = fitting.training if fitting.log_dir is None else None
 
     def enter_race(self, race: Race, scores_end: bool) -> bool:
-        if self.training is None or self._fold.scorer is None:
+        if self.training is None or self._fold.scorer is None or self.training.job.team > 1:
             return False
         self.training.enter_race(self._fold.scorer, race, scores_end)
         return True
@@ -246,9 +259,9 @@ def _size_of(fold: EncodedFold) -> int:
 class NetEstimatorLearner(NetLearner):
     """Its models are fitted clones of a `NetClassifier` or `NetRegressor`."""
 
-    def __init__(self, problem: Problem, estimator: Any) -> None:
+    def __init__(self, problem: Problem, estimator: Any, cores: int = 1) -> None:
         params = {name: getattr(estimator, name) for name in NetParameters().get_params()}
-        super().__init__(problem, params)
+        super().__init__(problem, params, cores)
         self._estimator = clone(estimator)
 
     def model(self, task: Task, fitting: Fitting) -> Any:

@@ -97,6 +97,11 @@ class Session:
         """A worker's share of the cores."""
         return 1 if self.client else cores_each(self.n_workers)
 
+    @property
+    def cores(self) -> int:
+        """For a fit that runs alone. A cluster's workers have their own."""
+        return 1 if self.client else min(count_workers(self.n_jobs), cores_each(1))
+
     def compile(self, kernels: Callable[[], object]) -> None:
         """Compile or load kernels, which no time limit counts."""
         started = time.monotonic()

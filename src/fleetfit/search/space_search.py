@@ -120,7 +120,7 @@ class SpaceSearch:
 
     def _prepare(self) -> FitEvaluator:
         session, problem = self.session, self.problem
-        learner = learner_for(self.estimator, problem, self.space.names, session.threads_each)
+        learner = learner_for(self.estimator, problem, self.space.names, session.threads_each, session.cores)
         evaluator = FitEvaluator(problem, {"": learner})
         has_processes = needs_processes(evaluator, session.n_workers, session.budget.is_timed)
         self._refit = Refit(

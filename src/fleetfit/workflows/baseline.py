@@ -20,6 +20,7 @@ _SECONDS_WITHOUT_A_LIMIT = 5.0
 # Roughly how many values can be prepared and learned from in a second. Nets take image bytes as they are.
 _TREE_RATE, _NET_RATE, _IMAGE_NET_RATE = 2e6, 1e7, 4e7
 _MIN_ROWS = 500
+_ROWS_A_THREAD = 5000  # On fewer, LightGBM's threads spend their time waiting for each other.
 # Each round of LightGBM scans every column once for each class, however few the rows are.
 _TREE_COLUMNS_A_SECOND = 2000
 
@@ -36,7 +37,7 @@ def suits_a_net(train: Dataset, seconds: float) -> bool:
 
 
 def fit_untuned(
-    use_net: bool, train: Dataset, loss: Loss, seconds: float, seed: int
+    use_net: bool, train: Dataset, loss: Loss, seconds: float, seed: int, cores: int
 ) -> tuple[Model | None, str]:
     """A default net or LightGBM for the loss, unless it failed, and a label that says if it was cut short."""
     started, label = time.monotonic(), "untuned net" if use_net else "untuned LightGBM"
@@ -46,9 +47,10 @@ def fit_untuned(
         label += f" on {len(train):,} rows"
     scoring = Scoring.of("rmse" if train.classes is None else "log_loss")
     problem = Problem.of(train, scoring, [holdout(train.rows, 0.1, seed)], seed)
-    evaluator = FitEvaluator(problem, {"": _learner(use_net, problem, loss)})
+    evaluator = FitEvaluator(problem, {"": _learner(use_net, problem, loss, cores)})
     left = max(started + seconds - time.monotonic(), seconds / 2)
     params = {} if loss == SQUARED_ERROR else loss.net_params() if use_net else loss.lightgbm_params()
+    params |= {} if use_net else {"num_threads": min(cores, len(train) // _ROWS_A_THREAD + 1)}
     task = Task(
         0, 0 if use_net else FINAL, Candidate(params, {}, fold_seconds=left), seed, keep_above=-math.inf
     )
@@ -67,11 +69,11 @@ def _some_rows(train: Dataset, count: int, seed: int) -> Dataset:
     return replace(train, X=None).take(np.sort(rows))
 
 
-def _learner(use_net: bool, problem: Problem, loss: Loss) -> Learner:
+def _learner(use_net: bool, problem: Problem, loss: Loss, cores: int) -> Learner:
     if use_net:
         from fleetfit.learners.net import NetLearner
 
-        return NetLearner(problem)
+        return NetLearner(problem, cores=cores)
     from fleetfit.learners.derived import StandardisedLearner
     from fleetfit.learners.lightgbm import LightGBMLearner
 

@@ -120,7 +120,8 @@ def _estimator(model: Model, data: Dataset, session: Session, seconds: float) ->
     session.compile(partial(compile_for, estimator))
     adapted = Adapted.of(name, estimator, data, data.is_large)
     problem = _problem(adapted.data, session, fit_params=adapted.fit_params)
-    evaluator = FitEvaluator(problem, {"": learner_for(adapted.estimator, problem, (), session.n_workers)})
+    learner = learner_for(adapted.estimator, problem, (), session.n_workers, session.cores)
+    evaluator = FitEvaluator(problem, {"": learner})
     for result in run_tasks(
         evaluator, [Task(0, FINAL, Candidate({}, {}), session.seed, steps=steps)], 1, seconds
     ):

@@ -233,7 +233,8 @@ def _fit_baseline(job: Job, name: str, seconds: float) -> None:
     use_net = name == NET or (name == AUTO and job.train.table.is_image) or suits_a_net(job.train, seconds)
     job.session.compile(partial(compile_kernels, NET if use_net else BOOST))
     started = clock.monotonic()
-    model, label = fit_untuned(use_net, job.train, job.experiment.metric.loss, seconds, job.seed)
+    loss = job.experiment.metric.loss
+    model, label = fit_untuned(use_net, job.train, loss, seconds, job.seed, job.session.cores)
     spent = clock.monotonic() - started
     with job.session.budget.paused():
         score = None if model is None else job.evaluator.score(job.evaluator.predictions_of(model))

@@ -143,7 +143,7 @@ class Training:
 
     def enter_race(self, scorer: Scorer, race: Race, scores_end: bool) -> None:
         """Before it trains. Its engine will score it at each pause, and give it up if it falls behind."""
-        assert self.threads == 1 and len(race.pauses) <= self.blueprint.most_pauses
+        assert self.job.team == 1 and len(race.pauses) <= self.blueprint.most_pauses
         self.scorer, self.job.scores_end = scorer, scores_end
         if race.pauses:
             self.member.race = 0, race.is_settled, race.margin, race.goal
