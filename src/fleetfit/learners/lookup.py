@@ -9,6 +9,7 @@ from sklearn.utils import get_tags
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.targets import label_vector
+from fleetfit.engines.threads import IdleCores
 from fleetfit.errors import InputError, unknown_name
 from fleetfit.evaluate.scoring import classifies, own_score
 from fleetfit.learners.base import Learner
@@ -20,7 +21,7 @@ _BEHAVIOUR = {"fit", "predict", "predict_proba", "decision_function", "set_param
 
 
 def learner_for(
-    estimator: Any, problem: Problem, searched: Iterable[str], threads: int, cores: int = 1
+    estimator: Any, problem: Problem, searched: Iterable[str], threads: int, cores: IdleCores | None = None
 ) -> Learner:
     """`searched` are the names of the parameters that vary.
 

@@ -17,7 +17,7 @@ from fleetfit.engines.nets.formulas import racing
 from fleetfit.engines.nets.race import Race
 from fleetfit.engines.nets.scorer import Scorer
 from fleetfit.engines.nets.training import Training
-from fleetfit.engines.threads import training_threads
+from fleetfit.engines.threads import IdleCores, training_threads
 from fleetfit.errors import unknown_name
 from fleetfit.evaluate.costs import BYTES_A_WEIGHT
 from fleetfit.evaluate.metrics import METRICS, Metric
@@ -81,9 +81,11 @@ class NetLearner(Learner):
     A search's final fit, and its only one, may share each step among `cores`.
     """
 
-    def __init__(self, problem: Problem, params: Mapping[str, Any] | None = None, cores: int = 1) -> None:
+    def __init__(
+        self, problem: Problem, params: Mapping[str, Any] | None = None, cores: IdleCores | None = None
+    ) -> None:
         super().__init__(problem)
-        self._cores = cores
+        self._cores = cores or IdleCores()
         self._params = NetParameters().get_params(deep=False) | dict(params or {})
         self.device = "cuda" if self._params["device"] == "cuda" else "cpu"
         self._folds = FoldCache(problem.memory, _size_of)
@@ -114,9 +116,8 @@ class NetLearner(Learner):
 
     def _threads(self, params: Mapping[str, Any]) -> int:
         """A net's own `n_jobs` is a further limit."""
-        return (
-            self._cores if params["n_jobs"] is None else min(self._cores, training_threads(params["n_jobs"]))
-        )
+        idle = self._cores.count()
+        return idle if params["n_jobs"] is None else min(idle, training_threads(params["n_jobs"]))
 
     def _settings(self, candidate: Candidate) -> NetSettings:
         params = {**self._params, **candidate.params}
@@ -259,7 +260,7 @@ def _size_of(fold: EncodedFold) -> int:
 class NetEstimatorLearner(NetLearner):
     """Its models are fitted clones of a `NetClassifier` or `NetRegressor`."""
 
-    def __init__(self, problem: Problem, estimator: Any, cores: int = 1) -> None:
+    def __init__(self, problem: Problem, estimator: Any, cores: IdleCores | None = None) -> None:
         params = {name: getattr(estimator, name) for name in NetParameters().get_params()}
         super().__init__(problem, params, cores)
         self._estimator = clone(estimator)

@@ -18,6 +18,7 @@ import numpy as np
 from fleetfit import __version__
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.splits import Fold
+from fleetfit.engines.threads import IdleCores
 from fleetfit.errors import InputError
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.io.limits import count_workers
@@ -49,6 +50,8 @@ class Session:
 
     Attributes
     ----------
+    cores : IdleCores
+        For a fit that runs alone on this machine.
     checks_data : bool
         False if the caller has made sure by itself that a resumed run has the same data.
     """
@@ -78,6 +81,7 @@ class Session:
             verbose,
             random_state,
         )
+        self.cores = IdleCores(1 if client else min(self.n_workers, cores_each(1)))
         self.compile_seconds, self.checks_data = 0.0, True
 
     def __enter__(self) -> Self:
@@ -96,11 +100,6 @@ class Session:
     def threads_each(self) -> int:
         """A worker's share of the cores."""
         return 1 if self.client else cores_each(self.n_workers)
-
-    @property
-    def cores(self) -> int:
-        """For a fit that runs alone. A cluster's workers have their own."""
-        return 1 if self.client else min(count_workers(self.n_jobs), cores_each(1))
 
     def compile(self, kernels: Callable[[], object]) -> None:
         """Compile or load kernels, which no time limit counts."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from fleetfit.data.dataset import Dataset
 from fleetfit.data.splits import holdout
+from fleetfit.engines.threads import IdleCores
 from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.evaluate.scoring import Scoring
 from fleetfit.learners.base import Learner
@@ -37,7 +38,7 @@ def suits_a_net(train: Dataset, seconds: float) -> bool:
 
 
 def fit_untuned(
-    use_net: bool, train: Dataset, loss: Loss, seconds: float, seed: int, cores: int
+    use_net: bool, train: Dataset, loss: Loss, seconds: float, seed: int, cores: IdleCores
 ) -> tuple[Model | None, str]:
     """A default net or LightGBM for the loss, unless it failed, and a label that says if it was cut short."""
     started, label = time.monotonic(), "untuned net" if use_net else "untuned LightGBM"
@@ -50,7 +51,7 @@ def fit_untuned(
     evaluator = FitEvaluator(problem, {"": _learner(use_net, problem, loss, cores)})
     left = max(started + seconds - time.monotonic(), seconds / 2)
     params = {} if loss == SQUARED_ERROR else loss.net_params() if use_net else loss.lightgbm_params()
-    params |= {} if use_net else {"num_threads": min(cores, len(train) // _ROWS_A_THREAD + 1)}
+    params |= {} if use_net else {"num_threads": min(cores.count(), len(train) // _ROWS_A_THREAD + 1)}
     task = Task(
         0, 0 if use_net else FINAL, Candidate(params, {}, fold_seconds=left), seed, keep_above=-math.inf
     )
@@ -69,7 +70,7 @@ def _some_rows(train: Dataset, count: int, seed: int) -> Dataset:
     return replace(train, X=None).take(np.sort(rows))
 
 
-def _learner(use_net: bool, problem: Problem, loss: Loss, cores: int) -> Learner:
+def _learner(use_net: bool, problem: Problem, loss: Loss, cores: IdleCores) -> Learner:
     if use_net:
         from fleetfit.learners.net import NetLearner
 
