@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
     from fleetfit.data.reading import read_table as read_table

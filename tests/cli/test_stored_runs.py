@@ -15,7 +15,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 
-from fleetfit import AutoRegressor, load
+from fleetfit import AutoRegressor, load, optimize, refit, tune
 from fleetfit.store.run import read_run
 
 STORED = Path(__file__).parent / "stored"
@@ -110,3 +110,31 @@ def test_repeating_a_finished_command_of_0_2_0_removes_its_training_rows(fleetfi
     result = fleetfit(f"{command} --trials {trials} --out {run} --json").json
     assert (result["trials"], result["times_scored"]) == (trials, 1)
     assert not holds_rows()
+
+
+@pytest.mark.parametrize(
+    ("run", "expected"), expected_in("runs-0.3.0.zip").items(), ids=lambda each: str(each)[:20]
+)
+def test_runs_of_0_3_0_predict_refit_and_go_on(run, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fleetfit.workflows.experiment.__version__", "a later one")
+    shutil.unpack_archive(STORED / "runs-0.3.0.zip")
+    rows, model, options = pd.read_csv("rows.csv"), load(run), expected["options"]
+    assert_same(model.predict(rows[:30]), expected["predictions"])
+    is_classifier = hasattr(model, "classes_")
+    assert_same(
+        model.predict_proba(rows[:30]) if is_classifier else model.predict_interval(rows[:30], 0.8),
+        expected["more"],
+    )
+    assert refit(run, rows).train_rows == len(rows)
+    extended = tune(rows, out=run, **options | {"trials": options["trials"] + 1})
+    assert (extended.trials, extended.times_scored) == (options["trials"] + 1, 2)
+
+
+def test_a_study_of_0_3_0_goes_on(tmp_path):
+    shutil.unpack_archive(STORED / "runs-0.3.0.zip", tmp_path)
+    before = [trial.params["x"] for trial in read_run(tmp_path / "study").trials]
+    study = optimize(
+        lambda trial: (trial.suggest_float("x", -1, 1) - 0.3) ** 2, n_trials=7, out=tmp_path / "study"
+    )
+    assert len(before) == 5 and len(study.trials) == 7 and study.trials.param_x.tolist()[:5] == before

@@ -15,7 +15,7 @@ import fleetfit
 from fleetfit import optimize
 from fleetfit.errors import InputError
 from fleetfit.report.figures import figures
-from fleetfit.search.no_result import NoResultError
+from fleetfit.search.failures import NoResultError
 from fleetfit.store.run import read_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

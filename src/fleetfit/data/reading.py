@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, pairwise
 from numbers import Real
 from typing import Any
 
@@ -196,7 +196,14 @@ def parse_batches(
         for name, column in zip(names, columns, strict=True):
             column = replace(column, missing=[*column.missing, *missing[name]]) if missing[name] else column
             rules.append((name, *_as_written(column, cells, head.select([name]), decimal, options)))
-        for batch in filter(len, cells.batches(list(dict.fromkeys([*names, *copied])))):
+        first = cells.names[0]
+        known = columns[names.index(first)].levels if first in names else ()
+        batches = filter(len, cells.batches(list(dict.fromkeys([*names, *copied, first]))))
+        for batch, following in pairwise(chain(batches, [None])):
+            assert batch is not None
+            if following is None and done + len(batch) > 1:
+                with strays.of(first, batch[first], done):
+                    _check_for_totals(batch[first], known)
             values = {}
             for name, column, trusts_grouping in rules:
                 with strays.of(name, batch[name], done):
@@ -318,9 +325,10 @@ def _decimal_of(cells: Cells, names: list[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _check_for_totals(raw: pa.ChunkedArray) -> None:
-    last = raw[-1].as_py() if is_text(raw.type) else None
-    if last and re.fullmatch(r"(grand )?totals?:?|sum", last.strip(), re.IGNORECASE):
+def _check_for_totals(raw: pa.ChunkedArray, levels: Sequence[str] = ()) -> None:
+    """The word is a value like any other if training had it among the column's `levels`."""
+    last = (raw[-1].as_py() or "").strip().lower() if is_text(raw.type) else ""
+    if re.fullmatch(r"(grand )?totals?:?|sum", last) and last not in map(str.lower, levels):
         _refuse_a_lone_last_cell(raw, "starts a row of totals, which must be removed")
 
 

@@ -18,6 +18,7 @@ from fleetfit.estimators.base import ModelClassifier, ModelEstimator
 from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
 from fleetfit.learners.early_stopping import stopper_of
 from fleetfit.learners.estimator import final_step
+from fleetfit.learners.estimator_fits import is_lightgbm
 from fleetfit.learners.lookup import check_estimator_and_names, is_net
 from fleetfit.models.blend import Rescaled
 from fleetfit.models.model import Model
@@ -99,7 +100,7 @@ class Adapted:
         }
         table = data.table
         data = replace(data, X=table.matrix(), table=None, weights=unit_weights(data.weights))  # type: ignore[arg-type]
-        if not type(estimator).__module__.startswith("lightgbm"):
+        if not is_lightgbm(estimator):
             steps = [("prepare", _preparation(table, in_blocks)), (_STEP, estimator)]
             return cls(name, settings, Pipeline(steps), data, {})
         offset, y = 0.0, data.encoded
@@ -133,7 +134,7 @@ class Adapted:
         settings = {
             name: each for name, each in (settings | stopped).items() if stopped.get(name, 0) is not None
         }
-        if hasattr(fitted, "booster_") and type(fitted).__module__.startswith("lightgbm"):
+        if hasattr(fitted, "booster_") and is_lightgbm(fitted):
             from fleetfit.learners.lightgbm import PATIENCE_NAMES, patience_in
             from fleetfit.models.trees import BoostedTrees
 

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -13,6 +12,7 @@ from fleetfit.errors import InputError, unknown_name
 from fleetfit.estimators.base import RecordViews
 from fleetfit.records import RunRecord, Trial
 from fleetfit.search.callbacks import Callbacks, FinishedTrial
+from fleetfit.search.failures import failure_note
 from fleetfit.search.objective.sampling import ObjectiveSampling
 from fleetfit.search.objective.trial import ObjectiveEvaluator
 from fleetfit.search.session import Session
@@ -64,14 +64,8 @@ class Study(RecordViews):
     @cached_property
     def trials(self) -> pd.DataFrame:
         frame = trials_frame(self.record_).drop(columns=["score", "estimate", "folds"])
-        return frame[
-            [
-                "number",
-                "state",
-                *self._signs,
-                *frame.columns.difference(["number", "state", *self._signs], False),
-            ]
-        ]
+        leading = ["number", "state", *self._signs]
+        return frame[[*leading, *frame.columns.difference(leading, sort=False)]]
 
     @cached_property
     def pareto_front(self) -> pd.DataFrame:
@@ -178,11 +172,8 @@ def optimize(
             evaluator, sampling, n_folds=1, on_trial=sampling.observe, after_trial=after_trial
         )
         study = Study(session.finish(loop.reason), signs)
-    if session.store.trials_added and (
-        errors := Counter(each.error for each in study.record_.trials if each.error)
-    ):
-        count = f"{errors.total()} of {len(study.record_.trials)} trials failed"
-        warnings.warn(f"{count}. The commonest cause: {errors.most_common(1)[0][0]}", stacklevel=2)
+    if session.store.trials_added and (note := failure_note(study.record_.trials)):
+        warnings.warn(note, stacklevel=2)
     return study
 
 

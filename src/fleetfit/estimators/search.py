@@ -303,7 +303,7 @@ class SearchCV(RecordViews, SharesClient, BestModelMethods):
         It takes what `fit` takes, and gives a new estimator. The search stays as it is.
         """
         trial, space = complete_trial(record := self._record(), number), Space(self.space)
-        with Session(random_state=record.notes["seed"]) as session:
+        with Session(n_jobs=self.n_jobs, random_state=record.notes["seed"]) as session:
             problem = self._problem(session, space, self._scoring(), X, y, metadata)
             return SpaceSearch(session, problem, self.estimator, space).refitted(trial)
 

@@ -14,7 +14,7 @@ from fleetfit.data.dataset import Dataset
 from fleetfit.data.table import count_bytes, take_rows
 from fleetfit.evaluate.metrics import WEIGHTS
 from fleetfit.learners.base import Fit, Learner
-from fleetfit.learners.estimator_fits import Inputs, configured, plain_or_staged_fit, seeded
+from fleetfit.learners.estimator_fits import Inputs, configured, is_lightgbm, plain_or_staged_fit, seeded
 from fleetfit.learners.mapped import FileCache, is_among_workers, release_search_pages
 from fleetfit.learners.memory import FoldCache, release_free_memory
 from fleetfit.learners.problem import Problem, on_rows
@@ -83,7 +83,7 @@ class EstimatorLearner(Learner):
         return model, n_shared
 
     def _fit(self, task: Task, model: Any, inputs: Inputs, key: int | None) -> Fit:
-        if not type(model).__module__.startswith("lightgbm."):
+        if not is_lightgbm(model):
             return plain_or_staged_fit(self.problem, task, model, inputs)
         from fleetfit.learners.lightgbm_estimator import LightGBMEstimatorLearner
 

@@ -146,6 +146,10 @@ def with_rows_to_watch(
     return inputs, X, take_rows(np.asarray(problem.data.y), watched), problem.weights_of(watched)
 
 
+def is_lightgbm(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith("lightgbm.")
+
+
 def within(rows: np.ndarray, some: np.ndarray) -> np.ndarray:
     """The positions of some of the rows among them all."""
     order = np.argsort(rows)

@@ -14,6 +14,7 @@ from fleetfit.errors import InputError, unknown_name
 from fleetfit.evaluate.scoring import classifies, own_score
 from fleetfit.learners.base import Learner
 from fleetfit.learners.estimator import EstimatorLearner, final_step
+from fleetfit.learners.estimator_fits import is_lightgbm
 from fleetfit.learners.net_parameters import NetParameters
 from fleetfit.learners.problem import Problem
 
@@ -31,7 +32,7 @@ def learner_for(
         from fleetfit.learners.net import NetEstimatorLearner
 
         return NetEstimatorLearner(problem, estimator, cores)
-    if _package_of(estimator) == "lightgbm":
+    if is_lightgbm(estimator):
         from fleetfit.learners.lightgbm_estimator import LightGBMEstimatorLearner
 
         if LightGBMEstimatorLearner.suits_threads(estimator, problem, searched):
@@ -91,7 +92,7 @@ def check_estimator_and_names(estimator: Any, names: Iterable[str]) -> None:
 
 def _takes_unlisted(estimator: Any, name: str) -> bool:
     """Boosting libraries have more parameters than `get_params` lists."""
-    if _package_of(estimator) == "lightgbm":
+    if is_lightgbm(estimator):
         from fleetfit.learners.lightgbm_estimator import is_parameter
 
         return is_parameter(name)

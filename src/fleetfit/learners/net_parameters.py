@@ -90,6 +90,7 @@ class NetParameters(BaseEstimator):
         A folder for TensorBoard logs.
     n_jobs : int, default=None
         Cores for this one net; -1 is all. None trains on one, and predicts on as many as NumPy uses.
+        In a search, None lets the final fit take the search's idle cores.
         Results do not depend on it. The threads wait for each other at every step, so give it idle cores.
     random_state : int or generator, default=None
         One seed gives one result.

@@ -11,8 +11,8 @@ from typing import Literal, Protocol
 from fleetfit.errors import InputError
 from fleetfit.records import Candidate, FoldScore, PruningContext, Result, Task, Trial, TrialState
 from fleetfit.search.budget import Budget
+from fleetfit.search.failures import NoResultError, no_result
 from fleetfit.search.live_trial import LiveTrial
-from fleetfit.search.no_result import NoResultError, no_result
 from fleetfit.search.progress import open_progress
 from fleetfit.search.pruning import Pruner
 from fleetfit.store.run import RunStore

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from fleetfit.learners.lookup import learner_for
 from fleetfit.learners.problem import Problem
 from fleetfit.records import Candidate, Result, RunRecord, Trial, made
 from fleetfit.search.callbacks import Callbacks, FinishedTrial
+from fleetfit.search.failures import failure_note
 from fleetfit.search.pruning import FrontPruner, Pruner
 from fleetfit.search.refit import Refit
 from fleetfit.search.results import cv_results
@@ -215,12 +215,8 @@ class SpaceSearch:
 
     def _surprises(self, record: RunRecord, found: Found) -> Iterator[tuple[str, type[Warning]]]:
         n_trials = len(record.trials)
-        if errors := Counter(trial.error for trial in record.trials if trial.state == "failed"):
-            cause = errors.most_common(1)[0][0]
-            yield (
-                f"{errors.total()} of {n_trials} trials failed. The commonest cause: {cause}",
-                FitFailedWarning,
-            )
+        if note := failure_note(record.trials):
+            yield note, FitFailedWarning
         if (
             found.reason == "exhausted"
             and self.session.budget.n_trials is not None

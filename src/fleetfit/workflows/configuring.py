@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from fleetfit.errors import InputError
 from fleetfit.estimators.named import named_estimator
 from fleetfit.evaluate.losses import SQUARED_ERROR, Loss
+from fleetfit.learners.estimator_fits import is_lightgbm
 from fleetfit.learners.lookup import is_net
 from fleetfit.workflows.experiment import Experiment
 
@@ -16,7 +17,7 @@ def follow_loss(loss: Loss, estimator: BaseEstimator, given: Collection[str]) ->
     if loss == SQUARED_ERROR or {"loss", "objective"} & set(given):
         return
     params = loss.net_params() if is_net(estimator) else {}
-    if type(estimator).__module__.startswith("lightgbm"):
+    if is_lightgbm(estimator):
         # It has no log error of its own, and Tweedie's too measures ratios.
         params = (Loss("tweedie", 1.5) if loss.name == "squared_log_error" else loss).lightgbm_params()
     estimator.set_params(**{name: value for name, value in params.items() if name not in given})

@@ -28,7 +28,6 @@ from fleetfit.workflows.inputs import ColumnUse, Inputs, array_rows, read_inputs
 from fleetfit.workflows.options import DataOptions, RunOptions
 
 DEFAULT_TEST_SIZE = 0.2
-_MIN_ROWS = 10
 _TRAINING, _TEST, _UNUSED = range(3)
 
 
@@ -162,8 +161,7 @@ def _check_usable(inputs: Inputs) -> None:
         listed = ", ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
         raise InputError(f"Name the column to predict with --target. The data has: {listed}.")
     rows = inputs.rows
-    if len(rows) < _MIN_ROWS:
-        raise InputError(f"Too few rows: {len(rows)} have a target, and at least {_MIN_ROWS} are needed.")
+    inputs.check_row_count()
     if not rows.X.size:
         raise InputError("No column is left to learn from. `inspect` says why; --keep keeps one.")
     if not inputs.is_classification and not np.ptp(rows.y, axis=0).any():

@@ -23,6 +23,7 @@ from fleetfit.io.sources import open_cells
 from fleetfit.workflows.options import DataOptions
 
 FEATURE, TIME_FEATURE, DROPPED = "feature", "time, feature", "dropped"
+_MIN_ROWS = 10
 
 # No class is called this. NA, None and a dash can be, so they stay.
 _NO_LABEL = ("?", "n/a", "#n/a", "nan", "null", "<na>")
@@ -59,6 +60,10 @@ class Inputs:
     @property
     def is_classification(self) -> bool:
         return self.task == CLASSIFICATION
+
+    def check_row_count(self) -> None:
+        if (count := len(self.rows)) < _MIN_ROWS:
+            raise InputError(f"Too few rows: {count} have a target, and at least {_MIN_ROWS} are needed.")
 
     def typed(self, rows: Dataset, schema: Schema | None = None) -> Dataset:
         """With their table and classes. Training rows give a schema, and test rows take it."""

@@ -26,8 +26,6 @@ from fleetfit.workflows.paths import REPORT_FILE, check_run_folder, open_run
 from fleetfit.workflows.results import Run
 from fleetfit.workflows.retraining import joined_rows, retrained
 
-_MIN_ROWS = 10
-
 log = logging.getLogger("fleetfit")
 
 
@@ -151,10 +149,7 @@ def _read(model: Any, provenance: Provenance, sources: list[DataOptions]) -> Inp
     inputs, *others = (read_labelled(model, provenance, each, each is sources[0]) for each in sources)
     for rows in [each.rows for each in others] or filter(None, [inputs.test]):
         inputs.rows = joined_rows(inputs.rows, rows)
-    if len(inputs.rows) < _MIN_ROWS:
-        raise InputError(
-            f"Too few rows: {len(inputs.rows)} have a target, and at least {_MIN_ROWS} are needed."
-        )
+    inputs.check_row_count()
     return inputs
 
 

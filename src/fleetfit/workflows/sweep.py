@@ -111,7 +111,7 @@ def _fit_best(job: Job, adapted: Adapted, params: Mapping[str, Any]) -> Model:
     if is_net(best) and best.log_dir is not None:
         best.set_params(log_dir=best.log_dir / "best")
     problem = job.problem(adapted, make_folds(adapted.data, DEFAULT_HOLDOUT, job.seed))
-    with Session(random_state=job.seed) as session:
+    with Session(n_jobs=job.session.n_jobs, random_state=job.seed) as session:
         found = SpaceSearch(session, problem, best, Space({}), keep_predictions=job.classes is None).run()
     if found.reason == "interrupted":
         raise KeyboardInterrupt

@@ -1,8 +1,10 @@
-"""The one error of a search in which no candidate finished."""
+"""What a search says of its failed trials, and its one error if no candidate finished."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fleetfit.errors import FleetfitError
+from fleetfit.records import Trial
 from fleetfit.search.budget import about
 
 
@@ -30,3 +32,12 @@ def no_result(failures: Counter[str], time_limit: float | None, seconds_needed: 
         if cause.startswith("TypeError:"):
             return _NoResultForWrongType(" ".join(sentences))
     return NoResultError(" ".join(sentences) or "There was no candidate to evaluate.")
+
+
+def failure_note(trials: Sequence[Trial]) -> str | None:
+    """For a search that has a result, though some of its trials failed."""
+    if not (causes := Counter(trial.error for trial in trials if trial.state == "failed")):
+        return None
+    return (
+        f"{causes.total()} of {len(trials)} trials failed. The commonest cause: {causes.most_common(1)[0][0]}"
+    )
