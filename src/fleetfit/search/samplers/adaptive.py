@@ -13,8 +13,9 @@ from fleetfit.search.samplers.tpe import TPESampler
 from fleetfit.search.space import Record, Space
 
 _ATTEMPTS = 8
-_TPE_TURN = 3  # With several objectives, it takes one turn in so many.
+_TPE_TURN = 4  # With several objectives, it takes one turn in so many.
 _SHARE = 0.06  # Of the wall time. It leaves room under a tenth for the proposal that overdraws.
+_SHARE_FOR_A_FRONT = 0.15  # The Gaussian process costs more than TPE, and saves more trials.
 _RANDOM_TRIALS = 10  # TPE would draw these at random itself.
 _MAX_MODELLED_TRIALS = 1000  # Evolution has caught up by then.
 _TRIALS_ALL_BY_MODEL, _LATER_MODEL_INTERVAL = 100, 10
@@ -90,7 +91,8 @@ class AutomaticSampler(EvolutionSampler):
             self._unshared.append(trial)
 
     def _suggestions(self, number: int) -> Iterator[Record]:
-        affordable = self._spent + self._next_cost <= _SHARE * (time.perf_counter() - self._started)
+        share = _SHARE_FOR_A_FRONT if self.objectives else _SHARE
+        affordable = self._spent + self._next_cost <= share * (time.perf_counter() - self._started)
         if not self._is_timed:
             affordable = number < _TRIALS_ALL_BY_MODEL or not number % _LATER_MODEL_INTERVAL
         if (

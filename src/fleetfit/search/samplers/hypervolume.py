@@ -12,15 +12,15 @@ from fleetfit.search.samplers.gaussian_process import GaussianProcess, Kernel, f
 from fleetfit.search.space import Record, Space
 
 _MAX_TRIALS, _LATEST_KEPT = 150, 50  # The model's cost grows with the cube of its trials.
-_GROWTH_TO_REFIT = 1.25
+_GROWTH_TO_REFIT = 1.1
 _LEADERS = 20  # the best trials, from which candidates are bred
-_MAX_OPTIONAL_AXES = 4
-_ROUNDS, _BROOD, _SHORTLIST = 4, 48, 8
+_MAX_OPTIONAL_AXES = 2
+_ROUNDS, _BROOD, _SHORTLIST = 6, 48, 8
 _RAYS, _DRAWS = 48, 12
 _UNUSED = 0.5  # where the model puts an axis that a trial lacks, such as the width of a further layer
 # How far behind the front the reference point lies, as a share of all scores' range. A far one rewards
-# lengthening the front, and a near one filling it, so each proposal draws its own.
-_REFERENCE_MARGINS = (0.03, 1.0)
+# lengthening the front. With over two objectives it would draw nearly all trials to the front's edges.
+_FAR_MARGINS, _NEAR_MARGINS = (0.4, 1.0), (0.05, 0.2)
 
 
 class _Prior(NamedTuple):
@@ -151,10 +151,8 @@ class _Improvement:
 
     def __init__(self, models: list[GaussianProcess], points: np.ndarray, rng: np.random.Generator) -> None:
         self._models, self._spans = models, np.maximum(np.ptp(points, axis=0), 1e-9)
-        self._reference = (
-            points[is_on_front(points)].min(axis=0)
-            - np.exp(rng.uniform(*np.log(_REFERENCE_MARGINS))) * self._spans
-        )
+        margin = rng.uniform(*_FAR_MARGINS if len(models) == 2 else _NEAR_MARGINS)
+        self._reference = points[is_on_front(points)].min(axis=0) - margin * self._spans
         rays = np.abs(rng.normal(size=(_RAYS, len(models))))
         self._rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
         self._draws = rng.normal(size=(_DRAWS, 1, len(models)))
