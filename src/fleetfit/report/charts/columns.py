@@ -62,7 +62,7 @@ def _effect(
         x, texts = list(range(len(places))), [wording.in_chart(each) for each in places]
         x_axis = style.labelled_axis(column, places, range=[-0.6, len(places) - 0.4])
     elif curve["kind"] == "date":
-        x = texts = [str(np.datetime64(0, "m") + round(days * 1440)).replace("T", " ") for days in places]
+        x = texts = [str(np.datetime64(round(days * 1440), "m")).replace("T", " ") for days in places]
         x_axis = axis(column, type="date")
     else:
         x, texts, x_axis = places, [wording.number(each) for each in places], axis(column)
